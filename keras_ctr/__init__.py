@@ -1,0 +1,72 @@
+"""Click-through-rate models for Keras 3.
+
+Importing this package is cheap: each part loads on first use, so the command line and the REST client
+start without TensorFlow.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+import wrapt
+
+from keras_ctr.features import Categorical, History, MultiValued, Numeric, Schema
+
+if TYPE_CHECKING:
+    from keras_ctr import agents, data, datasets, evaluation, export, layers, models, optimizers
+    from keras_ctr.evaluation import evaluate, explain, predict
+    from keras_ctr.models._warm_start import warm_start
+    from keras_ctr.tables import Files
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Categorical",
+    "Files",
+    "History",
+    "MultiValued",
+    "Numeric",
+    "Schema",
+    "agents",
+    "data",
+    "datasets",
+    "evaluate",
+    "evaluation",
+    "explain",
+    "export",
+    "layers",
+    "models",
+    "optimizers",
+    "predict",
+    "warm_start",
+]
+
+_HOMES = {
+    "Files": "tables",
+    "evaluate": "evaluation",
+    "explain": "evaluation",
+    "predict": "evaluation",
+    "warm_start": "models._warm_start",
+}
+# Not in `__all__`, because `from keras_ctr import *` must work without their extra requirements.
+_OPTIONAL_PARTS = ("distribute", "retrieval")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in __all__ or name in _OPTIONAL_PARTS:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_OPTIONAL_PARTS]
+
+
+def _register_with_keras(_keras: object) -> None:
+    """Let `keras.models.load_model` find our classes, whichever package was imported first."""
+    importlib.import_module(f"{__name__}.layers")
+    importlib.import_module(f"{__name__}.optimizers")
+
+
+wrapt.register_post_import_hook(_register_with_keras, "keras")
