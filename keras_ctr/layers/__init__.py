@@ -1,0 +1,35 @@
+"""Keras layers for click models. They are written in `keras.ops`, and compose in the functional API."""
+
+from keras_ctr.layers import pair_attention  # noqa: F401  (registers the layer that saved AFMs hold)
+from keras_ctr.layers.attention_pooling import AttentionPooling
+from keras_ctr.layers.attentional_gru import AGRU, AIGRU, AUGRU
+from keras_ctr.layers.bi_interaction import BiInteraction
+from keras_ctr.layers.dice import Dice
+from keras_ctr.layers.feature_embedding import FeatureEmbedding
+from keras_ctr.layers.gru_cells import AGRUCell, AUGRUCell
+from keras_ctr.layers.interest_extractor import InterestExtractor
+from keras_ctr.layers.linear import Linear
+from keras_ctr.layers.mean_pooling import MeanPooling
+from keras_ctr.layers.multi_head_self_attention import MultiHeadSelfAttention
+from keras_ctr.layers.pairwise_interaction import PairwiseInteraction
+from keras_ctr.layers.stack_fields import StackFields
+from keras_ctr.layers.target_attention import TargetAttention
+
+__all__ = [
+    "AGRU",
+    "AIGRU",
+    "AUGRU",
+    "AGRUCell",
+    "AUGRUCell",
+    "AttentionPooling",
+    "BiInteraction",
+    "Dice",
+    "FeatureEmbedding",
+    "InterestExtractor",
+    "Linear",
+    "MeanPooling",
+    "MultiHeadSelfAttention",
+    "PairwiseInteraction",
+    "StackFields",
+    "TargetAttention",
+]

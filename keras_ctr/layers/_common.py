@@ -1,0 +1,55 @@
+"""Small pieces that several layers share."""
+
+from numbers import Integral
+from typing import Any
+
+import keras
+from keras import ops
+
+Tensor = Any
+Shape = tuple[int | None, ...]
+
+register = keras.saving.register_keras_serializable(package="keras_ctr")
+
+
+def positive_int(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise ValueError(f"`{name}` must be a whole number of at least 1, but got {value!r}.")
+    return int(value)
+
+
+def non_negative(name: str, value: float) -> float:
+    if not value >= 0:
+        raise ValueError(f"`{name}` must be 0 or more, but got {value!r}.")
+    return float(value)
+
+
+def dropout_rate(value: float) -> float:
+    if not 0 <= value < 1:
+        raise ValueError(f"`dropout` must be at least 0 and below 1, but got {value!r}.")
+    return float(value)
+
+
+def check_shape(layer: keras.Layer, argument: str, shape: Any, axes: tuple[str, ...]) -> None:
+    is_one_tensor = all(size is None or isinstance(size, int) for size in shape)
+    if not is_one_tensor or len(shape) != len(axes):
+        raise ValueError(
+            f"{type(layer).__name__} takes `{argument}` as one tensor of shape ({', '.join(axes)}), "
+            f"but got {shape}."
+        )
+
+
+def masked_softmax(scores: Tensor, mask: Tensor | None = None) -> Tensor:
+    """Softmax over the last axis, in float32. Masked positions get 0, even if that is all of them."""
+    scores = ops.cast(scores, "float32")
+    if mask is not None:
+        scores = ops.where(ops.cast(mask, "bool"), scores, -1e30)
+    # Keras warns of a softmax over one position, which is right here (two fields make one pair).
+    weights = ops.exp(scores - scores) if scores.shape[-1] in (0, 1) else ops.softmax(scores)
+    return weights if mask is None else weights * ops.cast(mask, "float32")
+
+
+def output_spec(layer: keras.Layer, output: Shape, scores: Shape, with_scores: bool) -> Any:
+    """The symbolic result of an attention layer, which returns its scores only on request."""
+    specs = tuple(keras.KerasTensor(shape, dtype=layer.compute_dtype) for shape in (output, scores))
+    return specs if with_scores else specs[0]

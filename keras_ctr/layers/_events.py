@@ -1,0 +1,81 @@
+"""Two layouts for a batch of sequences behind one interface, so that a layer is written once.
+
+`PaddedEvents` keeps the `(batch, time, ...)` tensors. `PackedEvents`, the CPU path, keeps only the real
+events, as `(events, ...)`. In both, an event is followed by the next one of its row.
+"""
+
+from collections.abc import Callable
+
+import keras
+from keras import ops
+
+from keras_ctr.layers import _tuning
+from keras_ctr.layers._common import Tensor
+
+# (one time step of each input, state) -> new state
+Step = Callable[[list[Tensor], Tensor], Tensor]
+
+
+def events_of(sequences: Tensor, mask: Tensor | None) -> "PaddedEvents":
+    """The best layout for `sequences` where the layer is being traced."""
+    mask = ops.ones(ops.shape(sequences)[:2], dtype="bool") if mask is None else ops.cast(mask, "bool")
+    if _tuning.use_cpu_path():
+        from keras_ctr.layers._packed_events import PackedEvents
+
+        return PackedEvents(mask)
+    return PaddedEvents(mask)
+
+
+class PaddedEvents:
+    """The plain layout.
+
+    Attributes:
+        mask: `(batch, time)`, true at real events.
+        real: Which of the packed entries are real events, or None when all of them are.
+    """
+
+    def __init__(self, mask: Tensor) -> None:
+        self.mask = mask
+        self.real: Tensor | None = mask
+
+    def pack(self, padded: Tensor) -> Tensor:
+        """From `(batch, time, ...)` to this layout. Whatever the padding held is gone."""
+        mask = self.mask if len(padded.shape) == 2 else self.mask[:, :, None]
+        return ops.where(mask, padded, ops.zeros((), dtype=padded.dtype))
+
+    def unpack(self, packed: Tensor) -> Tensor:
+        """From this layout to `(batch, time, ...)`, with zeros as padding."""
+        return self.pack(packed)
+
+    def spread(self, per_row: Tensor) -> Tensor:
+        """Give each event the vector of its row."""
+        return per_row[:, None, :]
+
+    def sum(self, packed: Tensor) -> Tensor:
+        """Add up each row's events."""
+        return ops.sum(self.pack(packed), axis=1)
+
+    def mean(self, packed: Tensor) -> Tensor:
+        """Average each row's events. A row with none gives zeros."""
+        counts = ops.sum(ops.cast(self.mask, "float32"), axis=1, keepdims=True)
+        return ops.cast(self.sum(ops.cast(packed, "float32")) / ops.maximum(counts, 1.0), packed.dtype)
+
+    def draw(self, packed: Tensor, seed: keras.random.SeedGenerator) -> Tensor:
+        """For each event, a real event of the batch, chosen uniformly."""
+        seen = ops.cumsum(ops.cast(ops.reshape(self.mask, (-1,)), "int32"))
+        ranks = keras.random.randint(ops.shape(seen), 0, 2**30, seed=seed) % ops.maximum(seen[-1], 1)
+        real_first = ops.argsort(1 - ops.cast(ops.reshape(self.mask, (-1,)), "int32"))
+        flat = ops.reshape(packed, (-1, packed.shape[-1]))
+        return ops.reshape(ops.take(flat, ops.take(real_first, ranks), axis=0), ops.shape(packed))
+
+    def scan(self, step: Step, inputs: list[Tensor], units: int) -> tuple[Tensor, Tensor]:
+        """Run a recurrence from a zero state. Returns the state after each event, and each row's last."""
+
+        def advance(state: Tensor, now: list[Tensor]) -> tuple[Tensor, Tensor]:
+            state = ops.where(now[0], step(now[1:], state), state)
+            return state, state
+
+        start = ops.zeros((ops.shape(self.mask)[0], units), dtype=inputs[0].dtype)
+        by_time = [ops.transpose(tensor, (1, 0, 2)) for tensor in (self.mask[:, :, None], *inputs)]
+        last, states = ops.scan(advance, start, by_time)
+        return ops.transpose(states, (1, 0, 2)), last

@@ -1,0 +1,25 @@
+"""Reads a functional model's graph, for the tools that are handed a model."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import keras
+
+from keras_ctr.layers._common import Tensor
+
+
+def task_of(model: keras.Model) -> str:
+    """What a model's output means: "binary" (a probability), "q_value" or "regression"."""
+    last = model.outputs[0]._keras_history.operation
+    if isinstance(last, keras.Model):
+        return task_of(last)
+    if last.name == "q_value":
+        return "q_value"
+    is_sigmoid = getattr(last, "activation", None) is keras.activations.sigmoid
+    return "binary" if is_sigmoid or type(last).__name__ == "Sigmoid" else "regression"
+
+
+def replay(model: keras.Model, inputs: Mapping[str, Tensor], call: Callable[..., Any]) -> Any:
+    """Run a functional model on encoded tensors, each node as `call(operation, *args, **kwargs)`."""
+    tensors = [keras.ops.convert_to_tensor(inputs[symbol.name]) for symbol in model.inputs]
+    return model._run_through_graph(tensors, operation_fn=lambda operation: operation, call_fn=call)

@@ -1,0 +1,184 @@
+"""The base of the layers that hold a vector for every value of a schema."""
+
+import weakref
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_ctr.features import Categorical, History, MultiValued, Schema, storage
+from keras_ctr.features.encodings import FIRST_VALUE_INDEX, UNKNOWN_INDEX, Scale, Vocabulary
+from keras_ctr.layers import _tuning
+from keras_ctr.layers._common import Shape, Tensor, non_negative
+from keras_ctr.layers._events import events_of
+
+_SCHEMA_ASSET = "schema.json"
+
+# A config holds only a schema's outline, and `clone_model` copies nothing else. While the original
+# is alive, its clone finds the vocabularies here.
+_layers_with_vocabularies: "weakref.WeakValueDictionary[int, SchemaTable]" = weakref.WeakValueDictionary()
+
+
+def gather(variable: keras.Variable, rows: Tensor) -> Tensor:
+    """Read rows of a table. On TensorFlow `ops.take` would copy all of it, once it is updated sparsely."""
+    if _tuning.on_tensorflow():
+        import tensorflow as tf
+
+        return tf.gather(variable.value, rows)
+    return ops.take(variable, rows, axis=0)
+
+
+class SchemaTable(keras.Layer):
+    """One table for all columns, each at its own offset, so that one gather reads a batch's fields."""
+
+    def __init__(
+        self, schema: Schema, width: int, initializer: Any, l2: float, minibatch_l2: float, **kwargs: Any
+    ) -> None:
+        super().__init__(autocast=False, **kwargs)
+        if not isinstance(schema, Schema):
+            raise TypeError(f"{type(self).__name__} takes a Schema first, but got {type(schema).__name__}.")
+        self.schema = schema
+        self.l2 = non_negative("l2", l2)
+        self.minibatch_l2 = non_negative("minibatch_l2", minibatch_l2)
+        self._width = width
+        self._initializer = keras.initializers.get(initializer)
+        self._input_names = tuple(schema.input_name(column) for column in schema)
+        self._row_count = sum(schema._outline(field).size for field in schema.fields)
+        if any(isinstance(schema._outline(field), Vocabulary) for field in schema.fields):
+            _layers_with_vocabularies[id(self)] = self
+
+    def _offsets(self) -> dict[str, int]:
+        """The first row of each column. A history has its target's."""
+        fields = self.schema.fields
+        starts = np.cumsum([0] + [self.schema._outline(field).size for field in fields]).tolist()
+        of_field = dict(zip(fields, starts, strict=False))
+        return {column: of_field[self.schema._owner(column)] for column in self.schema}
+
+    def build(self, input_shape: Any = None) -> None:
+        self.embeddings = self.add_weight(
+            name="embeddings",
+            shape=(self._row_count, self._width),
+            initializer=self._initial_table,
+            regularizer=keras.regularizers.L2(self.l2) if self.l2 else None,
+            autocast=False,
+        )
+        if self.minibatch_l2:
+            self._inverse_counts = self.add_weight(
+                name="inverse_counts",
+                shape=(self._row_count,),
+                initializer=self._initial_inverse_counts,
+                trainable=False,
+                autocast=False,
+            )
+
+    def _initial_table(self, shape: Shape, dtype: str) -> Tensor:
+        """Missing and unknown start at zero, so that they add no noise if training never meets them."""
+        keep = np.ones((self._row_count, 1), dtype="float32")
+        for column, offset in self._offsets().items():
+            is_scaled = isinstance(self.schema._outline(column), Scale)
+            keep[offset + is_scaled : offset + FIRST_VALUE_INDEX] = 0
+        return self._initializer(shape, dtype=dtype) * ops.cast(keep, dtype)
+
+    def _initial_inverse_counts(self, shape: Shape, dtype: str) -> Tensor:
+        inverse = np.zeros(self._row_count, dtype="float32")
+        offsets = self._offsets()
+        for column, kind in self.schema.items():
+            vocabulary = self.schema._outline(column)
+            if not isinstance(kind, Categorical | MultiValued) or not isinstance(vocabulary, Vocabulary):
+                continue
+            if vocabulary.counts is None:
+                raise ValueError(
+                    f"`minibatch_l2` needs to know how often each value of column {column!r} occurs. "
+                    "Call `schema = schema.adapt(train)` first, even if every column is hashed."
+                )
+            rows = slice(offsets[column] + UNKNOWN_INDEX, offsets[column] + vocabulary.size)
+            inverse[rows] = 1 / np.maximum(vocabulary.counts[UNKNOWN_INDEX:], 1)
+        return ops.cast(inverse, dtype)
+
+    def _check_inputs(self, inputs: Any) -> None:
+        given = list(inputs) if isinstance(inputs, Mapping) else []
+        for column, name in zip(self.schema, self._input_names, strict=True):
+            if name not in given:
+                raise ValueError(
+                    f"{type(self).__name__} takes the dict of encoded inputs, and column {column!r} is not in "
+                    f"it as {name!r}. Pass `schema.inputs()`, or a batch encoded with this same schema."
+                )
+
+    def _look_up(
+        self, inputs: Mapping[str, Tensor], training: bool | None = False, pool_histories: bool = False
+    ) -> dict[str, Tensor]:
+        """The vectors of those columns that are in `inputs`."""
+        schema, offsets = self.schema, self._offsets()
+        encoded = {
+            c: inputs[name] for c, name in zip(schema, self._input_names, strict=True) if name in inputs
+        }
+        lists = [column for column in encoded if isinstance(schema[column], History | MultiValued)]
+        singles = [column for column in encoded if column not in lists]
+        vectors, rows_read = {}, []
+
+        if singles:
+            scaled = [column for column in singles if isinstance(schema._outline(column), Scale)]
+            indices = [ops.cast(encoded[c][:, 1] if c in scaled else encoded[c], "int32") for c in singles]
+            rows = ops.stack(indices) + np.array([[offsets[c]] for c in singles], dtype="int32")  # (F, B)
+            vectors = dict(zip(singles, ops.unstack(self._read(rows)), strict=True))
+            rows_read.append(rows)
+            for column in scaled:  # the sum is the value, or 1 when it is missing
+                vectors[column] *= ops.cast(ops.sum(encoded[column], 1, keepdims=True), self.compute_dtype)
+
+        for column in lists:
+            events = events_of(encoded[column], ops.not_equal(encoded[column], 0))
+            rows = events.pack(ops.cast(encoded[column], "int32")) + offsets[column]
+            pool = pool_histories or isinstance(schema[column], MultiValued)
+            vectors[column] = events.mean(self._read(rows)) if pool else events.unpack(self._read(rows))
+            rows_read.append(rows)
+
+        if training and self.minibatch_l2 and self.trainable:
+            batch_size = ops.cast(ops.shape(next(iter(encoded.values())))[0], "float32")
+            self.add_loss(self.minibatch_l2 * self._minibatch_penalty(rows_read) / batch_size)
+        return {column: vectors[column] for column in encoded}
+
+    def _read(self, rows: Tensor) -> Tensor:
+        return ops.cast(gather(self.embeddings, rows), self.compute_dtype)
+
+    def _minibatch_penalty(self, rows_read: list[Tensor]) -> Tensor:
+        """`sum_j |w_j|^2 / n_j` over the distinct rows j."""
+        rows = ops.concatenate([ops.reshape(rows, (-1,)) for rows in rows_read])
+        if _tuning.use_cpu_path():
+            import tensorflow as tf
+
+            rows, is_first = tf.unique(rows).y, 1.0
+        else:
+            rows = ops.sort(rows)
+            is_first = ops.cast(
+                ops.not_equal(rows, ops.pad(rows[:-1], [[1, 0]], constant_values=-1)), "float32"
+            )
+        squares = ops.sum(ops.square(gather(self.embeddings, rows)), axis=1)
+        return ops.sum(is_first * gather(self._inverse_counts, rows) * squares)
+
+    def get_config(self) -> dict[str, Any]:
+        own = {"schema": self.schema._to_outline(), "l2": self.l2, "minibatch_l2": self.minibatch_l2}
+        return {**super().get_config(), **own}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "SchemaTable":
+        outline = Schema._with(*storage.from_record(config["schema"]))
+        alive = (layer.schema for layer in list(_layers_with_vocabularies.values()))
+        return cls(**{**config, "schema": next((schema for schema in alive if schema == outline), outline)})
+
+    def save_assets(self, dir_path: str) -> None:
+        for column in self.schema:
+            self.schema.encoding(column)  # a file without its vocabularies could never score a row
+        self.schema.save(Path(dir_path, _SCHEMA_ASSET))
+
+    def load_assets(self, dir_path: str) -> None:
+        stored = Schema.load(Path(dir_path, _SCHEMA_ASSET))
+        if stored != self.schema:
+            raise ValueError(
+                "These weights were trained with another schema, so their rows stand for other values. "
+                "Load the file with keras.models.load_model, and copy its weights with keras_ctr.warm_start."
+            )
+        self.schema = stored
+        _layers_with_vocabularies[id(self)] = self

@@ -1,0 +1,80 @@
+"""AFM's attention: a learned weighted mean of a set of vectors."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_ctr.layers._common import (
+    Shape,
+    Tensor,
+    check_shape,
+    masked_softmax,
+    non_negative,
+    output_spec,
+    positive_int,
+    register,
+)
+
+
+@register
+class AttentionPooling(keras.Layer):
+    """Pools a set of vectors with the attention network of AFM (Xiao et al., IJCAI 2017).
+
+        s_i = h . relu(W p_i + b)
+        a   = softmax_i(s)
+        out = sum_i a_i p_i
+
+    Args:
+        units: The width of the attention network.
+        l2: Adds `l2 * sum(W^2)` to the loss, as the paper does.
+
+    Call arguments:
+        inputs: `(batch, items, dim)`.
+        mask: Optional boolean `(batch, items)`. With no real item the result is zero.
+        return_attention_scores: Also return `a`, of shape `(batch, items)`.
+
+    Example:
+        >>> pooled, scores = AttentionPooling(units=4)(ops.ones((2, 6, 8)), return_attention_scores=True)
+        >>> tuple(pooled.shape), tuple(scores.shape)
+        ((2, 8), (2, 6))
+    """
+
+    def __init__(self, units: int = 16, *, l2: float = 0.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.units = positive_int("units", units)
+        self.l2 = non_negative("l2", l2)
+
+    def build(self, input_shape: Shape) -> None:
+        check_shape(self, "inputs", input_shape, ("batch", "items", "dim"))
+        self.kernel = self.add_weight(
+            name="kernel",
+            shape=(input_shape[-1], self.units),
+            initializer="glorot_uniform",
+            regularizer=keras.regularizers.L2(self.l2) if self.l2 else None,
+        )
+        self.bias = self.add_weight(name="bias", shape=(self.units,), initializer="zeros")
+        self.projection = self.add_weight(
+            name="projection", shape=(self.units, 1), initializer="glorot_uniform"
+        )
+
+    def call(self, inputs: Tensor, mask: Tensor | None = None, return_attention_scores: bool = False) -> Any:
+        if mask is not None:
+            inputs = ops.where(ops.cast(mask, "bool")[:, :, None], inputs, 0)
+        hidden = ops.relu(ops.matmul(inputs, self.kernel) + self.bias)  # (B, N, units)
+        logits = ops.squeeze(ops.matmul(hidden, self.projection), axis=-1)  # (B, N)
+        scores = ops.cast(masked_softmax(logits, mask), self.compute_dtype)
+        pooled = ops.einsum("bn,bnd->bd", scores, inputs)
+        return (pooled, scores) if return_attention_scores else pooled
+
+    def compute_mask(self, inputs: Tensor, previous_mask: Any = None) -> None:
+        return None
+
+    def compute_output_spec(
+        self, inputs: Tensor, mask: Any = None, return_attention_scores: bool = False
+    ) -> Any:
+        batch, items, dim = inputs.shape
+        return output_spec(self, (batch, dim), (batch, items), return_attention_scores)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "units": self.units, "l2": self.l2}

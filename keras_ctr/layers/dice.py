@@ -1,0 +1,93 @@
+"""DIN's data-adaptive activation."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_ctr.layers._common import Shape, Tensor, register
+
+_EPSILON = 1e-8
+
+
+@register
+class Dice(keras.Layer):
+    """The activation of DIN (Zhou et al., KDD 2018): a PReLU whose bend follows the data.
+
+        p    = sigmoid((s - mean) / sqrt(variance + 1e-8))
+        f(s) = p s + (1 - p) alpha s
+
+    Each unit of the last axis has its own learned `alpha` and its own statistics: the batch's in training,
+    and moving averages otherwise. The averages follow the latest batches closely at first, so they are
+    usable after a few steps.
+
+    Args:
+        momentum: The share of the moving averages that a step keeps, once training is under way.
+
+    Call arguments:
+        inputs: `(batch, ..., units)`.
+        mask: Optional boolean, of the inputs' shape without its last axis. Masked positions stay out of the
+            statistics.
+
+    Example:
+        >>> tuple(Dice()(ops.ones((2, 8))).shape)
+        (2, 8)
+    """
+
+    def __init__(self, *, momentum: float = 0.99, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if not 0 <= momentum < 1:
+            raise ValueError(f"`momentum` must be at least 0 and below 1, but got {momentum!r}.")
+        self.momentum = float(momentum)
+        self.supports_masking = True
+
+    def build(self, input_shape: Shape) -> None:
+        if len(input_shape) < 2 or input_shape[-1] is None:
+            raise ValueError(f"Dice takes a tensor of shape (batch, ..., units), but got {input_shape}.")
+        units = (input_shape[-1],)
+        self.alpha = self.add_weight(name="alpha", shape=units, initializer="zeros", autocast=False)
+        state = {"trainable": False, "autocast": False, "aggregation": "mean"}
+        self.moving_mean = self.add_weight(name="moving_mean", shape=units, initializer="zeros", **state)
+        self.moving_variance = self.add_weight(
+            name="moving_variance", shape=units, initializer="ones", **state
+        )
+        self._updates = self.add_weight(name="updates", shape=(), initializer="zeros", **state)
+
+    def call(self, inputs: Tensor, mask: Tensor | None = None, training: bool | None = None) -> Tensor:
+        signal = ops.cast(inputs, "float32")
+        if training and self.trainable:
+            mean, variance, count = _moments(signal, mask)
+            self._remember(mean, variance, count)
+        else:
+            mean, variance = self.moving_mean, self.moving_variance
+        gate = ops.sigmoid((signal - mean) * ops.rsqrt(variance + _EPSILON))
+        return ops.cast(signal * (self.alpha + gate * (1 - self.alpha)), self.compute_dtype)
+
+    def _remember(self, mean: Tensor, variance: Tensor, count: Tensor) -> None:
+        # One position has no spread to learn from. The first batch replaces the initial values outright.
+        informative = ops.cast(count > 1, "float32")
+        rate = informative * ops.maximum(1 - self.momentum, 8 / (8 + self._updates))
+        self.moving_mean.assign(self.moving_mean + rate * (mean - self.moving_mean))
+        self.moving_variance.assign(self.moving_variance + rate * (variance - self.moving_variance))
+        self._updates.assign(self._updates + informative)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "momentum": self.momentum}
+
+
+def _moments(signal: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    """Each unit's mean and variance over the real positions, and how many of those there are."""
+    signal = ops.reshape(signal, (-1, signal.shape[-1]))
+    real = None if mask is None else ops.reshape(ops.cast(mask, "bool"), (-1, 1))
+    count = ops.cast(ops.shape(signal)[0] if real is None else ops.count_nonzero(real), "float32")
+
+    def average(values: Tensor) -> Tensor:
+        return ops.sum(values if real is None else ops.where(real, values, 0), axis=0) / ops.maximum(
+            count, 1.0
+        )
+
+    mean = average(signal)
+    return mean, average(ops.square(signal - mean)), count

@@ -1,0 +1,77 @@
+"""Embeds every column of a schema."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+
+from keras_ctr.features import History, Schema
+from keras_ctr.layers._common import Tensor, positive_int, register
+from keras_ctr.layers._schema_table import SchemaTable
+
+
+@register
+class FeatureEmbedding(SchemaTable):
+    """Turns a schema's encoded inputs into a dict of embeddings, keyed by column.
+
+    A categorical column gives its value's vector, a numeric one its own vector times the scaled value, and
+    a multi-valued one the mean of its values' vectors: each `(batch, embedding_dim)`. A history gives
+    `(batch, max_length, embedding_dim)` from its target's vectors, with zeros as padding.
+
+    The layer holds the schema, and saves it in the model's `.keras` file.
+
+    Args:
+        schema: An adapted schema.
+        embedding_dim: The length of each vector.
+        l2: Adds `l2 * sum(w^2)` over the whole table to the loss. Every step then updates every row.
+        minibatch_l2: The mini-batch-aware penalty of Zhou et al. (KDD 2018). Training adds
+            `minibatch_l2 * sum_j |w_j|^2 / n_j / batch size` over the batch's distinct values j, where `n_j`
+            training rows hold j. Updates stay sparse.
+        embeddings_initializer: By default normal with deviation 0.01. Missing and unknown start at zero.
+
+    Example:
+        >>> from keras_ctr import Categorical
+        >>> schema = Schema({"item": Categorical(hash_bins=100), "seen": History(of="item", max_length=5)})
+        >>> embedded = FeatureEmbedding(schema, embedding_dim=8)(schema.inputs())
+        >>> embedded["item"].shape, embedded["seen"].shape
+        ((None, 8), (None, 5, 8))
+    """
+
+    def __init__(
+        self,
+        schema: Schema,
+        embedding_dim: int = 16,
+        *,
+        l2: float = 0.0,
+        minibatch_l2: float = 0.0,
+        embeddings_initializer: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        width = positive_int("embedding_dim", embedding_dim)
+        initializer = embeddings_initializer or keras.initializers.RandomNormal(stddev=0.01)
+        super().__init__(schema, width, initializer, l2, minibatch_l2, **kwargs)
+        self.embedding_dim = width
+
+    def call(self, inputs: Mapping[str, Tensor], training: bool | None = None) -> dict[str, Tensor]:
+        self._check_inputs(inputs)
+        return self._look_up(inputs, training)
+
+    def embed(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Embed only those columns whose encoded tensors are in `inputs`."""
+        return self._look_up(inputs)
+
+    def compute_output_spec(self, inputs: Mapping[str, Tensor], training: Any = None) -> dict[str, Tensor]:
+        self._check_inputs(inputs)
+        specs = {}
+        for (column, kind), name in zip(self.schema.items(), self._input_names, strict=True):
+            leading = inputs[name].shape[: 2 if isinstance(kind, History) else 1]
+            specs[column] = keras.KerasTensor((*leading, self.embedding_dim), dtype=self.compute_dtype)
+        return specs
+
+    def get_config(self) -> dict[str, Any]:
+        initializer = keras.initializers.serialize(self._initializer)
+        return {
+            **super().get_config(),
+            "embedding_dim": self.embedding_dim,
+            "embeddings_initializer": initializer,
+        }

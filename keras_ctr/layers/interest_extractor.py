@@ -1,0 +1,89 @@
+"""DIEN's first GRU, with the auxiliary loss that trains it to predict the next event."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_ctr.layers._common import Shape, Tensor, check_shape, non_negative, register
+from keras_ctr.layers._events import PaddedEvents, events_of
+from keras_ctr.layers.gru_cells import GRUCell
+
+
+@register
+class InterestExtractor(keras.Layer):
+    """The interest extractor of DIEN (Zhou et al., AAAI 2019): a GRU as wide as its inputs.
+
+        h_t   = GRU(k_1 .. k_t)
+        L_aux = mean of -[log sigmoid(h_t . k_{t+1}) + log(1 - sigmoid(h_t . n_{t+1}))]
+
+    The mean is over the batch's real steps that have a next event. `n` is a real event drawn from the batch,
+    so an item keeps its own category; a draw equal to the true next event adds nothing. In training the layer
+    adds `L_aux` to the model's loss, and `fit` logs it as `auxiliary_loss`.
+
+    Args:
+        auxiliary_loss_weight: The factor on `L_aux`. With 0 it is not computed.
+        seed: Seeds the draws.
+
+    Call arguments:
+        inputs: `(batch, time, dim)`, oldest event first. The result has this shape, with zeros as padding.
+        mask: Optional boolean `(batch, time)`.
+        negatives: Optional `(batch, time, dim)` to use in place of the draws; entry t stands against event t.
+
+    Example:
+        >>> tuple(InterestExtractor()(ops.ones((2, 5, 8))).shape)
+        (2, 5, 8)
+    """
+
+    def __init__(self, *, auxiliary_loss_weight: float = 1.0, seed: int | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.auxiliary_loss_weight = non_negative("auxiliary_loss_weight", auxiliary_loss_weight)
+        self.seed = seed
+        self.supports_masking = True
+        if self.auxiliary_loss_weight:
+            self._draws = keras.random.SeedGenerator(seed)
+            self._logged_loss = keras.metrics.Mean(name="auxiliary_loss")
+
+    def build(self, inputs_shape: Shape) -> None:
+        check_shape(self, "inputs", inputs_shape, ("batch", "time", "dim"))
+        self.cell = GRUCell(inputs_shape[-1] or 0, dtype=self.dtype_policy, name="cell")
+        self.cell.build(inputs_shape)
+
+    def call(
+        self,
+        inputs: Tensor,
+        mask: Tensor | None = None,
+        negatives: Tensor | None = None,
+        training: bool | None = None,
+    ) -> Tensor:
+        events = events_of(inputs, mask)
+        keys = events.pack(inputs)
+        states, _ = self.cell._run(events, keys)
+        if training and self.auxiliary_loss_weight:
+            drawn = events.draw(keys, self._draws) if negatives is None else events.pack(negatives)
+            loss = _auxiliary_loss(events, states, keys, drawn)
+            self.add_loss(self.auxiliary_loss_weight * loss)
+            self._logged_loss.update_state(loss)
+        return events.unpack(states)
+
+    def compute_output_shape(self, inputs_shape: Shape) -> Shape:
+        return inputs_shape
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "auxiliary_loss_weight": self.auxiliary_loss_weight,
+            "seed": self.seed,
+        }
+
+
+def _auxiliary_loss(events: PaddedEvents, states: Tensor, keys: Tensor, negatives: Tensor) -> Tensor:
+    states, keys, negatives = (ops.cast(tensor, "float32") for tensor in (states, keys, negatives))
+    real = ops.cast(events.mask, "float32")
+    has_previous = events.pack(ops.pad(real[:, :-1], [[0, 0], [1, 0]]))
+    previous = ops.roll(states, 1, axis=-2)
+    differs = ops.cast(ops.any(ops.not_equal(keys, negatives), axis=-1), "float32")
+    losses = ops.softplus(-ops.sum(previous * keys, -1)) + differs * ops.softplus(
+        ops.sum(previous * negatives, -1)
+    )
+    return ops.sum(has_previous * losses) / ops.maximum(ops.sum(has_previous), 1.0)

@@ -1,0 +1,51 @@
+"""The first-order term of a factorisation machine."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_ctr.features import Schema
+from keras_ctr.layers._common import Tensor, register
+from keras_ctr.layers._schema_table import SchemaTable
+
+
+@register
+class Linear(SchemaTable):
+    """`w0 + sum_i w_i x_i`: a weight for every value of a schema, and a bias. Gives `(batch, 1)`.
+
+    A multi-valued column or a history counts as the mean of its values' weights. Followed by a sigmoid,
+    this layer is logistic regression.
+
+    Args:
+        schema: An adapted schema.
+        l2: As for `FeatureEmbedding`.
+        minibatch_l2: As for `FeatureEmbedding`.
+
+    Example:
+        >>> from keras_ctr import Categorical
+        >>> schema = Schema({"item": Categorical(hash_bins=100)})
+        >>> Linear(schema)(schema.inputs()).shape
+        (None, 1)
+    """
+
+    def __init__(self, schema: Schema, *, l2: float = 0.0, minibatch_l2: float = 0.0, **kwargs: Any) -> None:
+        super().__init__(schema, 1, "zeros", l2, minibatch_l2, **kwargs)
+
+    def build(self, input_shape: Any = None) -> None:
+        super().build(input_shape)
+        self.bias = self.add_weight(name="bias", shape=(1,), initializer="zeros")
+
+    def call(self, inputs: Mapping[str, Tensor], training: bool | None = None) -> Tensor:
+        self._check_inputs(inputs)
+        terms = self._look_up(inputs, training, pool_histories=True)
+        return ops.sum(ops.stack(list(terms.values())), axis=0) + self.bias
+
+    def terms(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Each column's `(batch, 1)` share of the result. With `bias` they add up to it."""
+        return self._look_up(inputs, pool_histories=True)
+
+    def compute_output_spec(self, inputs: Mapping[str, Tensor], training: Any = None) -> Tensor:
+        self._check_inputs(inputs)
+        return keras.KerasTensor((inputs[self._input_names[0]].shape[0], 1), dtype=self.compute_dtype)

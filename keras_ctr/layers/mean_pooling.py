@@ -1,0 +1,35 @@
+"""The mean of a sequence's real events."""
+
+from typing import Any
+
+import keras
+
+from keras_ctr.layers._common import Shape, Tensor, check_shape, register
+from keras_ctr.layers._events import events_of
+
+
+@register
+class MeanPooling(keras.Layer):
+    """Averages `(batch, time, dim)` over the positions where `mask` is true, giving `(batch, dim)`.
+
+    An empty sequence gives zeros, where Keras's `GlobalAveragePooling1D` gives NaN.
+
+    Example:
+        >>> import numpy as np
+        >>> history = np.array([[[1.0], [3.0], [9.0]]])
+        >>> float(MeanPooling()(history, mask=np.array([[True, True, False]]))[0, 0])
+        2.0
+    """
+
+    def build(self, input_shape: Shape) -> None:
+        check_shape(self, "inputs", input_shape, ("batch", "time", "dim"))
+
+    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        events = events_of(inputs, mask)
+        return events.mean(events.pack(inputs))
+
+    def compute_mask(self, inputs: Tensor, previous_mask: Any = None) -> None:
+        return None
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return (input_shape[0], input_shape[2])

@@ -1,0 +1,161 @@
+"""AutoInt's interacting layer."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_ctr.layers import _tuning
+from keras_ctr.layers._common import (
+    Shape,
+    Tensor,
+    check_shape,
+    dropout_rate,
+    masked_softmax,
+    output_spec,
+    positive_int,
+    register,
+)
+
+
+@register
+class MultiHeadSelfAttention(keras.Layer):
+    """Lets every field attend to every field: the interacting layer of AutoInt (Song et al., CIKM 2019).
+
+        a_mk = softmax_k((Wq e_m) . (Wk e_k))       for each head
+        o_m  = sum_k a_mk Wv e_k
+        e'_m = relu(concat_heads(o_m) + Wres e_m)
+
+    The defaults follow the paper. Its authors' code also scales the scores and normalises the result.
+
+    Args:
+        num_heads: The number of heads.
+        head_dim: The width of each. The result is `(batch, fields, num_heads * head_dim)`.
+        use_residual: Add `Wres e_m`.
+        use_scale: Divide the scores by `sqrt(head_dim)`.
+        use_layer_norm: Apply layer normalisation last.
+        dropout: The share of attention weights dropped in training.
+        seed: Seeds the dropout.
+
+    Call arguments:
+        inputs: `(batch, fields, dim)`.
+        mask: Optional boolean `(batch, fields)`. A masked field is not attended to, and its result is zero.
+        return_attention_scores: Also return `a`, of shape `(batch, heads, fields, fields)`, before dropout.
+
+    Example:
+        >>> tuple(MultiHeadSelfAttention(num_heads=2, head_dim=4)(ops.ones((2, 5, 16))).shape)
+        (2, 5, 8)
+    """
+
+    def __init__(
+        self,
+        num_heads: int = 2,
+        head_dim: int = 32,
+        *,
+        use_residual: bool = True,
+        use_scale: bool = False,
+        use_layer_norm: bool = False,
+        dropout: float = 0.0,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.num_heads = positive_int("num_heads", num_heads)
+        self.head_dim = positive_int("head_dim", head_dim)
+        self.use_residual = use_residual
+        self.use_scale = use_scale
+        self.use_layer_norm = use_layer_norm
+        self.dropout = dropout_rate(dropout)
+        self.seed = seed
+        self.supports_masking = True
+        if self.dropout:
+            self._draws = keras.random.SeedGenerator(seed)
+        if use_layer_norm:
+            self._norm = keras.layers.LayerNormalization(epsilon=1e-6, dtype=self.dtype_policy)
+
+    def build(self, input_shape: Shape) -> None:
+        check_shape(self, "inputs", input_shape, ("batch", "fields", "dim"))
+        shape = (input_shape[-1], self.num_heads * self.head_dim)
+
+        def kernel(name: str) -> keras.Variable:
+            return self.add_weight(name=f"{name}_kernel", shape=shape, initializer="glorot_uniform")
+
+        self.query_kernel, self.key_kernel, self.value_kernel = (
+            kernel("query"),
+            kernel("key"),
+            kernel("value"),
+        )
+        if self.use_residual:
+            self.residual_kernel = kernel("residual")
+        if self.use_layer_norm:
+            self._norm.build((None, None, shape[1]))
+
+    def call(
+        self,
+        inputs: Tensor,
+        mask: Tensor | None = None,
+        return_attention_scores: bool = False,
+        training: bool | None = None,
+    ) -> Any:
+        batch, fields, _ = ops.shape(inputs)
+        scale = self.head_dim**-0.5 if self.use_scale else 1.0
+        kernels = [self.query_kernel * scale, self.key_kernel, self.value_kernel]
+        if self.use_residual:
+            kernels.append(self.residual_kernel)
+        if mask is not None:
+            mask = ops.cast(mask, "bool")
+            inputs = ops.where(mask[:, :, None], inputs, 0)
+        kept = None
+        if training and self.dropout:
+            draws = keras.random.uniform((batch, self.num_heads, fields, fields), seed=self._draws)
+            kept = ops.cast(draws >= self.dropout, self.compute_dtype) / (1 - self.dropout)
+
+        if not return_attention_scores and inputs.shape[1] and _tuning.use_xla_blocks(training):
+            from keras_ctr.layers._blocks import in_blocks
+
+            floats = fields * self.num_heads * max(fields, 4 * self.head_dim)
+            outputs = in_blocks(
+                _outputs, inputs, kernels, (mask, kept), floats_per_row=floats, heads=self.num_heads
+            )
+        else:
+            outputs, scores = _attend(inputs, kernels, mask, kept, self.num_heads)
+
+        if self.use_layer_norm:
+            outputs = self._norm(outputs)
+        if mask is not None:
+            outputs = ops.where(mask[:, :, None], outputs, 0)
+        return (outputs, scores) if return_attention_scores else outputs
+
+    def compute_output_spec(
+        self, inputs: Tensor, mask: Any = None, return_attention_scores: bool = False, training: Any = None
+    ) -> Any:
+        batch, fields, _ = inputs.shape
+        outputs = (batch, fields, self.num_heads * self.head_dim)
+        return output_spec(self, outputs, (batch, self.num_heads, fields, fields), return_attention_scores)
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("num_heads", "head_dim", "use_residual", "use_scale", "use_layer_norm", "dropout", "seed")
+        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
+
+
+def _attend(
+    inputs: Tensor, kernels: list[Tensor], mask: Tensor | None, kept: Tensor | None, heads: int
+) -> tuple[Tensor, Tensor]:
+    fields, width = ops.shape(inputs)[1], kernels[0].shape[1]
+    query, key, value = (
+        ops.transpose(
+            ops.reshape(ops.matmul(inputs, kernel), (-1, fields, heads, width // heads)), (0, 2, 1, 3)
+        )
+        for kernel in kernels[:3]
+    )  # each (B, heads, F, head_dim)
+    logits = ops.matmul(query, ops.transpose(key, (0, 1, 3, 2)))
+    scores = ops.cast(masked_softmax(logits, None if mask is None else mask[:, None, None, :]), inputs.dtype)
+    attended = ops.matmul(scores if kept is None else scores * kept, value)
+    outputs = ops.reshape(ops.transpose(attended, (0, 2, 1, 3)), (-1, fields, width))
+    for residual in kernels[3:]:
+        outputs += ops.matmul(inputs, residual)
+    return ops.relu(outputs), scores
+
+
+def _outputs(inputs: Tensor, kernels: list[Tensor], mask: Tensor, kept: Tensor, heads: int) -> Tensor:
+    return _attend(inputs, kernels, mask, kept, heads)[0]

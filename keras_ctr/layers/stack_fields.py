@@ -1,0 +1,60 @@
+"""Stacks named embeddings into one tensor of fields."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_ctr.layers._common import Shape, Tensor, register
+
+
+@register
+class StackFields(keras.Layer):
+    """Stacks columns of a dict of `(batch, dim)` embeddings into `(batch, fields, dim)`.
+
+    It keeps the columns' names, which `explain` shows beside attention weights.
+
+    Args:
+        columns: The columns to take, in order.
+
+    Example:
+        >>> embedded = {"user": ops.ones((2, 8)), "item": ops.ones((2, 8)), "price": ops.ones((2, 8))}
+        >>> tuple(StackFields(["user", "item"])(embedded).shape)
+        (2, 2, 8)
+    """
+
+    def __init__(self, columns: Sequence[str], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if isinstance(columns, str) or not len(columns):
+            raise ValueError(f"StackFields takes a list of at least one column name, but got {columns!r}.")
+        self.columns = tuple(columns)
+
+    def __call__(self, inputs: Mapping[str, Tensor] | Sequence[Tensor], **kwargs: Any) -> Tensor:
+        # Choosing before Keras records the call makes the graph depend on these columns alone.
+        if isinstance(inputs, Mapping):
+            if absent := [column for column in self.columns if column not in inputs]:
+                raise ValueError(f"StackFields cannot find {absent} among the columns {list(inputs)}.")
+            inputs = [inputs[column] for column in self.columns]
+        return super().__call__(inputs, **kwargs)
+
+    def build(self, input_shape: Sequence[Shape]) -> None:
+        if len(input_shape) != len(self.columns):
+            raise ValueError(
+                f"StackFields has {len(self.columns)} columns, but got {len(input_shape)} tensors."
+            )
+        for column, shape in zip(self.columns, input_shape, strict=True):
+            if len(shape) != 2 or shape[-1] != input_shape[0][-1]:
+                raise ValueError(
+                    f"StackFields takes fields of shape (batch, {input_shape[0][-1]}), but {column!r} has shape "
+                    f"{shape}. Pool a history first, with MeanPooling or TargetAttention."
+                )
+
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        return ops.stack(list(inputs), axis=1)
+
+    def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:
+        return (input_shape[0][0], len(self.columns), input_shape[0][-1])
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "columns": list(self.columns)}

@@ -1,0 +1,115 @@
+"""The pieces that the models are put together from."""
+
+from collections.abc import Mapping, Sequence
+
+import keras
+
+from keras_ctr import layers
+from keras_ctr.features import Schema
+from keras_ctr.layers._activations import activation_layer
+from keras_ctr.layers._common import Tensor, dropout_rate, positive_int
+
+Tensors = Mapping[str, Tensor]
+
+
+def embed(schema: Schema, embedding_dim: int, l2: float, minibatch_l2: float) -> tuple[Tensors, Tensors]:
+    """A schema's inputs, and their embeddings by column."""
+    embedding = layers.FeatureEmbedding(
+        schema, embedding_dim, l2=l2, minibatch_l2=minibatch_l2, name="embedding"
+    )
+    inputs = schema.inputs()
+    return inputs, embedding(inputs)
+
+
+def embed_fields(
+    schema: Schema,
+    inputs: Tensors,
+    embedded: Tensors,
+    columns: Sequence[str] | None = None,
+    name: str = "fields",
+) -> Tensor:
+    """Stack columns, by default all, into `(batch, fields, dim)`. A history becomes the mean of its events."""
+    columns = list(schema) if columns is None else columns
+    singles = set(schema.fields)
+    pooled = {
+        column: embedded[column]
+        if column in singles
+        else layers.MeanPooling()(embedded[column], mask=schema.mask(inputs, column))
+        for column in columns
+    }
+    return layers.StackFields(columns, name=name)(pooled)
+
+
+def flatten(fields: Tensor) -> Tensor:
+    return keras.layers.Flatten()(fields)
+
+
+def join(tensors: Sequence[Tensor]) -> Tensor:
+    return keras.layers.Concatenate()(list(tensors)) if len(tensors) > 1 else tensors[0]
+
+
+def sequences_of(schema: Schema, inputs: Tensors, embedded: Tensors, model: str) -> list[tuple[Tensor, ...]]:
+    """For each sequence: the candidate `(batch, dim)`, the events `(batch, time, dim)` and their mask."""
+    if not schema.sequences:
+        raise ValueError(
+            f"{model} attends over a user's history, but the schema has no History column. Add one, such as "
+            "History(of='item_id'), made with keras_ctr.data.add_history; or use a model that needs none."
+        )
+    return [
+        (
+            join([embedded[schema._owner(column)] for column in columns]),
+            join([embedded[column] for column in columns]),
+            schema.mask(inputs, columns[0]),
+        )
+        for columns in schema.sequences.values()
+    ]
+
+
+def drop(tensor: Tensor, dropout: float) -> Tensor:
+    return keras.layers.Dropout(dropout)(tensor) if dropout_rate(dropout) else tensor
+
+
+def tower(
+    hidden: Tensor,
+    hidden_units: Sequence[int],
+    activation: str,
+    batch_norm: bool,
+    dropout: float,
+    name: str = "tower",
+) -> Tensor:
+    """An MLP whose layers are each dense, then normalised, activated and dropped."""
+    if not isinstance(hidden_units, Sequence):
+        raise ValueError(
+            f"`hidden_units` lists the tower's widths, such as (200, 80), but got {hidden_units!r}."
+        )
+    for depth, units in enumerate(hidden_units):
+        hidden = keras.layers.Dense(positive_int("hidden_units", units), name=f"{name}_dense_{depth}")(hidden)
+        if batch_norm:  # Keras's momentum of 0.99 leaves the averages unusable after a short run
+            hidden = keras.layers.BatchNormalization(momentum=0.9, name=f"{name}_norm_{depth}")(hidden)
+        hidden = drop(activation_layer(activation, name=f"{name}_activation_{depth}")(hidden), dropout)
+    return hidden
+
+
+def to_logit(hidden: Tensor, name: str = "tower_logit") -> Tensor:
+    return keras.layers.Dense(1, dtype="float32", name=name)(hidden)
+
+
+def first_order(schema: Schema, inputs: Tensors, l2: float, minibatch_l2: float) -> Tensor:
+    return layers.Linear(schema, l2=l2, minibatch_l2=minibatch_l2, dtype="float32", name="linear")(inputs)
+
+
+def second_order(fields: Tensor, dropout: float = 0.0) -> Tensor:
+    """A factorisation machine's `sum_{i<j} e_i . e_j`."""
+    products = drop(layers.BiInteraction(name="bi_interaction")(fields), dropout)
+    return keras.ops.sum(keras.ops.cast(products, "float32"), axis=1, keepdims=True)
+
+
+def finish(inputs: Tensors, logits: Sequence[Tensor], task: str, name: str) -> keras.Model:
+    """Add up the logits in float32. The sigmoid comes last, so that Keras's loss can work on the logit."""
+    if task not in ("binary", "regression"):
+        raise ValueError(f"`task` must be 'binary' or 'regression', but got {task!r}.")
+    logit = keras.layers.Add(dtype="float32", name="logit")(list(logits)) if len(logits) > 1 else logits[0]
+    activation, output = ("sigmoid", "probability") if task == "binary" else ("linear", "prediction")
+    return keras.Model(
+        inputs, keras.layers.Activation(activation, dtype="float32", name=output)(logit), name=name
+    )

@@ -1,0 +1,47 @@
+"""DeepFM."""
+
+from collections.abc import Sequence
+
+import keras
+
+from keras_ctr.features import Schema
+from keras_ctr.models import _parts
+
+
+def DeepFM(
+    schema: Schema,
+    *,
+    embedding_dim: int = 16,
+    task: str = "binary",
+    hidden_units: Sequence[int] = (200, 80),
+    activation: str = "relu",
+    batch_norm: bool = False,
+    dropout: float = 0.0,
+    embedding_l2: float = 0.0,
+    minibatch_l2: float = 0.0,
+) -> keras.Model:
+    """DeepFM (Guo et al., IJCAI 2017): a factorisation machine and a tower on the same embeddings.
+
+        y = w0 + sum_i w_i x_i + sum_{i<j} e_i . e_j + MLP(concat_i e_i)
+
+    Args:
+        schema: An adapted schema. Histories are mean-pooled.
+        embedding_dim: The length of each embedding.
+        task: "binary" gives a click probability, "regression" any number.
+        hidden_units: The widths of the tower.
+        activation: "dice", "prelu" or the name of a Keras activation.
+        batch_norm: Normalise each layer of the tower.
+        dropout: The share of each tower layer's outputs dropped in training.
+        embedding_l2: L2 on whole tables; see `layers.FeatureEmbedding`.
+        minibatch_l2: The mini-batch-aware penalty, which keeps updates sparse; see there too.
+
+    Returns:
+        An uncompiled functional model with one float32 output of shape `(batch, 1)`.
+    """
+    inputs, embedded = _parts.embed(schema, embedding_dim, embedding_l2, minibatch_l2)
+    fields = _parts.embed_fields(schema, inputs, embedded)  # (B, F, D)
+    linear = _parts.first_order(schema, inputs, embedding_l2, minibatch_l2)
+    hidden = _parts.tower(_parts.flatten(fields), hidden_units, activation, batch_norm, dropout)
+    return _parts.finish(
+        inputs, [linear, _parts.second_order(fields), _parts.to_logit(hidden)], task, "deep_fm"
+    )

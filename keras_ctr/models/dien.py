@@ -1,0 +1,65 @@
+"""The deep interest evolution network."""
+
+from collections.abc import Sequence
+
+import keras
+
+from keras_ctr import layers
+from keras_ctr.features import Schema
+from keras_ctr.models import _parts
+
+_EVOLVERS = {"augru": layers.AUGRU, "agru": layers.AGRU, "aigru": layers.AIGRU}
+
+
+def DIEN(
+    schema: Schema,
+    *,
+    embedding_dim: int = 16,
+    task: str = "binary",
+    hidden_units: Sequence[int] = (200, 80),
+    activation: str = "dice",
+    batch_norm: bool = False,
+    cell: str = "augru",
+    auxiliary_loss_weight: float = 1.0,
+    dropout: float = 0.0,
+    embedding_l2: float = 0.0,
+    minibatch_l2: float = 0.0,
+) -> keras.Model:
+    """The deep interest evolution network (Zhou et al., AAAI 2019).
+
+    A GRU turns each sequence into interests, trained by an auxiliary loss to predict the next event. A second
+    GRU, steered by each interest's relevance to the candidate, evolves them into the vector that the tower reads.
+
+    Args:
+        schema: An adapted schema. It needs at least one history.
+        embedding_dim: The length of each embedding.
+        task: "binary" gives a click probability, "regression" any number.
+        hidden_units: The widths of the tower.
+        activation: "dice", "prelu" or the name of a Keras activation.
+        batch_norm: Normalise each layer of the tower.
+        cell: The second GRU: "augru", "agru" or "aigru".
+        auxiliary_loss_weight: The factor on the auxiliary loss; see `layers.InterestExtractor`.
+        dropout: The share of each tower layer's outputs dropped in training.
+        embedding_l2: L2 on whole tables; see `layers.FeatureEmbedding`.
+        minibatch_l2: The mini-batch-aware penalty, which keeps updates sparse; see there too.
+
+    Returns:
+        An uncompiled functional model with one float32 output of shape `(batch, 1)`.
+    """
+    inputs, embedded = _parts.embed(schema, embedding_dim, embedding_l2, minibatch_l2)
+    if cell not in _EVOLVERS:
+        raise ValueError(f"`cell` must be one of {list(_EVOLVERS)}, but got {cell!r}.")
+    features = [embedded[field] for field in schema.fields]
+    for index, (candidate, events, mask) in enumerate(_parts.sequences_of(schema, inputs, embedded, "DIEN")):
+        extractor = layers.InterestExtractor(
+            auxiliary_loss_weight=auxiliary_loss_weight, name=f"interest_extractor_{index}"
+        )
+        attention = layers.TargetAttention(
+            score="bilinear", use_softmax=True, name=f"target_attention_{index}"
+        )
+        evolver = _EVOLVERS[cell](events.shape[-1], name=f"interest_evolver_{index}")
+        interests = extractor(events, mask=mask)  # (B, T, D)
+        _, scores = attention(candidate, interests, value_mask=mask, return_attention_scores=True)  # (B, T)
+        features.append(evolver(interests, scores, sequences_mask=mask))
+    hidden = _parts.tower(_parts.join(features), hidden_units, activation, batch_norm, dropout)
+    return _parts.finish(inputs, [_parts.to_logit(hidden)], task, "dien")

@@ -1,0 +1,43 @@
+"""The part of a variable that one of TensorFlow's sparse gradients updates."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_ctr.layers import _tuning
+from keras_ctr.layers._common import Tensor
+from keras_ctr.optimizers._rows import AllRows
+
+
+def is_sparse(gradient: Any) -> bool:
+    return isinstance(gradient, tf.IndexedSlices)
+
+
+def sum_repeats(gradient: tf.IndexedSlices) -> tf.IndexedSlices:
+    """The same gradient with each row listed once."""
+    if not _tuning.under_xla():
+        rows, groups = tf.unique(gradient.indices)
+        sums = tf.math.unsorted_segment_sum(gradient.values, groups, tf.size(rows))
+        return tf.IndexedSlices(sums, rows, gradient.dense_shape)
+    # XLA needs a fixed length. The spare entries point past the table's end, where XLA drops a write.
+    order = tf.argsort(gradient.indices)
+    listed = tf.gather(gradient.indices, order)
+    groups = tf.cumsum(tf.pad(tf.cast(listed[1:] != listed[:-1], tf.int32), [(1, 0)]))
+    sums = tf.math.unsorted_segment_sum(tf.gather(gradient.values, order), groups, tf.size(listed))
+    rows = tf.math.unsorted_segment_min(listed, groups, tf.size(listed))
+    return tf.IndexedSlices(
+        sums, tf.minimum(rows, tf.cast(gradient.dense_shape[0], rows.dtype)), gradient.dense_shape
+    )
+
+
+class ListedRows(AllRows):
+    def __init__(self, gradient: tf.IndexedSlices) -> None:
+        summed = sum_repeats(gradient)
+        self.gradient, self._indices = summed.values, summed.indices
+
+    def read(self, variable: Any) -> Tensor:
+        return tf.gather(variable.value if isinstance(variable, keras.Variable) else variable, self._indices)
+
+    def written(self, variable: Any, values: Tensor) -> Any:
+        return tf.IndexedSlices(values, self._indices)
