@@ -6,8 +6,9 @@ from keras_ctr.models.deep_fm import DeepFM
 from keras_ctr.models.dien import DIEN
 from keras_ctr.models.din import DIN
 from keras_ctr.models.dnn import DNN
+from keras_ctr.models.drn import DRN
 from keras_ctr.models.fm import FM
 from keras_ctr.models.nfm import NFM
 from keras_ctr.models.wide_deep import WideDeep
 
-__all__ = ["AFM", "DIEN", "DIN", "DNN", "FM", "NFM", "AutoInt", "DeepFM", "WideDeep"]
+__all__ = ["AFM", "DIEN", "DIN", "DNN", "DRN", "FM", "NFM", "AutoInt", "DeepFM", "WideDeep"]

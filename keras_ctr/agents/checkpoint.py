@@ -1,0 +1,107 @@
+"""The stored form of an agent: one NumPy archive, with no pickles, replaced in a single step."""
+
+import json
+import os
+import tempfile
+import zipfile
+from collections import OrderedDict
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_ctr.agents.memory import Memory, Request
+
+FORMAT_VERSION = 1
+
+Arrays = dict[str, np.ndarray]
+
+_ARRAY_FIELDS = {
+    "state": np.int32,
+    "shown": np.int32,
+    "next_state": np.int32,
+    "next_candidates": np.int32,
+    "clicks": np.int8,
+    "from_explorer": np.bool_,
+}
+_PLAIN_FIELDS = [field.name for field in fields(Request) if field.name not in _ARRAY_FIELDS]
+_COUNTERS = ("oldest", "now", "returns", "usual_absence")
+
+
+def write(path: str | os.PathLike[str], network: keras.Model, record: dict[str, Any], arrays: Arrays) -> None:
+    path = Path(path)
+    _refuse_folder(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Beside the destination, because a rename is atomic only within one file system.
+    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
+        model, partial = Path(folder, "network.keras"), Path(folder, "agent")
+        network.save(model)
+        text = json.dumps({"format_version": FORMAT_VERSION, **record}).encode()
+        files = {"record": np.frombuffer(text, np.uint8), "model": np.fromfile(model, np.uint8)}
+        with partial.open("wb") as file:
+            np.savez(file, **files, **arrays)  # type: ignore[arg-type]
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+
+
+def read(path: str | os.PathLike[str]) -> tuple[keras.Model, dict[str, Any], Arrays]:
+    _refuse_folder(Path(path))
+    try:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            record = json.loads(archive["record"].tobytes())
+            version, arrays = record["format_version"], dict(archive)
+    except (ValueError, KeyError, zipfile.BadZipFile) as error:
+        raise ValueError(
+            f"{path} is not a saved agent, or is damaged. Pass a file that DRNAgent.save wrote."
+        ) from error
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"The agent in {path} has format version {version}, and this keras_ctr reads up to version "
+            f"{FORMAT_VERSION}. Upgrade keras_ctr."
+        )
+    with tempfile.TemporaryDirectory() as folder:
+        arrays["model"].tofile(model := Path(folder, "network.keras"))
+        return keras.models.load_model(model, compile=False), record, arrays
+
+
+def store_memory(memory: Memory) -> tuple[dict[str, Any], Arrays]:
+    """A request that is in several of the memory's parts is stored once, and stays one object."""
+    requests = dict.fromkeys([*memory.replay, *memory.slates.values(), *memory.latest.values()])
+    numbers = {request: number for number, request in enumerate(requests)}
+    record = {name: getattr(memory, name) for name in _COUNTERS}
+    record["replay"] = [numbers[request] for request in memory.replay]
+    record["latest"] = [numbers[request] for request in memory.latest.values()]
+    record["slates"] = {slate: numbers[request] for slate, request in memory.slates.items()}
+    record["requests"] = {name: [getattr(request, name) for request in requests] for name in _PLAIN_FIELDS}
+    record["shapes"], arrays = {}, {}
+    for name, dtype in _ARRAY_FIELDS.items():
+        cells = [getattr(request, name) for request in requests]
+        record["shapes"][name] = [None if cell is None else cell.shape for cell in cells]
+        arrays[name] = np.concatenate([np.empty(0, dtype), *(c.ravel() for c in cells if c is not None)])
+    return record, arrays
+
+
+def restore_memory(memory: Memory, record: dict[str, Any], arrays: Arrays) -> None:
+    columns = dict(record["requests"])
+    for name, shapes in record["shapes"].items():
+        cells = np.split(arrays[name], np.cumsum([np.prod(shape or 0) for shape in shapes], dtype=int))
+        # Copies, or the last request to be forgotten would keep the whole archive alive.
+        columns[name] = [shape and c.reshape(shape).copy() for c, shape in zip(cells, shapes, strict=False)]
+    requests = [
+        Request(**dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)
+    ]
+    memory.replay = [requests[number] for number in record["replay"]]
+    memory.latest = OrderedDict((requests[number].user, requests[number]) for number in record["latest"])
+    memory.slates = OrderedDict((slate, requests[number]) for slate, number in record["slates"].items())
+    for name in _COUNTERS:
+        setattr(memory, name, record[name])
+
+
+def _refuse_folder(path: Path) -> None:
+    if path.is_dir():
+        raise ValueError(
+            f"{path} is a folder, but an agent is one file. Pass a name such as {path / 'agent.npz'}."
+        )

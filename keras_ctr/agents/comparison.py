@@ -1,0 +1,113 @@
+"""The paper's ladder and the baselines, each run on the same traffic, over several seeds."""
+
+from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
+from typing import Any
+
+import keras
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from keras_ctr.agents import metrics
+from keras_ctr.agents.agent import DRNAgent
+from keras_ctr.agents.baselines import PopularityPolicy, RandomPolicy
+from keras_ctr.agents.traffic import Policy
+
+_CLICKS_ONLY = {"discount": 0, "activeness_weight": 0, "exploration": None}
+_LADDER: dict[str, dict[str, Any]] = {
+    "trained-once": {**_CLICKS_ONLY, "major_every": None},
+    "retrained": _CLICKS_ONLY,
+    "no-future": _CLICKS_ONLY,
+    "double-dqn": {"activeness_weight": 0, "exploration": None},
+    "activeness": {"exploration": None},
+    "epsilon-greedy": {"exploration": "epsilon_greedy"},
+    "drn": {},
+}
+_CLICK_MODELS = ("trained-once", "retrained")
+POLICIES = ("random", "popularity", *_LADDER)
+# What each step of the ladder adds to.
+BELOW = {
+    "retrained": "trained-once",
+    "no-future": "retrained",
+    "double-dqn": "no-future",
+    "activeness": "double-dqn",
+    "epsilon-greedy": "activeness",
+    "drn": "activeness",
+}
+# How every learning policy is kept up to date in the simulator.
+NEWS_UPDATES = {"major_every": timedelta(hours=2), "major_steps": 5, "memory_size": 1000}
+
+
+def make_policy(
+    name: str, build: Callable[[], keras.Model], log: pd.DataFrame, seed: int, updates: Mapping[str, Any]
+) -> Policy:
+    """A policy of `POLICIES`, started on a log with `user_id`, `item_id`, `timestamp` and `clicked`."""
+    if name == "random":
+        return RandomPolicy(seed)
+    if name == "popularity":
+        return PopularityPolicy(log, "item_id", "clicked")
+    keras.utils.set_random_seed(seed)
+    network = build()
+    if name in _CLICK_MODELS:
+        # The same layers and first weights, so that only the way of learning differs.
+        network = keras.Model(network.input, keras.layers.Activation("sigmoid")(network.output))
+    agent = DRNAgent(network, seed=seed, **{**updates, **_LADDER[name]})
+    agent.fit(log, user="user_id", time="timestamp", label="clicked")
+    return agent
+
+
+def summarize_runs(requests: pd.DataFrame, users: int) -> pd.DataFrame:
+    """A row for each policy and seed, from the requests of all runs."""
+    runs = [
+        {
+            "policy": policy,
+            "seed": seed,
+            "clicks_per_user": run["clicks"].sum() / users,
+            **metrics.summarize(run),
+        }
+        for (policy, seed), run in requests.groupby(["policy", "seed"], sort=False)
+    ]
+    return pd.DataFrame(runs)
+
+
+def summarize_days(requests: pd.DataFrame, users: int) -> pd.DataFrame:
+    """As `summarize_runs`, for each day from 1."""
+    day = (requests["time"] // metrics.DAY).astype(int)
+    days = [summarize_runs(rows, users).assign(day=n) for n, rows in requests.groupby(day - day.min() + 1)]
+    return pd.concat(days, ignore_index=True)
+
+
+def half_interval(values: Iterable[float]) -> float:
+    """Half the width of Student's 95% interval for the mean. NaN for a single value."""
+    sample = pd.Series(values).dropna()
+    return float(stats.t.ppf(0.975, len(sample) - 1) * sample.sem()) if len(sample) > 1 else np.nan
+
+
+def results_table(runs: pd.DataFrame, headline: str = "clicks_per_user") -> pd.DataFrame:
+    """Means with intervals as text, a row a policy. Gains in `headline` are paired by seed."""
+    by_seed = runs.pivot(index="seed", columns="policy", values=headline)
+    digits = 2 if headline == "clicks_per_user" else 3
+
+    def gain(policy: str, other: str | None) -> str:
+        if other == policy or other not in by_seed:
+            return ""
+        return _estimate(by_seed[policy] - by_seed[other], f"+.{digits}f")
+
+    rows = {
+        policy: {
+            headline: _estimate(run[headline], f".{digits}f"),
+            "over_trained_once": gain(policy, "trained-once"),
+            "over_step_below": gain(policy, BELOW.get(policy)),
+            **{name: _estimate(run[name], ".3f") for name in run.columns.drop(["policy", "seed", headline])},
+        }
+        for policy, run in runs.groupby("policy", sort=False)
+    }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("policy").reset_index()
+
+
+def _estimate(values: pd.Series, form: str) -> str:
+    if values.isna().all():
+        return ""
+    half = half_interval(values)
+    return f"{values.mean():{form}}" + ("" if np.isnan(half) else f" ± {half:{form.lstrip('+')}}")

@@ -1,0 +1,88 @@
+"""Encoded columns packed into one int32 matrix for the states and one for the candidates.
+
+A remembered request is then a few small arrays whatever the schema, and a traced call takes few arguments.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from keras_ctr.data.encoder import _batch_encoder
+from keras_ctr.features import History, MultiValued, Schema
+from keras_ctr.features.encodings import Scale
+from keras_ctr.features.roles import split_state_and_candidates
+from keras_ctr.tables import Batch
+
+
+def stack(matrices: Sequence[np.ndarray]) -> np.ndarray:
+    """Join the rows of packed matrices, whose widths differ where their multi-valued cells do."""
+    width = max(matrix.shape[1] for matrix in matrices)
+    return np.concatenate(
+        [m if m.shape[1] == width else np.pad(m, ((0, 0), (0, width - m.shape[1]))) for m in matrices]
+    )
+
+
+class Layout:
+    """Where each column of a schema lies in the packed states and candidates."""
+
+    def __init__(self, schema: Schema, candidate_columns: Iterable[str]) -> None:
+        self.schema = schema
+        self.state_columns, self.candidate_columns = split_state_and_candidates(schema, candidate_columns)
+        self._state, self._candidates = (
+            _Side(schema, self.state_columns),
+            _Side(schema, self.candidate_columns),
+        )
+
+    def pack(self, states: Batch, candidates: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """Encode raw rows, with the encoder that training and serving use."""
+        return self._state.pack(states), self._candidates.pack(candidates)
+
+    def unpack(self, states: tf.Tensor, candidates: tf.Tensor, owners: tf.Tensor) -> dict[str, tf.Tensor]:
+        """The network's inputs, a row a candidate. `owners` gives each candidate's row of `states`."""
+        return {**self._state.unpack(tf.gather(states, owners)), **self._candidates.unpack(candidates)}
+
+
+class _Side:
+    """Fixed-width columns come first. Multi-valued ones then take turns, so trailing zeros pad them all."""
+
+    def __init__(self, schema: Schema, columns: Sequence[str]) -> None:
+        self._encode = _batch_encoder(schema, tuple(columns))
+        self._places: dict[str, int | slice] = {}
+        self._floats, self._lists, self._fixed_width = set(), [], 0
+        for column in columns:
+            kind, name, start = schema[column], schema.input_name(column), self._fixed_width
+            if isinstance(kind, MultiValued):
+                self._lists.append(name)
+            elif isinstance(kind, History):
+                self._fixed_width += kind.max_length
+                self._places[name] = slice(start, self._fixed_width)
+            elif isinstance(schema.encoding(column), Scale):
+                self._fixed_width += 2
+                self._places[name] = slice(start, self._fixed_width)
+                self._floats.add(name)
+            else:
+                self._fixed_width += 1
+                self._places[name] = start
+        for turn, name in enumerate(self._lists):
+            self._places[name] = slice(self._fixed_width + turn, None, len(self._lists))
+
+    def pack(self, batch: Batch) -> np.ndarray:
+        encoded = self._encode(batch)
+        longest = max([1, *(encoded[name].shape[1] for name in self._lists)])
+        packed = np.zeros((len(batch), self._fixed_width + longest * len(self._lists)), np.int32)
+        for name, place in self._places.items():
+            if name in self._lists:
+                packed[:, place][:, : encoded[name].shape[1]] = encoded[name]
+            else:
+                packed[:, place] = encoded[name].view(np.int32)  # a float keeps its bits
+        return packed
+
+    def unpack(self, packed: tf.Tensor) -> dict[str, tf.Tensor]:
+        inputs = {}
+        for name, place in self._places.items():
+            values = packed[:, place]
+            if isinstance(place, slice) and place.stop is not None:
+                values = tf.ensure_shape(values, (None, place.stop - place.start))
+            inputs[name] = tf.bitcast(values, tf.float32) if name in self._floats else values
+        return inputs

@@ -1,0 +1,29 @@
+"""Which columns of a schema describe the request, and which its candidates."""
+
+from collections.abc import Iterable
+
+from keras_ctr.features.schema import Schema
+
+
+def split_state_and_candidates(
+    schema: Schema, candidate_columns: Iterable[str]
+) -> tuple[list[str], list[str]]:
+    """The state's columns and the candidates', each in the schema's order."""
+    if isinstance(candidate_columns, str) or not isinstance(candidate_columns, Iterable):
+        raise ValueError(f"candidate_columns is {candidate_columns!r}. Pass a list, such as ['item_id'].")
+    chosen = list(candidate_columns)
+    for column in chosen:
+        schema._column(column)  # refuses an unknown name
+    state = [column for column in schema if column not in chosen]
+    if not chosen or not state:
+        raise ValueError(
+            f"candidate_columns is {chosen}, but must name some of {list(schema)} and leave at least one "
+            "for the state. List the columns that differ between the candidates of one request."
+        )
+    for columns in schema.sequences.values():
+        if len({column in chosen for column in columns}) > 1:
+            raise ValueError(
+                f"Columns {columns} are parallel histories, but only some are in candidate_columns. "
+                "List all of them or none."
+            )
+    return state, [column for column in schema if column in chosen]
