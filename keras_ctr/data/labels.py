@@ -1,0 +1,57 @@
+"""Reads a label column batch by batch, and checks what only the whole column shows."""
+
+import warnings
+
+import numpy as np
+
+from keras_ctr.tables import Batch
+
+# A handful of rows with one outcome is someone trying a model out. More is a mistake.
+_ROWS_THAT_NEED_BOTH_CLASSES = 10
+
+
+class LabelReader:
+    """Reads labels for a task, which is told from the first batch when it is None."""
+
+    def __init__(self, column: str, task: str | None) -> None:
+        if task not in (None, "binary", "regression"):
+            raise ValueError(f'task must be "binary" or "regression", but is {task!r}.')
+        self._column = column
+        self._task = task
+        self._rows = self._clicks = 0
+
+    def read(self, batch: Batch) -> np.ndarray:
+        """Returns float32 labels of shape `(rows, 1)`."""
+        self._task = self._task or self._guess_task(batch)
+        labels = batch.labels(self._column, self._task)
+        self._rows += len(labels)
+        self._clicks += int(np.count_nonzero(labels))
+        return labels[:, None]
+
+    def check_classes(self, origin: str) -> None:
+        one_class = self._clicks in (0, self._rows)
+        if self._task == "binary" and one_class and self._rows >= _ROWS_THAT_NEED_BOTH_CLASSES:
+            advice = (
+                "Add rows without a click, as ctr.data.sample_negatives does"
+                if self._clicks
+                else "Add rows with a click"
+            )
+            raise ValueError(
+                f"Column {self._column!r} is the label, but it is {int(self._clicks > 0)} in all {self._rows:,} "
+                f"rows of {origin}, and a model needs both classes, not only one.\n"
+                f"{advice}, or check that this column is the label."
+            )
+
+    def _guess_task(self, batch: Batch) -> str:
+        """Stray values among clicks must be refused, so only a column that is plainly not clicks is regression."""
+        numbers = batch.label_numbers(self._column)
+        numbers = numbers[~np.isnan(numbers)]
+        if len(np.unique(numbers)) <= 3 or np.isin(numbers, (-1, 0, 1)).mean() >= 0.5:
+            return "binary"
+        warnings.warn(
+            f"The label {self._column!r} runs from {numbers.min():g} to {numbers.max():g}, so it is read as a "
+            'number to predict. That needs a model built with task="regression". Pass task="regression" to '
+            "make_dataset too, and this warning goes.",
+            stacklevel=2,
+        )
+        return "regression"

@@ -1,0 +1,138 @@
+"""From a table to a `tf.data.Dataset` of encoded batches."""
+
+import itertools
+import os
+import random
+from collections.abc import Iterator
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_ctr.data.encoder import encoded_batches
+from keras_ctr.data.labels import LabelReader
+from keras_ctr.data.spool import Spool
+from keras_ctr.features import Schema
+from keras_ctr.tables import Table, open_table
+from keras_ctr.tables.source import find_columns
+
+
+def make_dataset(
+    table: Table,
+    schema: Schema,
+    *,
+    label: str | None = None,
+    weight: str | None = None,
+    task: str | None = None,
+    batch_size: int = 1024,
+    shuffle: bool = False,
+    seed: int | None = None,
+) -> tf.data.Dataset:
+    """Encodes a table as a dataset for `fit`, `evaluate` and `predict`.
+
+    The table is read and checked once, here, so a bad cell is refused before training starts and the
+    dataset knows its length. Beyond 64 MB the encoded rows go to a temporary file, so the table may be
+    larger than memory.
+
+    Args:
+        table: A DataFrame, a dict of arrays, CSV or Parquet files, or a `tf.data.Dataset` of raw columns.
+        schema: The adapted schema that the model was built with.
+        label: The column to predict.
+        weight: A column of sample weights.
+        task: `"binary"` reads 0/1, -1/1, true/false or yes/no as 0 and 1. `"regression"` keeps numbers as
+            they are. The default is binary, unless the labels are plainly something else, such as ratings.
+        batch_size: Rows in each batch but the last. Under a distribution strategy, the global batch.
+        shuffle: Whether to mix the whole table anew for each epoch. Otherwise rows keep their order.
+        seed: Fixes the shuffles. By default they follow `keras.utils.set_random_seed`.
+
+    Returns:
+        Batches of `inputs`, `(inputs, labels)` or `(inputs, labels, weights)`. Labels are float32
+        `(batch, 1)`, and weights `(batch,)`.
+
+    Raises:
+        ValueError: A column is absent, a cell cannot be read, the table is empty, the labels are all of
+            one class, or the schema is not adapted.
+
+    Example:
+        >>> table = {"item": ["a", "b", "a"], "clicked": ["yes", "no", "no"]}
+        >>> schema = Schema.infer(table, exclude=["clicked"])
+        >>> dataset = make_dataset(table, schema, label="clicked", batch_size=2)
+        >>> [labels.numpy().tolist() for _, labels in dataset]
+        [[[1.0], [0.0]], [[0.0]]]
+    """
+    if isinstance(batch_size, bool) or not isinstance(batch_size, Integral) or batch_size < 1:
+        raise ValueError(f"Got batch_size={batch_size!r}. Pass a whole number of at least 1.")
+    if weight is not None and label is None:
+        raise ValueError(f"Got weight={weight!r} without a label. Pass label= too.")
+    source = open_table(table)
+    labels = None if label is None else LabelReader(label, task)
+    first_row: list[Any] = []
+
+    def elements() -> Iterator[list[np.ndarray]]:
+        extra_columns = [name for name in (label, weight) if name is not None]
+        for batch, inputs in encoded_batches(source, schema, extra_columns):
+            element: Any = inputs if labels is None else (inputs, labels.read(batch))
+            if weight is not None:
+                element += (batch.weights(weight),)
+            if not first_row:
+                _refuse_label_as_input(label, schema, source.columns)
+                first_row.append(tf.nest.map_structure(lambda array: array[:1].copy(), element))
+            yield tf.nest.flatten(element)
+
+    spool = Spool(elements())
+    if labels is not None:
+        labels.check_classes(source.name)
+
+    pools = _shuffled_pools(spool, seed) if shuffle else _ordered_pools(spool)
+    dataset = pools.map(lambda rows: _unpack(rows, first_row[0], spool.widths)).prefetch(1)
+    dataset = dataset.rebatch(int(batch_size))
+    dataset = dataset.apply(tf.data.experimental.assert_cardinality(-(-spool.rows // batch_size)))
+    options = tf.data.Options()
+    options.autotune.enabled = False  # It can hold up the end of an epoch for seconds.
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
+    return dataset.prefetch(2).with_options(options)
+
+
+def _refuse_label_as_input(label: str | None, schema: Schema, header: list[str]) -> None:
+    if label is not None:
+        positions = find_columns([label], header, "the table")
+        if positions[label] in find_columns(schema, header, "the table").values():
+            raise ValueError(
+                f"Column {label!r} is both the label and a column of the schema, so the model would be shown "
+                f"the answer. Leave it out of the schema, as with Schema.infer(table, exclude=[{label!r}])."
+            )
+
+
+def _ordered_pools(spool: Spool) -> tf.data.Dataset:
+    return tf.data.Dataset.range(spool.pools).map(
+        lambda number: tf.numpy_function(lambda n: spool.pool(int(n)), [number], tf.int32)
+    )
+
+
+def _shuffled_pools(spool: Spool, seed: int | None) -> tf.data.Dataset:
+    if seed is None:
+        # Workers split each batch among them, so they must shuffle alike.
+        seed = 0 if "TF_CONFIG" in os.environ else random.getrandbits(32)
+    entropy, epochs = int(seed) % 2**64, itertools.count()
+
+    def read(number: np.ndarray, epoch: np.ndarray) -> np.ndarray:
+        return spool.shuffled_pool(int(number), entropy, int(epoch))
+
+    def pools_of_next_epoch(_: tf.Tensor) -> tf.data.Dataset:
+        epoch = tf.numpy_function(lambda: np.int64(next(epochs)), [], tf.int64)
+        return tf.data.Dataset.range(spool.pools).map(
+            lambda number: tf.numpy_function(read, [number, epoch], tf.int32)
+        )
+
+    return tf.data.Dataset.range(1).flat_map(pools_of_next_epoch)
+
+
+def _unpack(rows: tf.Tensor, example: Any, widths: list[int]) -> Any:
+    """Cuts packed rows into tensors with the structure, types and ranks of `example`."""
+    parts = tf.split(tf.ensure_shape(rows, [None, sum(widths)]), widths, axis=1)
+    tensors = [
+        tf.bitcast(part if like.ndim == 2 else tf.squeeze(part, 1), like.dtype)
+        for part, like in zip(parts, tf.nest.flatten(example), strict=True)
+    ]
+    return tf.nest.pack_sequence_as(example, tensors)

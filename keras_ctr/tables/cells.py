@@ -1,0 +1,111 @@
+"""Columns as Arrow arrays, whatever Python objects they came as."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_SEQUENCES = (list, tuple, set, frozenset, np.ndarray, pd.Series)
+
+
+class CellError(ValueError):
+    """A cell that cannot be read. `Batch` adds the column's name and the row's."""
+
+    def __init__(self, position: int, advice: str) -> None:
+        super().__init__(advice)
+        self.position = position
+        self.advice = advice
+
+
+def refuse(bad: Any, advice: str) -> None:
+    """Raises `CellError` for the first true entry of `bad`, if there is one."""
+    bad = np.asarray(bad)
+    if bad.any():
+        raise CellError(int(bad.argmax()), advice)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
+def matches(text: pa.Array, pattern: str) -> np.ndarray:
+    """Which cells hold the pattern; a null does not."""
+    return np.asarray(pc.match_substring_regex(text, pattern).fill_null(False))
+
+
+def to_arrow(column: pd.Series | pa.Array | pa.ChunkedArray, separator: str | None = None) -> pa.Array:
+    """Returns one plain array: no chunks, no dictionary, and text rather than bytes.
+
+    Args:
+        column: The cells.
+        separator: Splits the text cells of a column that also has list cells.
+    """
+    array = _from_pandas(column, separator) if isinstance(column, pd.Series) else column
+    if isinstance(array, pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    if isinstance(array.type, pa.BaseExtensionType):
+        values = column if isinstance(column, pd.Series) else array.to_pylist()
+        return pa.array([_cell_text(value) for value in values], pa.string())
+    if pa.types.is_null(array.type) or pa.types.is_string_view(array.type):
+        return array.cast(pa.string())
+    if pa.types.is_binary(array.type) or pa.types.is_large_binary(array.type):
+        try:
+            return array.cast(pa.string())
+        except pa.ArrowInvalid:
+            cells = [cell or b"" for cell in array.to_pylist()]
+            lossy = [cell.decode(errors="ignore").encode() != cell for cell in cells]
+            refuse(lossy, "These bytes are not UTF-8 text. Decode them first.")
+            raise
+    return array
+
+
+def one_value_each(array: pa.Array) -> pa.Array:
+    """Unwraps a column of shape (rows, 1), as parsed TFRecords often are."""
+    if pa.types.is_struct(array.type) or pa.types.is_map(array.type):
+        refuse(array.is_valid(), "Give each field a column of its own.")
+    if not is_list(array.type):
+        return array
+    lengths = pc.list_value_length(array).fill_null(0).to_numpy()
+    refuse(lengths > 1, "Declare a column of lists as MultiValued or History.")
+    return to_arrow(array.flatten().take(pa.array(np.cumsum(lengths) - 1, mask=lengths == 0)))
+
+
+def _from_pandas(column: pd.Series, separator: str | None) -> pa.Array:
+    try:
+        array = pa.array(column, from_pandas=True)
+        # Arrow would read a text cell among lists as a list of characters.
+        if not (is_list(array.type) and column.dtype == object and str in set(map(type, column))):
+            return array
+    except (pa.ArrowException, OverflowError, TypeError):
+        pass  # Mixed types, or ids beyond int64: spell each cell out.
+    cells = column.tolist()
+    if not any(isinstance(cell, _SEQUENCES) for cell in cells):
+        return pa.array([_cell_text(cell) for cell in cells], pa.string())
+    items = [[_cell_text(item) for item in _items(cell, separator)] for cell in cells]
+    return pa.array(items, pa.list_(pa.string()))
+
+
+def _items(cell: Any, separator: str | None) -> Any:
+    if isinstance(cell, _SEQUENCES):
+        return cell
+    if isinstance(cell, str) and separator:
+        return cell.split(separator)
+    return [] if pd.isna(cell) else [cell]
+
+
+def _cell_text(cell: Any) -> str | None:
+    if isinstance(cell, bytes):
+        return cell.decode()
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    return None if pd.isna(cell) is True else str(cell)

@@ -1,0 +1,139 @@
+"""Where the table stands in a CSV file: its separator, its header and its first row."""
+
+from __future__ import annotations
+
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from keras_ctr.tables.source import fold
+
+_SEPARATORS = (",", ";", "\t", "|")
+_SAMPLE_ROWS = 200
+_NUMBER_OR_DATE = re.compile(r"[-+]?\d[\d.,:/ TZ+-]*|(?i:true|false)")
+_CRITEO = ["label", *(f"I{i}" for i in range(1, 14)), *(f"C{i}" for i in range(1, 27))]
+
+Row = list[str]
+
+
+class Layout(NamedTuple):
+    """How to read a CSV file.
+
+    Attributes:
+        separator: The character between cells.
+        names: A name for each cell of a row; `""` for one that is not a column.
+        skipped_lines: Lines above the first row of data.
+        skipped_rows: The same in rows, of which a quoted line break makes fewer.
+    """
+
+    separator: str
+    names: list[str]
+    skipped_lines: int
+    skipped_rows: int
+
+
+def find_layout(head: str, origin: str, separator: str | None, names: Sequence[str] | None) -> Layout:
+    """Works out the layout from the whole lines at the start of a file."""
+    samples = {mark: _sample(head, mark) for mark in ([separator] if separator else _SEPARATORS)}
+    separator = max(samples, key=lambda mark: _regularity(samples[mark][0]))
+    rows, lines = samples[separator]
+    if not any(map(any, rows)):
+        raise ValueError(f"There are no rows in {origin}: the file is empty.")
+    width = _regularity(rows)[1]
+    if names is None:
+        names, skipped = _header(rows, width, separator, origin)
+    elif len(names) == width:
+        skipped = _first_of_width(rows, width)
+        skipped += list(map(fold, rows[skipped])) == list(map(fold, names))
+    else:
+        raise ValueError(
+            f"{len(names)} names were given, but the rows of {origin} have {width} cells. Name each one."
+        )
+    return Layout(separator, list(names), lines[skipped], skipped)
+
+
+def _sample(head: str, separator: str) -> tuple[list[Row], list[int]]:
+    """The first rows, and the number of lines above each and above the next."""
+    reader = csv.reader(io.StringIO(head, newline=""), delimiter=separator)
+    rows, lines = [], [0]
+    try:
+        for row in itertools.islice(reader, _SAMPLE_ROWS):
+            rows.append([cell.strip() for cell in row])
+            lines.append(reader.line_num)
+    except csv.Error:
+        pass  # A very long cell. The rows above it will do.
+    return rows, lines
+
+
+def _regularity(rows: list[Row]) -> tuple[int, int]:
+    """How many rows have the most common number of cells, and that number."""
+    widths = Counter(len(row) for row in rows if any(row))
+    count, width = max(((count, width) for width, count in widths.items() if width > 1), default=(0, 1))
+    return (count, width) if count >= 2 or count >= widths[1] else (0, 1)
+
+
+def _first_of_width(rows: list[Row], width: int) -> int:
+    return next(number for number, row in enumerate(rows) if len(row) == width and any(row))
+
+
+def _header(rows: list[Row], width: int, separator: str, origin: str) -> tuple[list[str], int]:
+    """The names of the columns, and the number of rows above the data."""
+    body = [row for row in rows if len(row) == width and any(row)]
+    used = [any(column) for column in zip(*body, strict=True)]
+    numeric = [
+        position for position in range(width) if _mostly_numbers([row[position] for row in body[1:] or body])
+    ]
+
+    def filled(row: Row) -> int:
+        return sum(map(bool, row))
+
+    def is_data(row: Row) -> bool:
+        cells = [row[position] for position in numeric if row[position]]
+        default_names = [cell for cell in row if cell] == [str(number) for number in range(filled(row))]
+        return bool(cells) and all(map(_NUMBER_OR_DATE.fullmatch, cells)) and not default_names
+
+    # A title fills a cell or two, even if a spreadsheet has padded it with separators.
+    wide = [number for number, row in enumerate(rows) if 2 * filled(row) > sum(used)]
+    fitting = [number for number in wide if len(rows[number]) == width] or [_first_of_width(rows, width)]
+    number = fitting[0]
+    for below in fitting[1:]:
+        if (
+            not numeric
+            or is_data(rows[number])
+            or is_data(rows[below])
+            or filled(rows[below]) <= filled(rows[number])
+        ):
+            break
+        number = below
+    if is_data(rows[number]):
+        above = [other for other in wide if other < number and len(rows[other]) != width]
+        if not above:
+            return _names_without_header(rows[number], separator, origin), _first_of_width(rows, width)
+        number = above[-1]
+        if any(rows[number][width:]) or any(used[len(rows[number]) :]):
+            raise ValueError(
+                f"The header of {origin} has {len(rows[number])} names, but its rows have {width} cells. "
+                "Name every column, and put quotes around any cell that holds the separator."
+            )
+    header = (rows[number] + [""] * width)[:width]
+    # An unnamed first column is the index that pandas and R write.
+    names = [name or (f"column_{i + 1}" if i and used[i] else "") for i, name in enumerate(header)]
+    return names, number + 1
+
+
+def _mostly_numbers(cells: list[str]) -> bool:
+    return 2 * sum(bool(_NUMBER_OR_DATE.fullmatch(cell)) for cell in cells) > sum(map(bool, cells))
+
+
+def _names_without_header(row: Row, separator: str, origin: str) -> list[str]:
+    hashed = all(re.fullmatch(r"([0-9a-f]{8})?", cell) for cell in row[-26:])
+    if separator == "\t" and len(row) in (39, 40) and hashed:
+        return _CRITEO[-len(row) :]  # Criteo's test files have no label.
+    raise ValueError(
+        f"There is no header in {origin}: its first row, {separator.join(row)[:60]!r}, looks like data. Add one, "
+        f"or name the {len(row)} columns with ctr.Files(path, names=[...]) (--names on the command line)."
+    )

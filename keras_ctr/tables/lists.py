@@ -1,0 +1,103 @@
+"""Cells that hold several values: lists, arrays or separated text."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from keras_ctr.tables.categories import Categories, to_categories
+from keras_ctr.tables.cells import CellError, is_list, is_text, matches, refuse, to_arrow
+
+MAX_ITEMS = 100_000
+# What `DataFrame.to_csv` makes of a list or an array: "[1, 2]", "['a' 'b']".
+PRINTED_LIST = r"^\s*\[[^\[\]]*\]\s*$"
+_PRINTED_ITEM = re.compile(r"""(?:np\.\w+\()?(?:'([^']*)'|"([^"]*)"|([^\s,\[\]()]+))""")
+
+
+class Lists(NamedTuple):
+    """A column whose cell `i` holds the items from `offsets[i]` up to `offsets[i + 1]`.
+
+    Missing items stay in place, as `""`, so that parallel histories stay aligned.
+    """
+
+    offsets: np.ndarray
+    items: Categories
+
+    def lengths(self) -> np.ndarray:
+        """The number of items in each cell."""
+        return np.diff(self.offsets)
+
+    def rows(self) -> np.ndarray:
+        """The cell of each item."""
+        return np.repeat(np.arange(len(self.offsets) - 1), self.lengths())
+
+    def distinct_bytes(self) -> np.ndarray:
+        """The distinct items, as an array that TensorFlow takes."""
+        return self.items.distinct_bytes()
+
+    def filter(self, keep: np.ndarray) -> Lists:
+        """The same cells with only the items for which `keep` is true."""
+        if keep.all():
+            return self
+        offsets = np.concatenate([[0], np.cumsum(keep)])[self.offsets]
+        return Lists(offsets, Categories(self.items.values, self.items.codes[keep]))
+
+    def with_missing_item(self, cells: np.ndarray) -> Lists:
+        """Puts one missing item into each cell for which `cells` is true."""
+        values = pc.unique(pa.concat_arrays([self.items.values, pa.array([""])]))
+        codes = np.insert(self.items.codes, self.offsets[:-1][cells], values.index("").as_py())
+        return Lists(self.offsets + np.concatenate([[0], np.cumsum(cells)]), Categories(values, codes))
+
+    def padded(self, values: np.ndarray, width: int | None = None, fill: object = 0) -> np.ndarray:
+        """A matrix with a row for each cell, padded on the right.
+
+        Args:
+            values: What stands for each of `items.values`.
+            width: By default the length of the longest cell, and at least 1.
+            fill: The padding.
+        """
+        lengths = self.lengths()
+        matrix = np.full((len(lengths), width or lengths.max(initial=1)), fill, values.dtype)
+        matrix[np.arange(matrix.shape[1]) < lengths[:, None]] = values[self.items.codes]
+        return matrix
+
+
+def to_lists(array: pa.Array, separator: str | None) -> Lists:
+    """Reads list cells as they are and splits text. A missing or blank cell has no items."""
+    if not is_list(array.type):
+        array = _split(array, separator)
+    lengths = pc.list_value_length(array).fill_null(0).to_numpy()
+    refuse(lengths > MAX_ITEMS, f"A cell may hold {MAX_ITEMS:,} items at most. Keep the latest ones.")
+    offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    try:
+        return Lists(offsets, to_categories(to_arrow(array.flatten())))
+    except CellError as error:
+        row = int(np.searchsorted(offsets, error.position, side="right")) - 1
+        raise CellError(row, "Each item must be a number or UTF-8 text.") from None
+
+
+def _split(array: pa.Array, separator: str | None) -> pa.Array:
+    text = array if is_text(array.type) else to_categories(array).text()
+    text = pc.utf8_trim_whitespace(text.cast(pa.string())) if separator != "\t" else text
+    text = pc.if_else(pc.equal(text, ""), None, text)
+    if separator:
+        lists = pc.split_pattern(text, separator)
+    else:
+        lists = pa.ListArray.from_arrays(np.arange(len(text) + 1), text, mask=text.is_null())
+    printed = matches(text, PRINTED_LIST)
+    if not printed.any():
+        return lists
+    parsed = pa.array([_printed_items(cell) for cell in text.filter(printed).to_pylist()], lists.type)
+    order = np.where(printed, len(text) + np.cumsum(printed) - 1, np.arange(len(text)))
+    return pa.concat_arrays([lists, parsed]).take(order)
+
+
+def _printed_items(cell: str) -> list[str]:
+    return [
+        single or double or ("" if bare in ("None", "nan", "null", "<NA>") else bare.removesuffix("."))
+        for single, double, bare in _PRINTED_ITEM.findall(cell)
+    ]

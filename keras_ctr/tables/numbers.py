@@ -1,0 +1,125 @@
+"""Cells as numbers, labels and times."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from keras_ctr.tables import times
+from keras_ctr.tables.categories import to_categories
+from keras_ctr.tables.cells import CellError, is_text, matches, one_value_each, refuse
+
+NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity))$"
+NO_NUMBER = r"^(?i:|na|n/a|n\.a\.|#n/a|<na>|nan|nat|null|none|\\n|[-?\x{2013}\x{2014}])$"
+_WORDS = {"true": "1", "yes": "1", "y": "1", "t": "1", "false": "0", "no": "0", "n": "0", "f": "0"}
+
+
+def to_numbers(array: pa.Array) -> np.ndarray:
+    """Returns float64, with NaN for a missing or infinite cell and times as epoch seconds."""
+    array = _typed(array)
+    if times.is_time(array.type):
+        return _floats(times.nanoseconds(array)) / 1e9
+    numbers = _floats(array)
+    return np.where(np.isfinite(numbers), numbers, np.nan)
+
+
+def to_times(array: pa.Array) -> np.ndarray:
+    """Returns int64 nanoseconds since 1970, and refuses a missing cell."""
+    array = _typed(array, times.TIME_ADVICE)
+    refuse(array.is_null(nan_is_null=True), "Give every row a time, or drop the rows without one.")
+    if times.is_time(array.type):
+        return times.nanoseconds(array).to_numpy()
+    return times.epoch_nanoseconds(array.to_numpy() if pa.types.is_integer(array.type) else _floats(array))
+
+
+def to_label_numbers(array: pa.Array) -> np.ndarray:
+    """Returns float64, with yes and true as 1, no and false as 0, and NaN for any other text."""
+    array = one_value_each(array)
+    if not is_text(array.type):
+        return to_numbers(array)
+    values, codes = to_categories(array)
+    words = pc.index_in(pc.utf8_lower(values), pa.array(_WORDS))
+    text = pc.coalesce(pa.array(_WORDS.values()).take(words), _plain_minus(values))
+    return to_numbers(pc.if_else(matches(text, NUMBER), text, None))[codes]
+
+
+def to_clicks(array: pa.Array) -> np.ndarray:
+    """Returns float32 zeros and ones from 0/1, -1/1, true/false or yes/no."""
+    numbers = to_label_numbers(array)
+    refuse(np.isnan(numbers), "Labels must be 0/1, -1/1, true/false or yes/no. Correct or drop the row.")
+    refuse(
+        ~np.isin(numbers, (-1, 0, 1)),
+        'Labels must be 0/1, -1/1, true/false or yes/no. To predict a number, pass task="regression" '
+        "(--task regression on the command line).",
+    )
+    zeros, negatives = numbers == 0, numbers == -1
+    if zeros.any() and negatives.any():
+        refuse(
+            min(negatives, zeros, key=np.sum),
+            "The column holds -1, 0 and 1, but a click has two outcomes. Use 0/1 or -1/1 throughout.",
+        )
+    return (numbers == 1).astype(np.float32)
+
+
+def to_finite(array: pa.Array, advice: str, minimum: float = -np.inf) -> np.ndarray:
+    """Returns float32, and refuses a cell that is missing, too large or below `minimum`."""
+    numbers = to_numbers(array)
+    refuse(~((np.abs(numbers) <= np.finfo(np.float32).max) & (numbers >= minimum)), advice)
+    return numbers.astype(np.float32)
+
+
+def with_decimal_points(text: pa.Array, decimal: str) -> pa.Array:
+    """Rewrites numbers without their thousands marks and with a point. Other cells stay."""
+    mark, group = (",", r"[. '\x{a0}\x{202f}]") if decimal == "," else (r"\.", r"[, '\x{a0}\x{202f}]")
+    grouped = matches(text, rf"^[-+]?[1-9]\d?\d?({group}\d{{3}})+({mark}\d+)?$")
+    grouped &= ~matches(text, r"^\d+(\.\d+){3}$")  # An IP address.
+    if grouped.any():
+        text = pc.if_else(grouped, pc.replace_substring_regex(text, group, ""), text)
+    if decimal == ",":
+        text = pc.replace_substring_regex(text, r"^([-+]?\d*),(\d+([eE][-+]?\d+)?)$", r"\1.\2")
+    return text
+
+
+def _typed(array: pa.Array, advice: str | None = None) -> pa.Array:
+    """Parses text as numbers, or as times if that is what most of its cells are."""
+    array = one_value_each(array)
+    if not is_text(array.type):
+        return array
+    text = pc.if_else(pc.equal(array, ""), None, array)
+    # Arrow's integer parser also takes hexadecimal, and a cast is slow to fail.
+    if matches(text[:100].drop_null(), NUMBER).all():
+        whole = pc.all(pc.ascii_is_decimal(text)).as_py()
+        try:
+            return text.cast(pa.int64() if whole else pa.float64())
+        except pa.ArrowInvalid:
+            pass
+    text = _plain_minus(pc.utf8_trim_whitespace(text))
+    text = pc.if_else(matches(text, NO_NUMBER), None, text)
+    numeric = matches(text, NUMBER)
+    other = np.asarray(text.is_valid()) & ~numeric
+    if not other.any():
+        return text.cast(pa.float64())
+    if matches(text, times.DATE).sum() > numeric.sum():
+        return times.parse_dates(text)
+    position = int(other.argmax())
+    if matches(text[position : position + 1], r"^[-+]?\d*([,. '\x{a0}\x{202f}]\d+)+$")[0]:
+        advice = (
+            "Pass ctr.Files(path, decimal=',') if the file uses decimal commas, or decimal='.' if "
+            "it marks thousands (--decimal on the command line)."
+        )
+    raise CellError(
+        position,
+        advice or "Write a plain number, empty the cell if it is missing, or make the column categorical.",
+    )
+
+
+def _plain_minus(text: pa.Array) -> pa.Array:
+    return pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+
+
+def _floats(array: pa.Array) -> np.ndarray:
+    if pa.types.is_duration(array.type) or pa.types.is_time(array.type):
+        per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[array.type.unit]
+        return _floats(array.view(pa.int64() if array.type.bit_width == 64 else pa.int32())) / per_second
+    return array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)

@@ -1,0 +1,148 @@
+"""What every kind of table offers: its columns, and its rows in batches."""
+
+from __future__ import annotations
+
+import abc
+import difflib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from keras_ctr.tables.batch import Batch
+
+BATCH_ROWS = 65_536
+MAX_COLUMNS = 10_000
+
+
+class Source(abc.ABC):
+    """A table that can be read any number of times, a batch at a time."""
+
+    @property
+    @abc.abstractmethod
+    def name(self) -> str:
+        """What messages call the table."""
+
+    @property
+    @abc.abstractmethod
+    def columns(self) -> list[str]:
+        """The names of the columns, as the table spells them."""
+
+    @abc.abstractmethod
+    def _batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
+        """Yields the columns under the names asked for. Batches may be empty."""
+
+    def batches(self, columns: Iterable[str] | None = None, rows: int = BATCH_ROWS) -> Iterator[Batch]:
+        """Streams the table in row order.
+
+        Args:
+            columns: The columns to read, matched whatever their case. All of them by default.
+            rows: The most rows in one batch.
+
+        Raises:
+            ValueError: A column is absent, or the table has no rows.
+        """
+        empty = True
+        for batch in self._batches(self.columns if columns is None else list(dict.fromkeys(columns)), rows):
+            if len(batch):
+                empty = False
+                yield batch
+        if empty:
+            raise ValueError(f"There are no rows in {self.name}. Pass a table with at least one row.")
+
+    def to_frame(self, columns: Iterable[str] | None = None) -> pd.DataFrame:
+        """Reads the whole table into memory."""
+        return pd.concat([batch.frame() for batch in self.batches(columns)], ignore_index=True)
+
+    def subset(self, keep: Callable[[np.ndarray], np.ndarray]) -> Source:
+        """A lazy view of the rows for which `keep`, given row numbers from 0, returns true."""
+        return _Subset(self, keep)
+
+
+class _Subset(Source):
+    def __init__(self, whole: Source, keep: Callable[[np.ndarray], np.ndarray]) -> None:
+        self._whole = whole
+        self._keep = keep
+
+    @property
+    def name(self) -> str:
+        return f"the chosen part of {self._whole.name}"
+
+    @property
+    def columns(self) -> list[str]:
+        return self._whole.columns
+
+    def _batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
+        start = 0
+        for batch in self._whole.batches(columns, rows):
+            numbers = np.arange(start, start + len(batch), dtype=np.int64)
+            start += len(batch)
+            yield batch.take(np.flatnonzero(self._keep(numbers)))
+
+
+def find_columns(wanted: Iterable[str], header: Sequence[str], origin: str) -> dict[str, int]:
+    """Returns where each wanted column stands: by exact name, or else whatever its case and spaces."""
+    if len(header) > MAX_COLUMNS:
+        raise ValueError(
+            f"There are {len(header):,} columns in {origin}, and the limit is {MAX_COLUMNS:,}. "
+            "Put one-hot columns back into one column of categories."
+        )
+    exact: dict[str, list[int]] = {}
+    loose: dict[str, list[int]] = {}
+    for position, name in enumerate(header):
+        exact.setdefault(name, []).append(position)
+        loose.setdefault(fold(name), []).append(position)
+    wanted = list(wanted)
+    taken = {position for name in wanted for position in exact.get(name, ())}
+    positions = {}
+    for name in wanted:
+        found = exact.get(name) or [
+            position for position in loose.get(fold(name), ()) if position not in taken
+        ]
+        if not found:
+            raise ValueError(_no_such_column(name, header, origin))
+        if len(found) > 1:
+            raise ValueError(
+                f"There are {len(found)} columns called {name!r} in {origin}. Rename or drop all but one."
+            )
+        positions[name] = found[0]
+    return positions
+
+
+def fold(name: str) -> str:
+    """The form in which two spellings of a column's name are equal."""
+    return "_".join(str(name).casefold().split())
+
+
+def regroup(pieces: Iterable[tuple[pa.Table, np.ndarray]], rows: int, origin: str) -> Iterator[Batch]:
+    """Joins and cuts tables, each with its row numbers, into batches of `rows` rows or 64 MB."""
+    held: list[tuple[pa.Table, np.ndarray]] = []
+    count = size = 0
+
+    def release() -> Batch:
+        table = pa.concat_tables([table for table, _ in held], promote_options="permissive")
+        numbers = np.concatenate([numbers for _, numbers in held])
+        held.clear()
+        return Batch(dict(zip(table.column_names, table.columns, strict=True)), numbers, origin)
+
+    for table, numbers in pieces:
+        while len(numbers):
+            room = rows - count
+            held.append((table.slice(0, room), numbers[:room]))
+            count, size = count + len(held[-1][1]), size + held[-1][0].nbytes
+            table, numbers = table.slice(room), numbers[room:]
+            if count == rows or size > 64 << 20:
+                yield release()
+                count = size = 0
+    if held:
+        yield release()
+
+
+def _no_such_column(name: str, header: Sequence[str], origin: str) -> str:
+    shown = ", ".join(repr(column[:40]) for column in header[:30]) or "none"
+    if len(header) > 30:
+        shown += f" and {len(header) - 30} more"
+    close = difflib.get_close_matches(str(name), header, n=1)
+    advice = f"Did you mean {close[0]!r}?" if close else "Add the column, or correct its name."
+    return f"Column {name!r} is missing from {origin}, whose columns are {shown}.\n{advice}"

@@ -1,0 +1,104 @@
+"""Cells as points in time."""
+
+from __future__ import annotations
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from keras_ctr.tables.cells import matches, refuse
+
+_CLOCK = r"([ T].*)?$"
+_YEAR_FIRST = r"^\d{4}[-/.]\d\d?[-/.]\d\d?" + _CLOCK
+_YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})" + _CLOCK
+_SHORT_YEAR = r"^(\d\d?/\d\d?/)(\d\d)" + _CLOCK
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_NAMED_MONTH = rf"^(\w+,? )?(\d\d?[ -]{_MONTH}[ -]|{_MONTH} \d\d?,? )\d{{4}}" + _CLOCK
+DATE = f"{_YEAR_FIRST}|{_YEAR_LAST}|{_SHORT_YEAR}|{_NAMED_MONTH}"
+
+TIME_ADVICE = "Write times like 2024-03-31 14:05:00, or as seconds or milliseconds since 1970."
+_MAX_NANOSECONDS = 9e18
+
+
+def is_time(kind: pa.DataType) -> bool:
+    return pa.types.is_timestamp(kind) or pa.types.is_date(kind)
+
+
+def year_first(text: pa.Array, dayfirst: bool) -> pa.Array:
+    """Rewrites dates such as 01/02/2024 in ISO order, and leaves other cells alone."""
+    text = pc.replace_substring_regex(text, r"^(\d\d?/\d\d?/)([7-9]\d)" + _CLOCK, r"\119\2\3")
+    text = pc.replace_substring_regex(text, _SHORT_YEAR, r"\120\2\3")
+    text = pc.replace_substring_regex(text, _YEAR_LAST, r"\3-\2-\1\4" if dayfirst else r"\3-\1-\2\4")
+    text = pc.replace_substring_regex(text, r"^(\d{4}-)(\d-\d\d?)" + _CLOCK, r"\10\2\3")
+    return pc.replace_substring_regex(text, r"^(\d{4}-\d\d-)(\d)" + _CLOCK, r"\10\2\3")
+
+
+def parse_dates(text: pa.Array) -> pa.Array:
+    """Parses trimmed text, in which null means missing. A time without a zone is UTC."""
+    for kind in (pa.timestamp("ns"), pa.timestamp("ns", "UTC")):
+        try:
+            return text.cast(kind)
+        except pa.ArrowInvalid:
+            continue
+    present = np.asarray(text.is_valid())
+    refuse(present & ~matches(text, DATE), TIME_ADVICE)
+    cells = _settle_day_order(text).to_pandas()
+    times = _to_datetime(cells, "ISO8601")
+    others = present & times.isna().to_numpy() & ~matches(pa.array(cells), r"^\d{4}\D(1[3-9]|[2-9]\d)")
+    if others.any():  # Month names and 12-hour clocks, which are far slower to parse.
+        times[others] = _to_datetime(cells[others], "mixed")
+    refuse(present & times.isna().to_numpy(), TIME_ADVICE)
+    return pa.array(times)
+
+
+def nanoseconds(times: pa.Array) -> pa.Array:
+    """Nanoseconds since 1970 of an array of timestamps or dates."""
+    if pa.types.is_date(times.type):
+        times = times.cast(pa.timestamp("s"))
+    factor = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}[times.type.unit]
+    ticks = times.cast(pa.int64())
+    beyond = np.abs(ticks.fill_null(0).to_numpy()) > (2**63 - 1) // factor
+    refuse(beyond, "Times must lie between the years 1678 and 2261.")
+    return pc.multiply(ticks, factor)
+
+
+def epoch_nanoseconds(numbers: np.ndarray) -> np.ndarray:
+    """Reads numbers as seconds since 1970, or as the coarsest finer unit in which they all fit."""
+    size = np.abs(numbers.astype(np.float64))
+    refuse(size >= _MAX_NANOSECONDS, TIME_ADVICE)
+    units = np.array([10**9, 10**6, 10**3, 1])
+    factor = units[np.searchsorted(_MAX_NANOSECONDS / units, size, side="right")]
+    # Units may differ by row only if that puts every row between 1989 and 2096. A counter
+    # that passes from one unit's range to the next must keep its order.
+    if not np.all((size * factor > 6e17) & (size * factor < 4e18)):
+        factor = factor.min()
+    whole = numbers.astype(np.int64)
+    if numbers.dtype.kind != "f":
+        return whole * factor
+    return whole * factor + np.round((numbers - whole) * factor).astype(np.int64)
+
+
+def _settle_day_order(text: pa.Array) -> pa.Array:
+    """Takes the order from a day above 12, and refuses to guess without one."""
+    year_last = matches(text, f"{_YEAR_LAST}|{_SHORT_YEAR}")
+    if not year_last.any():
+        return text
+    dayfirst = matches(text, r"^(1[3-9]|[23]\d)[-/.]\d").any()
+    monthfirst = matches(text, r"^\d\d?[-/.](1[3-9]|[23]\d)[-/.]").any()
+    if dayfirst == monthfirst:
+        refuse(
+            year_last,
+            "The day or the month could come first. Pass ctr.Files(path, dayfirst=True) or "
+            "dayfirst=False (--dayfirst or --monthfirst on the command line).",
+        )
+    return year_first(text, bool(dayfirst))
+
+
+def _to_datetime(cells: pd.Series, form: str) -> pd.Series:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Whatever cannot be parsed is refused by row.
+        times = pd.to_datetime(cells, format=form, utc=True, errors="coerce")
+    return times.where(times.dt.year.between(1678, 2261)).dt.as_unit("ns")
