@@ -1,0 +1,224 @@
+"""A REST client for exports on TensorFlow Serving. It imports neither TensorFlow nor Keras."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, Self, TypeVar
+from urllib.parse import quote, urlsplit
+
+import numpy as np
+import pandas as pd
+import requests
+from urllib3.util import Retry
+
+from keras_ctr.export.description import MAX_REQUEST_ROWS, Description
+from keras_ctr.export.payload import one_row_table, request_parts, user_parts
+from keras_ctr.tables import Table
+
+# A full queue, a gateway without a server behind it, or a deadline: the request itself may be fine.
+_PASSING_FAILURES = (429, 502, 503, 504)
+_DESCRIPTION_SECONDS = 10.0
+
+T = TypeVar("T")
+
+
+class ServingError(OSError):
+    """The server refused a request, or could not be reached.
+
+    Attributes:
+        status: The HTTP status, or None when no answer came.
+    """
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Client:
+    """Scores tables over REST. It learns the columns from the server, so it needs no copy of the model.
+
+    Args:
+        url: The server, such as `"http://localhost:8501"`. A model's full URL works too.
+        name: The model's name on the server.
+        version: Use this version number. By default the server's highest is used.
+        label: Use the version with this label, such as `"stable"`.
+        timeout: Seconds to wait for each attempt.
+        retries: How often to try again after a lost connection, a time-out or a busy server.
+        batch_size: The most rows in one request. Larger tables are sent in parts.
+
+    Attributes:
+        session: The `requests.Session`, for headers, certificates and authentication.
+
+    Example:
+        >>> Client("http://localhost:8501", "ctr", label="stable")
+        Client('http://localhost:8501/v1/models/ctr/labels/stable')
+    """
+
+    def __init__(
+        self,
+        url: str,
+        name: str,
+        *,
+        version: int | None = None,
+        label: str | None = None,
+        timeout: float = 30.0,
+        retries: int = 2,
+        batch_size: int = 1000,
+    ) -> None:
+        self._url = _model_url(url, name, version, label)
+        if not (timeout > 0 and retries >= 0 and 1 <= batch_size <= MAX_REQUEST_ROWS):
+            raise ValueError(
+                f"Client got timeout={timeout}, retries={retries} and batch_size={batch_size}. Pass a "
+                f"timeout above 0, retries of 0 or more and a batch_size from 1 to {MAX_REQUEST_ROWS:,}."
+            )
+        self._timeout = timeout
+        self._batch_size = batch_size
+        self._description: Description | None = None
+        self._described_at = 0.0
+
+        # No request changes anything on the server, so POST is as safe to repeat as GET.
+        retry = Retry(
+            total=retries,
+            allowed_methods=None,
+            status_forcelist=_PASSING_FAILURES,
+            backoff_factor=0.1,
+            backoff_max=2.0,
+            respect_retry_after_header=False,
+            raise_on_status=False,
+        )
+        self.session = requests.Session()
+        self.session.mount(self._url, requests.adapters.HTTPAdapter(max_retries=retry))
+        # A proxy set in the environment cannot reach this machine's loopback.
+        self.session.trust_env = urlsplit(url).hostname not in ("localhost", "127.0.0.1", "::1")
+
+    def __repr__(self) -> str:
+        return f"Client({self._url!r})"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.session.close()
+
+    def predict(self, table: Table) -> np.ndarray:
+        """Returns a float32 score for each row of a table, in row order. Other columns are ignored."""
+
+        def ask(model: Description) -> list[Any]:
+            parts = request_parts(table, model.schema(), model.columns, self._batch_size)
+            return [self._call("serving_default", part) for part in parts]
+
+        return np.concatenate(self._with_description(ask), dtype=np.float32)
+
+    def rank(self, user: Mapping[str, Any] | pd.Series | Table, candidates: Table) -> np.ndarray:
+        """Scores candidates for one user, whose columns are sent and computed once.
+
+        Args:
+            user: The user's cells by column name, or a table with one row.
+            candidates: A table with the export's candidate columns.
+
+        Returns:
+            A float32 score for each candidate, in the order given.
+        """
+
+        def ask(model: Description) -> list[Any]:
+            if not model.candidate_columns:
+                raise ValueError(
+                    f"The model at {self._url} has no rank signature. Export it with "
+                    "ctr.export.save(..., candidate_columns=[...]), or use predict."
+                )
+            if isinstance(candidates, pd.DataFrame) and not len(candidates):
+                return [[]]
+            of_user = _user_tensors(user, model)
+            parts = request_parts(candidates, model.schema(), model.candidate_columns, self._batch_size)
+            return [
+                self._call("rank", {**of_user, **{name: values[None] for name, values in part.items()}})[0]
+                for part in parts
+            ]
+
+        return np.concatenate(self._with_description(ask), dtype=np.float32)
+
+    def recommend(self, users: Table) -> list[list[str]]:
+        """Returns the best items, best first, for each row of users. It needs a `Recommender`'s export."""
+
+        def ask(model: Description) -> list[Any]:
+            parts = user_parts(users, model, self._batch_size)
+            return [items for part in parts for items in self._call("recommend", part)]
+
+        return [[item for item in items if item] for items in self._with_description(ask)]
+
+    def status(self) -> dict[int, str]:
+        """The state of each version that the server knows, such as `{2: "AVAILABLE", 1: "END"}`."""
+        reply = self._request("GET", "", "model_version_status")
+        return {int(entry["version"]): entry["state"] for entry in reply["model_version_status"]}
+
+    def metadata(self) -> dict[str, Any]:
+        """The `version` that answers, and its `signatures` with their inputs and outputs."""
+        reply = self._request("GET", "/metadata", "metadata")
+        signatures = reply["metadata"]["signature_def"]["signature_def"]
+        return {
+            "version": int(reply["model_spec"]["version"]),
+            "signatures": {name: value for name, value in signatures.items() if not name.startswith("__")},
+        }
+
+    def _with_description(self, ask: Callable[[Description], T]) -> T:
+        """Calls `ask`, and once more if it failed because a new version has other columns."""
+        model = self._description
+        if model is None or time.monotonic() > self._described_at + _DESCRIPTION_SECONDS:
+            model = self._describe()
+        try:
+            return ask(model)
+        except (ValueError, ServingError) as error:
+            if getattr(error, "status", 400) != 400 or (current := self._describe()) == model:
+                raise
+        return ask(current)
+
+    def _describe(self) -> Description:
+        (text,) = self._call("schema", {"request": np.array([""])})
+        self._description, self._described_at = Description.from_json(text), time.monotonic()
+        return self._description
+
+    def _call(self, signature: str, tensors: Mapping[str, np.ndarray]) -> Any:
+        body = {
+            "signature_name": signature,
+            "inputs": {name: values.tolist() for name, values in tensors.items()},
+        }
+        return self._request("POST", ":predict", "outputs", body)["outputs"]
+
+    def _request(self, method: str, route: str, expected_key: str, body: object = None) -> dict[str, Any]:
+        url = self._url + route
+        try:
+            response = self.session.request(
+                method, url, json=body, timeout=self._timeout, allow_redirects=False
+            )
+        except requests.RequestException as error:
+            raise ServingError(f"No answer from {url}. Check that the server is running. ({error})") from None
+        try:
+            reply = response.json()
+        except ValueError:
+            reply = None
+        reply = reply if isinstance(reply, dict) else {}
+        if response.status_code == 200 and expected_key in reply:
+            return reply
+        reason = reply.get("error") or f"{response.text[:200]!r}, which is not TensorFlow Serving's JSON"
+        raise ServingError(f"{url} answered {response.status_code}: {reason}", response.status_code)
+
+
+def _user_tensors(user: Any, model: Description) -> dict[str, np.ndarray]:
+    columns = model.user_columns
+    tensors = next(request_parts(one_row_table(user, columns), model.schema(), columns, rows=2))
+    if len(tensors[columns[0].input]) > 1:
+        raise ValueError("rank takes one user, but got a table with several rows. Call it once for each.")
+    return tensors
+
+
+def _model_url(url: str, name: str, version: int | None, label: str | None) -> str:
+    if urlsplit(url).scheme not in ("http", "https") or not urlsplit(url).hostname:
+        raise ValueError(
+            f"The URL is {url!r}. Pass the server's REST address, such as 'http://localhost:8501'."
+        )
+    if version is not None and label is not None:
+        raise ValueError(f"Client got version={version} and label={label!r}. Pass one or the other.")
+    path = f"/v1/models/{quote(name, safe='')}"
+    url = url.rstrip("/").removesuffix(path) + path
+    if version is not None:
+        return f"{url}/versions/{int(version)}"
+    return url if label is None else f"{url}/labels/{quote(label, safe='')}"

@@ -1,0 +1,147 @@
+"""What an export tells its clients through the `schema` signature: columns, kinds and input names."""
+
+from __future__ import annotations
+
+import json
+import keyword
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+
+from keras_ctr.features.columns import KINDS, kind_of
+from keras_ctr.features.encodings import MISSING_NUMBER
+from keras_ctr.features.schema import Schema
+
+FORMAT_VERSION = 1
+
+# The most rows, or users times candidates, that one request may ask to have scored.
+MAX_REQUEST_ROWS = 100_000
+# Each user of a `recommend` request costs a pass over the catalog and a ranked shortlist.
+MAX_RECOMMEND_USERS = 64
+
+_LIST_OPTIONS = ("separator", "of", "max_length", "sequence")
+_VALID_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.\-/]*")
+# TensorFlow passes inputs as Python keyword arguments, and the server reads {"b64": ...} as one value.
+_RESERVED_NAMES = {*keyword.kwlist, "self", "b64"}
+
+
+@dataclass(frozen=True)
+class ServedColumn:
+    """One raw column as a request holds it. The options are None where its kind has none."""
+
+    name: str
+    input: str
+    kind: str
+    candidate: bool
+    separator: str | None = None
+    of: str | None = None
+    max_length: int | None = None
+    sequence: str | None = None
+
+    @property
+    def is_list(self) -> bool:
+        return self.kind in ("multi_valued", "history")
+
+
+@dataclass(frozen=True)
+class Description:
+    columns: tuple[ServedColumn, ...]
+    output: str
+    negative_sample_rate: float = 1.0
+
+    @classmethod
+    def of(
+        cls, schema: Schema, output: str, candidate_columns: Sequence[str], negative_sample_rate: float = 1.0
+    ) -> Description:
+        names = input_names(schema)
+        columns = (
+            ServedColumn(
+                name=name,
+                input=names[name],
+                kind=kind_of(column),
+                candidate=name in candidate_columns,
+                **{option: getattr(column, option, None) for option in _LIST_OPTIONS},
+            )
+            for name, column in schema.items()
+        )
+        return cls(tuple(columns), output, negative_sample_rate)
+
+    @property
+    def user_columns(self) -> list[ServedColumn]:
+        return [column for column in self.columns if not column.candidate]
+
+    @property
+    def candidate_columns(self) -> list[ServedColumn]:
+        return [column for column in self.columns if column.candidate]
+
+    def schema(self, max_length: int | None = None) -> Schema:
+        """An unadapted schema that reads tables as the model's does, or with longer histories."""
+        columns = {}
+        for column in self.columns:
+            options = {key: value for key in _LIST_OPTIONS if (value := getattr(column, key)) is not None}
+            if max_length and column.max_length:
+                options["max_length"] = max_length
+            columns[column.name] = KINDS[column.kind](**options)
+        return Schema(columns)
+
+    def to_json(self) -> str:
+        return json.dumps(
+            {
+                "format_version": FORMAT_VERSION,
+                "output": self.output,
+                "negative_sample_rate": self.negative_sample_rate,
+                "missing_number": MISSING_NUMBER,
+                "columns": [
+                    {key: value for key, value in asdict(column).items() if value is not None}
+                    for column in self.columns
+                ],
+            }
+        )
+
+    @classmethod
+    def from_json(cls, text: str) -> Description:
+        record = json.loads(text)
+        if record["format_version"] > FORMAT_VERSION:
+            raise ValueError(
+                f"The served model has export format {record['format_version']}, but this keras_ctr reads "
+                f"formats up to {FORMAT_VERSION}. Upgrade keras_ctr on the client."
+            )
+        columns = tuple(ServedColumn(**column) for column in record["columns"])
+        return cls(columns, record["output"], record["negative_sample_rate"])
+
+
+def parallel_histories(columns: Iterable[ServedColumn]) -> list[list[ServedColumn]]:
+    """The history columns of each sequence. The first of each decides which events are real."""
+    sequences: dict[str, list[ServedColumn]] = {}
+    for column in columns:
+        if column.sequence is not None:
+            sequences.setdefault(column.sequence, []).append(column)
+    return list(sequences.values())
+
+
+def input_names(columns: Iterable[str]) -> dict[str, str]:
+    """An input name for each column: its own where TensorFlow accepts it, else a readable stand-in."""
+    names: dict[str, str] = {}
+    taken: set[str] = set()
+
+    def claim(column: str, name: str) -> bool:
+        # TensorFlow tells names apart only after folding case and punctuation.
+        folded = re.sub(r"[^a-z0-9]", "_", name.lower())
+        folded = folded if folded[0].isalpha() else f"arg_{folded}"
+        if name in _RESERVED_NAMES or folded in taken:
+            return False
+        taken.add(folded)
+        names[column] = name
+        return True
+
+    columns = list(columns)
+    renamed = [column for column in columns if not (_VALID_NAME.fullmatch(column) and claim(column, column))]
+    for column in renamed:
+        unaccented = unicodedata.normalize("NFKD", column).encode("ascii", "ignore").decode()
+        stem = re.sub(r"[^A-Za-z0-9]+", "_", unaccented).strip("_") or "column"
+        name, number = stem, 0
+        while not claim(column, name):
+            number += 1
+            name = f"{stem}_{number}"
+    return {column: names[column] for column in columns}

@@ -1,0 +1,61 @@
+"""Turns rows of a table into the padded raw tensors of a request. It needs no TensorFlow."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from keras_ctr.export.description import MAX_RECOMMEND_USERS, Description, ServedColumn
+from keras_ctr.features import Schema
+from keras_ctr.features.columns import MAX_HISTORY_LENGTH
+from keras_ctr.features.encodings import MISSING_NUMBER
+from keras_ctr.features.quantiles import as_float32
+from keras_ctr.features.reading import read_categories
+from keras_ctr.tables import Batch, Lists, Table, open_table
+
+
+def raw_tensors(batch: Batch, schema: Schema, columns: Sequence[ServedColumn]) -> dict[str, np.ndarray]:
+    """An array for each input name: strings padded with `""`, and finite float32 numbers.
+
+    Events too old for `schema`, which need not be adapted, are left out.
+    """
+    cells = read_categories(batch, schema, [column.name for column in columns])
+    tensors = {}
+    for column in columns:
+        cell = cells.get(column.name)
+        if cell is None:
+            tensors[column.input] = np.nan_to_num(as_float32(batch.numbers(column.name)), nan=MISSING_NUMBER)
+        elif isinstance(cell, Lists):
+            tensors[column.input] = cell.padded(cell.items.values.to_numpy(zero_copy_only=False), fill="")
+        else:
+            tensors[column.input] = cell.values.to_numpy(zero_copy_only=False)[cell.codes]
+    return tensors
+
+
+def request_parts(
+    table: Table, schema: Schema, columns: Sequence[ServedColumn], rows: int
+) -> Iterator[dict[str, np.ndarray]]:
+    """The raw tensors of a table, `rows` rows at a time."""
+    for batch in open_table(table).batches([column.name for column in columns], rows):
+        yield raw_tensors(batch, schema, columns)
+
+
+def user_parts(users: Table, description: Description, rows: int) -> Iterator[dict[str, np.ndarray]]:
+    """The same for `recommend`, which takes whole histories so that it can leave their items out."""
+    schema = description.schema(MAX_HISTORY_LENGTH)
+    return request_parts(users, schema, description.user_columns, min(rows, MAX_RECOMMEND_USERS))
+
+
+def one_row_table(user: Any, columns: Sequence[ServedColumn]) -> Table:
+    """Makes a table of a dict or Series of one user's cells. A table stays as it is."""
+    if not isinstance(user, Mapping) and getattr(user, "ndim", None) != 1:
+        return user
+    cells = dict(user.items())
+    needed = [cells[column.name] for column in columns if column.name in cells]
+    if needed and all(_is_sequence(cell) and len(cell) == 1 for cell in needed):
+        return {column.name: cells[column.name] for column in columns if column.name in cells}
+    return {name: [cell] for name, cell in cells.items()}
+
+
+def _is_sequence(cell: Any) -> bool:
+    return isinstance(cell, list | tuple) or getattr(cell, "ndim", 0) > 0

@@ -1,0 +1,83 @@
+"""Scores many candidates for each user, doing the user's part of any functional model only once."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_ctr.layers import FeatureEmbedding
+from keras_ctr.layers._graph import replay
+
+Encoded = Mapping[str, tf.Tensor]
+
+
+def score_candidates(model: keras.Model, users: Encoded, candidates: Encoded, owners: tf.Tensor) -> tf.Tensor:
+    """Runs the model on encoded inputs that have a row a user and a row a candidate.
+
+    A node of the model's graph that sees only the user's tensors runs on one row a user. Such a tensor is
+    repeated only where it meets a candidate's.
+
+    Args:
+        model: A functional model.
+        users: The user's inputs, by input name.
+        candidates: The other inputs.
+        owners: For each candidate row, the number of its user's row.
+
+    Returns:
+        The model's output, with a row a candidate.
+    """
+    sides = _Sides(owners)
+    sides.mark_as_user(users)
+    return sides.repeat(replay(model, {**users, **candidates}, sides.call))
+
+
+class _Sides:
+    """Remembers which tensors have one row a user."""
+
+    def __init__(self, owners: tf.Tensor) -> None:
+        self._owners = owners
+        self._of_user: set[Any] = set()
+        self._repeated: dict[Any, tf.Tensor] = {}
+
+    def mark_as_user(self, structure: Any) -> None:
+        self._of_user.update(tensor.ref() for tensor in _tensors(structure))
+
+    def call(self, operation: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(operation, FeatureEmbedding):
+            return self._embed(operation, *args)
+        inputs = _tensors((args, kwargs))
+        if inputs and all(map(self._is_of_user, inputs)):
+            outputs = operation(*args, **kwargs)
+            # An output without a batch axis in front, such as a shape, could not be repeated later.
+            if all(tensor.shape.rank and tensor.shape[0] is None for tensor in _tensors(outputs)):
+                self.mark_as_user(outputs)
+                return outputs
+        return operation(*self.repeat(args), **self.repeat(kwargs))
+
+    def repeat(self, structure: Any) -> Any:
+        return keras.tree.map_structure(
+            lambda value: self._repeat_tensor(value) if self._is_of_user(value) else value, structure
+        )
+
+    def _repeat_tensor(self, tensor: tf.Tensor) -> tf.Tensor:
+        if tensor.ref() not in self._repeated:
+            repeated = self._repeated[tensor.ref()] = tf.gather(tensor, self._owners)
+            if getattr(tensor, "_keras_mask", None) is not None:
+                repeated._keras_mask = tf.gather(tensor._keras_mask, self._owners)
+        return self._repeated[tensor.ref()]
+
+    def _embed(self, layer: FeatureEmbedding, inputs: Encoded) -> dict[str, tf.Tensor]:
+        """The one layer that takes both sides and keeps them apart."""
+        of_user = {name: tensor for name, tensor in inputs.items() if self._is_of_user(tensor)}
+        of_candidates = {name: tensor for name, tensor in inputs.items() if name not in of_user}
+        embedded = layer.embed(of_user) if of_user else {}
+        self.mark_as_user(embedded)
+        return {**embedded, **(layer.embed(of_candidates) if of_candidates else {})}
+
+    def _is_of_user(self, value: Any) -> bool:
+        return isinstance(value, tf.Tensor) and value.ref() in self._of_user
+
+
+def _tensors(structure: Any) -> list[tf.Tensor]:
+    return [value for value in keras.tree.flatten(structure) if isinstance(value, tf.Tensor)]

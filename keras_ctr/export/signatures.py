@@ -1,0 +1,158 @@
+"""The signatures of an export, each with a sample request and the answer that Keras gives to it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_ctr.data.encoder import _shared_encoder
+from keras_ctr.export import guards
+from keras_ctr.export.description import Description
+from keras_ctr.export.examples import parse_examples
+from keras_ctr.export.ranking import Encoded, score_candidates
+from keras_ctr.export.rest import to_example
+from keras_ctr.export.samples import Sample
+from keras_ctr.features import Schema
+
+_MAX_SCHEMA_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A traced function with one output.
+
+    Attributes:
+        function: The concrete function.
+        inputs: Tensors by input name, for the warm-up file and the check.
+        expected: What they must give.
+        request: The same inputs as the body of a REST request.
+    """
+
+    function: Any
+    inputs: Mapping[str, np.ndarray]
+    expected: np.ndarray
+    request: Mapping[str, Any]
+
+
+def trace(body: Callable[..., tf.Tensor], specs: Sequence[tf.TensorSpec], output: str) -> Any:
+    def serve(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {output: body(*tensors)}
+
+    return tf.function(serve).get_concrete_function(*specs)
+
+
+def as_instances(tensors: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
+    """The row format of a request."""
+    columns = [
+        (
+            values.astype(str).astype(float) if values.dtype == np.float32 else values
+        ).tolist()  # 0.1 stays short
+        for values in tensors.values()
+    ]
+    return [dict(zip(tensors, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def predict_signature(name: str, function: Any, inputs: Mapping[str, np.ndarray], expected: Any) -> Signature:
+    request = {"signature_name": name, "instances": as_instances(inputs)}
+    return Signature(function, inputs, np.asarray(expected), request)
+
+
+def schema_signature(description: Description) -> Signature:
+    """The server calls no signature without an input, so this one takes a string that it ignores."""
+    text = description.to_json()
+
+    def describe(request: tf.Tensor) -> tf.Tensor:
+        # One copy a row, because server batching merges requests and splits the answer again.
+        return tf.fill(tf.shape(guards.guard_strings(request, "request", _MAX_SCHEMA_ROWS)), text)
+
+    function = trace(describe, [tf.TensorSpec([None], tf.string, "request")], "schema")
+    return predict_signature("schema", function, {"request": np.array([""], object)}, [text.encode()])
+
+
+class Scorer:
+    """Builds the signatures that score with one model."""
+
+    def __init__(self, model: keras.Model, schema: Schema, description: Description) -> None:
+        self.encoder = _shared_encoder(schema)
+        self._model = model
+        self._schema = schema
+        self._description = description
+        self._rows = guards.row_layout(description.columns)
+        # One trace of the model serves both signatures that score rows.
+        self._score_rows = tf.function(self._score_raw)
+
+    def signatures(self, sample: Sample) -> dict[str, Signature]:
+        scores = self._offline(sample.encoded)
+        inputs = {column.input: sample.raw[column.name] for column in self._description.columns}
+        function = trace(self._predict, guards.input_specs(self._rows), self._description.output)
+        signatures = {
+            "serving_default": predict_signature("serving_default", function, inputs, scores),
+            "regress": self._regress_signature(inputs, scores),
+        }
+        if self._description.candidate_columns:
+            signatures["rank"] = self._rank_signature(sample)
+        return signatures
+
+    def score_candidates(self, users: Encoded, candidates: Encoded, shape: Sequence[tf.Tensor]) -> tf.Tensor:
+        """Scores of the given shape (users, candidates), from a row a user and a row a candidate."""
+        owners = tf.range(shape[0] * shape[1]) // shape[1]
+        return tf.reshape(self._finish(score_candidates(self._model, users, candidates, owners)), shape)
+
+    def _predict(self, *tensors: tf.Tensor) -> tf.Tensor:
+        raw, _ = guards.guard(self._rows, tensors)
+        return self._score_rows([raw[name] for name in self._schema])
+
+    def _regress(self, serialized: tf.Tensor) -> tf.Tensor:
+        raw = parse_examples(guards.guard_strings(serialized, "inputs"), self._description.columns)
+        return self._score_rows([raw[name] for name in self._schema])
+
+    def _rank(self, *tensors: tf.Tensor) -> tf.Tensor:
+        raw, sizes = guards.guard(guards.rank_layout(self._description.columns), tensors)
+        shape = [sizes["users"], sizes["candidates"]]
+        users = {column.name: raw[column.name] for column in self._description.user_columns}
+        candidates = {}
+        for column in self._description.candidate_columns:
+            length = [tf.shape(raw[column.name])[2]] if column.is_list else []
+            candidates[column.name] = tf.reshape(raw[column.name], [shape[0] * shape[1], *length])
+        return self.score_candidates(self.encoder(users), self.encoder(candidates), shape)
+
+    def _score_raw(self, tensors: Sequence[tf.Tensor]) -> tf.Tensor:
+        encoded = self.encoder(dict(zip(self._schema, tensors, strict=True)))
+        return self._finish(self._model(encoded, training=False))
+
+    def _finish(self, output: Any) -> tf.Tensor:
+        (output,) = keras.tree.flatten(output)
+        scores = tf.reshape(tf.cast(output, tf.float32), [-1])
+        rate = self._description.negative_sample_rate
+        # Keeping a share of the negatives divided the odds by that share.
+        return scores if rate == 1 else scores * rate / (scores * rate + (1 - scores))
+
+    def _offline(self, encoded: Mapping[str, np.ndarray]) -> np.ndarray:
+        inputs = {self._schema.input_name(name): tf.constant(values) for name, values in encoded.items()}
+        with tf.device("CPU"):  # as the check runs; a GPU rounds differently
+            return self._finish(self._model(inputs, training=False)).numpy()
+
+    def _regress_signature(self, inputs: Mapping[str, np.ndarray], scores: np.ndarray) -> Signature:
+        examples = as_instances(inputs)
+        serialized = np.array([to_example(example).SerializeToString() for example in examples], object)
+        function = trace(self._regress, [tf.TensorSpec([None], tf.string, "inputs")], "outputs")
+        return Signature(
+            function, {"inputs": serialized}, scores, {"signature_name": "regress", "examples": examples}
+        )
+
+    def _rank_signature(self, sample: Sample) -> Signature:
+        """The sample's first two users, each with the candidates of every row."""
+        columns = self._description.columns
+        user_rows, candidate_rows = np.indices((min(2, len(sample)), len(sample)))
+        inputs, encoded = {}, {}
+        for column in columns:
+            rows = candidate_rows if column.candidate else user_rows
+            inputs[column.input] = sample.raw[column.name][rows if column.candidate else rows[:, 0]]
+            encoded[column.name] = sample.encoded[column.name][rows.ravel()]
+        function = trace(
+            self._rank, guards.input_specs(guards.rank_layout(columns)), self._description.output
+        )
+        return predict_signature("rank", function, inputs, self._offline(encoded).reshape(user_rows.shape))

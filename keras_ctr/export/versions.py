@@ -1,0 +1,52 @@
+"""Numbered version folders, and publishing one without the server ever seeing half of it."""
+
+import errno
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+def base_folder(base_path: str | os.PathLike[str]) -> Path:
+    """Checks that `base_path` can be a folder of versions."""
+    if "://" in os.fspath(base_path):
+        raise ValueError(
+            f"base_path is {os.fspath(base_path)!r}, but it must be a local folder, where a version can be "
+            "published by one rename. Export locally, then upload the version with saved_model.pb last."
+        )
+    base = Path(base_path).expanduser()
+    if base.is_file():
+        raise ValueError(f"base_path {base} is a file. Pass a folder for the numbered versions.")
+    if (base / "saved_model.pb").exists():
+        raise ValueError(
+            f"base_path {base} is itself a SavedModel. Pass the folder that holds the numbered versions, "
+            f"such as {base.parent}."
+        )
+    return base
+
+
+def find_versions(base: Path) -> dict[int, Path]:
+    """The children of `base` that the server takes for versions: any whose name is a number."""
+    return {int(child.name): child for child in base.iterdir() if re.fullmatch(r"[0-9]+", child.name)}
+
+
+@contextmanager
+def staging_folder(base: Path) -> Iterator[Path]:
+    """A scratch folder that the server ignores, on the same file system as the versions."""
+    base.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".staging-", dir=base) as folder:
+        yield Path(folder)
+
+
+def publish(folder: Path, base: Path) -> Path:
+    """Renames a finished export to the next free number."""
+    while True:
+        version = base / str(max(find_versions(base), default=0) + 1)
+        try:
+            return folder.rename(version)
+        except OSError as error:
+            # A rename never replaces a folder with files in it, so another export got this number first.
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                raise

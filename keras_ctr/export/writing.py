@@ -1,0 +1,83 @@
+"""Writes signatures as a SavedModel, checks it as the server would load it, and publishes it."""
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_ctr.export.servable import Servable
+from keras_ctr.export.signatures import Signature
+from keras_ctr.export.versions import publish, staging_folder
+from keras_ctr.export.warmup import write_warmup
+
+_TOLERANCE = 1e-4
+
+
+def write_version(base: Path, signatures: Mapping[str, Signature], tables: Iterable[object]) -> Path:
+    """Returns the new version's folder. If anything fails, `base` gains no version.
+
+    Args:
+        base: The folder of versions.
+        signatures: By name.
+        tables: The lookup tables that the signatures read, or modules that hold them.
+    """
+    # Never a Keras object: saving one stores copies of its variables, which the server then cannot find,
+    # and its optimizer's state.
+    root = tf.Module()
+    used = {id(variable): variable for entry in signatures.values() for variable in entry.function.variables}
+    root.weights = list(used.values())
+    root.tables = list(tables)
+
+    with staging_folder(base) as staging:
+        folder = staging / "written"
+        tf.saved_model.save(root, str(folder), {name: entry.function for name, entry in signatures.items()})
+        (folder / "assets.extra").mkdir()
+        write_warmup(folder, {name: entry.inputs for name, entry in signatures.items()})
+        for name, entry in signatures.items():
+            text = json.dumps(entry.request, indent=1, ensure_ascii=False)
+            (folder / "assets.extra" / f"{name}_request.json").write_text(text + "\n", encoding="utf-8")
+        folder = folder.rename(staging / "moved")  # so that a path written into the graph would fail
+        _check(folder, signatures)
+        return publish(folder, base)
+
+
+def tables_of(model: keras.Model) -> list[object]:
+    """The lookup tables that a custom model's own layers hold."""
+    return [
+        value
+        for layer in model._flatten_layers()
+        for value in vars(layer).values()
+        if isinstance(value, tf.saved_model.experimental.TrackableResource | tf.lookup.StaticHashTable)
+    ]
+
+
+def _check(folder: Path, signatures: Mapping[str, Signature]) -> None:
+    for entry in signatures.values():
+        if entry.expected.dtype.kind == "f" and not np.isfinite(entry.expected).all():
+            raise ValueError(
+                f"The model scores the sample rows as {entry.expected.ravel().tolist()}, so it was not "
+                "exported. Check that training did not diverge, and that it handles empty lists."
+            )
+    try:
+        servable = Servable(folder)
+    except tf.errors.OpError as error:
+        raise ValueError(
+            f"The server could not run this model, so it was not exported: {error.message}"
+        ) from None
+    for name, entry in signatures.items():
+        (answer,) = servable.run(name, entry.inputs).values()
+        if answer.shape != entry.expected.shape or not _agree(answer, entry.expected):
+            raise ValueError(
+                f"Signature {name!r} answers {answer.tolist()} where Keras gives {entry.expected.tolist()}, "
+                "so the model was not exported. A row's score must not depend on chance or on other rows, "
+                "and for `rank` each layer must keep the batch as its first axis."
+            )
+
+
+def _agree(answer: np.ndarray, expected: np.ndarray) -> bool:
+    if expected.dtype.kind == "f":
+        return np.allclose(answer, expected, rtol=_TOLERANCE, atol=_TOLERANCE)
+    return answer.tolist() == expected.tolist()
