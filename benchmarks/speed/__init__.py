@@ -1,0 +1,1 @@
+"""The speed benchmark: this library and its peers, taking turns. See docs/speed.md."""

@@ -1,0 +1,70 @@
+"""Measures this library and its peers on the CPU, under Linux. docs/speed.md gives the method."""
+
+import argparse
+import json
+import os
+import re
+import shutil
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks.speed import report
+from benchmarks.speed.contenders import ROOT, WorkerFailed
+from benchmarks.speed.parts import PARTS
+
+
+def main() -> None:
+    options = _parse_arguments()
+    options.out.mkdir(parents=True, exist_ok=True)
+    results = options.out / "speed.json"
+    records = json.loads(results.read_text()) if results.exists() else {}
+    for part in options.parts:
+        print(part, file=sys.stderr)
+        try:
+            records[part] = {"setup": _describe_setup(options.steps), **PARTS[part](part, options)}
+        except WorkerFailed as failure:
+            sys.exit(f"Part {part} failed: {failure}\nThe logs are in {options.out}.")
+        results.write_text(json.dumps(records, indent=1) + "\n")
+
+    tables = report.to_markdown(records)
+    report.draw_chart(records, options.out / "speed.png")
+    print(tables)
+    if options.publish:
+        _publish(tables, options.out)
+
+
+def _parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
+    add = parser.add_argument
+    add("--parts", nargs="*", choices=PARTS, default=list(PARTS), help="none: only report earlier results")
+    add("--steps", type=int, default=20, help="batches in a timed epoch")
+    add("--rounds", type=int, default=3, help="timed epochs")
+    add("--limit", type=float, default=60, help="seconds of training allowed for reaching an AUC")
+    add("--no-peers", action="store_true", help="measure only this library")
+    add("--out", type=Path, default=ROOT / "build" / "speed", help="results of other parts in it are kept")
+    add("--cache", type=Path, default=Path.home() / ".cache" / "keras-ctr-benchmarks", help="for the peers")
+    add("--publish", action="store_true", help="copy the tables, chart and results into docs/")
+    return parser.parse_args()
+
+
+def _describe_setup(steps: int) -> str:
+    processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or ["CPU"]
+    return (
+        f"Measured on {len(os.sched_getaffinity(0))} cores of an {processor[0]}, with TensorFlow "
+        f"{version('tensorflow')} and Keras {version('keras')}, at {steps} steps an epoch."
+    )
+
+
+def _publish(tables: str, out: Path) -> None:
+    page = ROOT / "docs" / "speed.md"
+    before, start, rest = page.read_text().partition("<!-- results -->\n")
+    _, end, after = rest.partition("<!-- end of results -->")
+    page.write_text(before + start + tables + end + after)
+    (page.parent / "images").mkdir(exist_ok=True)
+    shutil.copy(out / "speed.png", page.parent / "images")
+    shutil.copy(out / "speed.json", page.parent)
+
+
+if __name__ == "__main__":
+    main()
