@@ -15,8 +15,15 @@ from keras_ctr.layers._common import Tensor
 # function(rows, *weights, *extras, **options), where each row's result depends on that row alone
 RowFunction = Callable[..., Tensor]
 
-_FLOATS_PER_BLOCK = 200_000
+_FLOATS_PER_BLOCK = 400_000
 _MAX_BLOCK_ROWS = 256
+
+
+def spare_rows(count: Tensor) -> Tensor:
+    """How many rows bring `count` up to one of a few sizes (16 in each doubling), since XLA compiles for each."""
+    powers = tf.constant([2**exponent for exponent in range(8, 27)])
+    stride = tf.reduce_max(tf.where(powers <= count // 16, powers, powers[0]))
+    return -count % stride
 
 
 @lru_cache(maxsize=64)

@@ -6,23 +6,24 @@ events, as `(events, ...)`. In both, an event is followed by the next one of its
 
 from collections.abc import Callable
 
-import keras
 from keras import ops
 
 from keras_ctr.layers import _tuning
 from keras_ctr.layers._common import Tensor
 
-# (one time step of each input, state) -> new state
+# inputs -> the work on them that does not depend on the state, done for all events at once
+Prepare = Callable[..., list[Tensor]]
+# (one time step of each prepared input, state) -> new state
 Step = Callable[[list[Tensor], Tensor], Tensor]
 
 
-def events_of(sequences: Tensor, mask: Tensor | None) -> "PaddedEvents":
-    """The best layout for `sequences` where the layer is being traced."""
+def events_of(sequences: Tensor, mask: Tensor | None, for_dice: bool = False) -> "PaddedEvents":
+    """The best layout for `sequences` where the layer is being traced. `for_dice`: Dice will train on it."""
     mask = ops.ones(ops.shape(sequences)[:2], dtype="bool") if mask is None else ops.cast(mask, "bool")
     if _tuning.use_cpu_path():
-        from keras_ctr.layers._packed_events import PackedEvents
+        from keras_ctr.layers._packed_events import PackedEvents, RoundedEvents
 
-        return PackedEvents(mask)
+        return RoundedEvents(mask) if for_dice else PackedEvents(mask)
     return PaddedEvents(mask)
 
 
@@ -60,15 +61,15 @@ class PaddedEvents:
         counts = ops.sum(ops.cast(self.mask, "float32"), axis=1, keepdims=True)
         return ops.cast(self.sum(ops.cast(packed, "float32")) / ops.maximum(counts, 1.0), packed.dtype)
 
-    def draw(self, packed: Tensor, seed: keras.random.SeedGenerator) -> Tensor:
-        """For each event, a real event of the batch, chosen uniformly."""
-        seen = ops.cumsum(ops.cast(ops.reshape(self.mask, (-1,)), "int32"))
-        ranks = keras.random.randint(ops.shape(seen), 0, 2**30, seed=seed) % ops.maximum(seen[-1], 1)
-        real_first = ops.argsort(1 - ops.cast(ops.reshape(self.mask, (-1,)), "int32"))
+    def rotate(self, packed: Tensor, shift: Tensor) -> Tensor:
+        """Give each event the entry of the event `shift` places on, counting the whole batch's as a ring."""
+        real = ops.cast(ops.reshape(self.mask, (-1,)), "int32")
+        ranks = (ops.cumsum(real) - 1 + shift) % ops.maximum(ops.sum(real), 1)
+        places = ops.searchsorted(ops.cumsum(real), ranks + 1)
         flat = ops.reshape(packed, (-1, packed.shape[-1]))
-        return ops.reshape(ops.take(flat, ops.take(real_first, ranks), axis=0), ops.shape(packed))
+        return ops.reshape(ops.take(flat, ops.minimum(places, ops.size(real) - 1), axis=0), ops.shape(packed))
 
-    def scan(self, step: Step, inputs: list[Tensor], units: int) -> tuple[Tensor, Tensor]:
+    def scan(self, prepare: Prepare, step: Step, inputs: list[Tensor], units: int) -> tuple[Tensor, Tensor]:
         """Run a recurrence from a zero state. Returns the state after each event, and each row's last."""
 
         def advance(state: Tensor, now: list[Tensor]) -> tuple[Tensor, Tensor]:
@@ -76,6 +77,6 @@ class PaddedEvents:
             return state, state
 
         start = ops.zeros((ops.shape(self.mask)[0], units), dtype=inputs[0].dtype)
-        by_time = [ops.transpose(tensor, (1, 0, 2)) for tensor in (self.mask[:, :, None], *inputs)]
+        by_time = [ops.transpose(tensor, (1, 0, 2)) for tensor in (self.mask[:, :, None], *prepare(*inputs))]
         last, states = ops.scan(advance, start, by_time)
         return ops.transpose(states, (1, 0, 2)), last

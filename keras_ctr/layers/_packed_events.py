@@ -1,25 +1,36 @@
 """The CPU layout for sequences: real events only, so that padding costs nothing."""
 
-import keras
+from collections.abc import Callable, Sequence
+
 import tensorflow as tf
 
+from keras_ctr.layers._blocks import spare_rows
 from keras_ctr.layers._common import Tensor
-from keras_ctr.layers._events import PaddedEvents, Step
+from keras_ctr.layers._events import PaddedEvents, Prepare, Step
+
+
+def _linear(
+    forward: Callable[[Tensor], Tensor], backward: Callable[[Tensor], Tensor], values: Tensor
+) -> Tensor:
+    """Apply a linear map whose transpose we can compute faster than TensorFlow's general gradient does."""
+    return tf.custom_gradient(lambda source: (forward(source), backward))(values)
 
 
 def _take(values: Tensor, indices: Tensor) -> Tensor:
-    """`tf.gather` with a dense gradient, which TensorFlow would otherwise make late and with a warning."""
+    size = tf.shape(values)[0]
+    return _linear(
+        lambda x: tf.gather(x, indices), lambda g: tf.math.unsorted_segment_sum(g, indices, size), values
+    )
 
-    @tf.custom_gradient
-    def take(source: Tensor) -> tuple[Tensor, object]:
-        size = tf.shape(source)[0]
 
-        def backward(upstream: Tensor) -> Tensor:
-            return tf.math.unsorted_segment_sum(upstream, indices, size)
+def _permute(values: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
+    return _linear(lambda x: tf.gather(x, order), lambda g: tf.gather(g, inverse), values)
 
-        return tf.gather(source, indices), backward
 
-    return take(values)
+def hand_over(parts: Sequence[Tensor], joined: Tensor) -> None:
+    """Let `pack(joined)` use the events that `parts` were unpacked from. Like a Keras mask, they ride along."""
+    if not tf.executing_eagerly() and all(hasattr(part, "_ctr_unpacked_from") for part in parts):
+        joined._ctr_packed = tf.concat([part._ctr_unpacked_from for part in parts], axis=-1)
 
 
 class PackedEvents(PaddedEvents):
@@ -30,25 +41,35 @@ class PackedEvents(PaddedEvents):
         self._rows = self._places[:, 0]
 
     def pack(self, padded: Tensor) -> Tensor:
-        return tf.gather_nd(padded, self._places)
+        return padded._ctr_packed if hasattr(padded, "_ctr_packed") else tf.gather_nd(padded, self._places)
 
     def unpack(self, packed: Tensor) -> Tensor:
         shape = tf.concat([tf.shape(self.mask), tf.shape(packed)[1:]], axis=0)
         padded = tf.scatter_nd(self._places, packed, shape)
         padded.set_shape(self.mask.shape.concatenate(packed.shape[1:]))
+        padded._ctr_unpacked_from = packed
         return padded
 
     def spread(self, per_row: Tensor) -> Tensor:
-        return _take(per_row, self._rows)
+        return _linear(self._spread, self._sum, per_row)
 
     def sum(self, packed: Tensor) -> Tensor:
-        return tf.math.unsorted_segment_sum(packed, self._rows, tf.shape(self.mask)[0])
+        return _linear(self._sum, self._spread, packed)
 
-    def draw(self, packed: Tensor, seed: keras.random.SeedGenerator) -> Tensor:
-        count = tf.size(self._rows)
-        return _take(packed, keras.random.randint((count,), 0, tf.maximum(count, 1), seed=seed))
+    def _spread(self, per_row: Tensor) -> Tensor:
+        return tf.gather(per_row, self._rows)
 
-    def scan(self, step: Step, inputs: list[Tensor], units: int) -> tuple[Tensor, Tensor]:
+    def _sum(self, packed: Tensor) -> Tensor:
+        if packed.dtype != tf.float32:
+            return tf.cast(self._sum(tf.cast(packed, tf.float32)), packed.dtype)
+        every_event = tf.range(tf.size(self._rows))
+        return tf.sparse.segment_sum(packed, every_event, self._rows, num_segments=tf.shape(self.mask)[0])
+
+    def rotate(self, packed: Tensor, shift: Tensor) -> Tensor:
+        cut = shift % tf.maximum(tf.size(self._rows), 1)
+        return tf.concat(tf.split(packed, [cut, -1])[::-1], axis=0)
+
+    def scan(self, prepare: Prepare, step: Step, inputs: list[Tensor], units: int) -> tuple[Tensor, Tensor]:
         # With the longest rows first, the rows that still have events at a step are a prefix of the batch.
         lengths = tf.reduce_sum(tf.cast(self.mask, tf.int32), axis=1)
         row_rank = tf.math.invert_permutation(tf.argsort(lengths, direction="DESCENDING"))
@@ -56,18 +77,19 @@ class PackedEvents(PaddedEvents):
         live = tf.reduce_sum(tf.cast(tf.range(steps)[:, None] < lengths, tf.int32), axis=1)
         ends = tf.cumsum(lengths)
         event_step = tf.range(tf.size(self._rows)) - tf.gather(ends - lengths, self._rows)
-        to_step_order = tf.gather(tf.cumsum(live, exclusive=True), event_step) + tf.gather(
+        to_row_order = tf.gather(tf.cumsum(live, exclusive=True), event_step) + tf.gather(
             row_rank, self._rows
         )
-        from_step_order = tf.math.invert_permutation(to_step_order)
+        to_step_order = tf.math.invert_permutation(to_row_order)
 
         def per_step(width: int) -> tf.TensorArray:
             return tf.TensorArray(inputs[0].dtype, steps, element_shape=(None, width), infer_shape=False)
 
-        pieces = [per_step(x.shape[-1]).split(_take(x, from_step_order), live) for x in inputs]
+        prepared = prepare(*(_permute(tensor, to_step_order, to_row_order) for tensor in inputs))
+        pieces = [per_step(tensor.shape[-1]).split(tensor, live) for tensor in prepared]
 
         def advance(time: Tensor, state: Tensor, states: tf.TensorArray) -> tuple[Tensor, ...]:
-            state = step([piece.read(time) for piece in pieces], state[: live[time]])
+            state = step([piece.read(time) for piece in pieces], tf.split(state, [live[time], -1])[0])
             return time + 1, state, states.write(time, state)
 
         _, _, states = tf.while_loop(
@@ -76,6 +98,23 @@ class PackedEvents(PaddedEvents):
             (0, tf.zeros((live[0], units), inputs[0].dtype), per_step(units)),
             shape_invariants=(tf.TensorShape(()), tf.TensorShape((None, units)), tf.TensorShape(None)),
         )
-        states = _take(states.concat(), to_step_order)
+        states = _permute(states.concat(), to_row_order, to_step_order)
         after_start = tf.pad(states, ((1, 0), (0, 0)))  # row 0 is the state of a row without events
         return states, _take(after_start, tf.where(lengths > 0, ends, 0))
+
+
+class RoundedEvents(PackedEvents):
+    """Packed events followed by a few spare zero rows, which saves Dice from padding its far wider inputs."""
+
+    def __init__(self, mask: Tensor) -> None:
+        super().__init__(mask)
+        self._count = tf.size(self._rows)
+        self._spare = spare_rows(self._count)
+        self._rows = tf.pad(self._rows, [(0, self._spare)], constant_values=tf.shape(mask)[0] - 1)
+        self.real = tf.range(self._count + self._spare) < self._count
+
+    def pack(self, padded: Tensor) -> Tensor:
+        return tf.pad(super().pack(padded), [(0, self._spare)] + [(0, 0)] * (len(padded.shape) - 2))
+
+    def unpack(self, packed: Tensor) -> Tensor:
+        return super().unpack(packed[: self._count])

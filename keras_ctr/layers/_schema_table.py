@@ -13,7 +13,7 @@ from keras_ctr.features import Categorical, History, MultiValued, Schema, storag
 from keras_ctr.features.encodings import FIRST_VALUE_INDEX, UNKNOWN_INDEX, Scale, Vocabulary
 from keras_ctr.layers import _tuning
 from keras_ctr.layers._common import Shape, Tensor, non_negative
-from keras_ctr.layers._events import events_of
+from keras_ctr.layers._events import PaddedEvents, events_of
 
 _SCHEMA_ASSET = "schema.json"
 
@@ -128,10 +128,15 @@ class SchemaTable(keras.Layer):
             for column in scaled:  # the sum is the value, or 1 when it is missing
                 vectors[column] *= ops.cast(ops.sum(encoded[column], 1, keepdims=True), self.compute_dtype)
 
+        events_by_mask: dict[str, PaddedEvents] = {}
         for column in lists:
-            events = events_of(encoded[column], ops.not_equal(encoded[column], 0))
+            kind = schema[column]
+            first = schema.sequences[kind.sequence][0] if isinstance(kind, History) else column
+            if first not in events_by_mask:
+                events_by_mask[first] = events_of(encoded[first], ops.not_equal(encoded[first], 0))
+            events = events_by_mask[first]
             rows = events.pack(ops.cast(encoded[column], "int32")) + offsets[column]
-            pool = pool_histories or isinstance(schema[column], MultiValued)
+            pool = pool_histories or isinstance(kind, MultiValued)
             vectors[column] = events.mean(self._read(rows)) if pool else events.unpack(self._read(rows))
             rows_read.append(rows)
 

@@ -5,6 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_ctr.layers import _tuning
 from keras_ctr.layers._common import Shape, Tensor, register
 
 _EPSILON = 1e-8
@@ -55,13 +56,32 @@ class Dice(keras.Layer):
 
     def call(self, inputs: Tensor, mask: Tensor | None = None, training: bool | None = None) -> Tensor:
         signal = ops.cast(inputs, "float32")
-        if training and self.trainable:
-            mean, variance, count = _moments(signal, mask)
-            self._remember(mean, variance, count)
+        if not (training and self.trainable):
+            return ops.cast(
+                self._activate(signal, self.moving_mean, self.moving_variance), self.compute_dtype
+            )
+
+        rows = ops.reshape(signal, (-1, signal.shape[-1]))
+        real = (
+            ops.ones((ops.shape(rows)[0], 1), "bool")
+            if mask is None
+            else ops.reshape(ops.cast(mask, "bool"), (-1, 1))
+        )
+        count = ops.sum(ops.cast(real, "float32"))
+        if _tuning.use_xla_blocks(training):
+            from keras_ctr.layers._dice_kernel import dice_in_training
+
+            result, mean, variance = dice_in_training(rows, real, self.alpha, _EPSILON)
         else:
-            mean, variance = self.moving_mean, self.moving_variance
+            mean = ops.sum(ops.where(real, rows, 0), axis=0) / ops.maximum(count, 1.0)
+            variance = ops.sum(ops.square(ops.where(real, rows - mean, 0)), axis=0) / ops.maximum(count, 1.0)
+            result = self._activate(rows, mean, variance)
+        self._remember(mean, variance, count)
+        return ops.cast(ops.reshape(result, ops.shape(signal)), self.compute_dtype)
+
+    def _activate(self, signal: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
         gate = ops.sigmoid((signal - mean) * ops.rsqrt(variance + _EPSILON))
-        return ops.cast(signal * (self.alpha + gate * (1 - self.alpha)), self.compute_dtype)
+        return signal * (self.alpha + gate * (1 - self.alpha))
 
     def _remember(self, mean: Tensor, variance: Tensor, count: Tensor) -> None:
         # One position has no spread to learn from. The first batch replaces the initial values outright.
@@ -76,18 +96,3 @@ class Dice(keras.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "momentum": self.momentum}
-
-
-def _moments(signal: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
-    """Each unit's mean and variance over the real positions, and how many of those there are."""
-    signal = ops.reshape(signal, (-1, signal.shape[-1]))
-    real = None if mask is None else ops.reshape(ops.cast(mask, "bool"), (-1, 1))
-    count = ops.cast(ops.shape(signal)[0] if real is None else ops.count_nonzero(real), "float32")
-
-    def average(values: Tensor) -> Tensor:
-        return ops.sum(values if real is None else ops.where(real, values, 0), axis=0) / ops.maximum(
-            count, 1.0
-        )
-
-    mean = average(signal)
-    return mean, average(ops.square(signal - mean)), count

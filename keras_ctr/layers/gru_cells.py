@@ -9,6 +9,7 @@ For an input x and the previous state s:
 Weights are laid out as [u, r, c] along their last axis, or [r, c] in a cell without an update gate.
 """
 
+from functools import partial, reduce
 from typing import Any
 
 import keras
@@ -45,29 +46,30 @@ class GRUCell(keras.Layer):
     def call(self, inputs: Tensor, states: Any) -> tuple[Tensor, list[Tensor]]:
         state = states[0] if isinstance(states, list | tuple) else states
         features, score = (inputs[:, :-1], [inputs[:, -1:]]) if self._score_channels else (inputs, [])
-        state = self._step(
-            ops.matmul(features, self.kernel) + self.bias, state, self.recurrent_kernel, *score
-        )
+        state = self._step(self._project(features, *score), state, self._by_gate(self.recurrent_kernel))
         return state, [state]
 
     def _run(self, events: PaddedEvents, features: Tensor, *score: Tensor) -> tuple[Tensor, Tensor]:
-        """The state after each event, and each row's last. All inputs are projected in one product."""
-        kernel, recurrent_kernel, bias = (
-            ops.cast(weight, features.dtype) for weight in (self.kernel, self.recurrent_kernel, self.bias)
-        )
-        return events.scan(
-            lambda now, state: self._step(now[0], state, recurrent_kernel, *now[1:]),
-            [ops.matmul(features, kernel) + bias, *score],
-            self.units,
-        )
+        """The state after each event, and each row's last."""
+        step = partial(self._step, recurrent_kernels=self._by_gate(self.recurrent_kernel))
+        return events.scan(self._project, step, [features, *score], self.units)
 
-    def _step(self, projected: Tensor, state: Tensor, recurrent_kernel: Tensor, score: Any = None) -> Tensor:
-        parts = 2 + self._has_update_gate
-        *gates_in, candidate_in = ops.split(projected, parts, axis=-1)
-        *gates_back, candidate_back = ops.split(ops.matmul(state, recurrent_kernel), parts, axis=-1)
+    def _by_gate(self, weight: keras.Variable) -> list[Tensor]:
+        # Splitting the weights once is far cheaper than splitting their products at every step.
+        return ops.split(ops.cast(weight, self.compute_dtype), 2 + self._has_update_gate, axis=-1)
+
+    def _project(self, features: Tensor, *score: Tensor) -> list[Tensor]:
+        """`W x + b` for each gate, followed by the score if there is one."""
+        weights = zip(self._by_gate(self.kernel), self._by_gate(self.bias), strict=True)
+        return [*(ops.matmul(features, kernel) + bias for kernel, bias in weights), *score]
+
+    def _step(self, projected: list[Tensor], state: Tensor, recurrent_kernels: list[Tensor]) -> Tensor:
+        gates = len(recurrent_kernels)
+        *gates_in, candidate_in = projected[:gates]
+        *gates_back, candidate_back = (ops.matmul(state, kernel) for kernel in recurrent_kernels)
         *update, reset = (ops.sigmoid(x + s) for x, s in zip(gates_in, gates_back, strict=True))
         candidate = ops.tanh(candidate_in + reset * candidate_back)
-        replaced = update[0] if score is None else score * update[0] if update else score
+        replaced = reduce(ops.multiply, [*update, *projected[gates:]])  # u, a * u or a
         return state + replaced * (candidate - state)
 
     def get_config(self) -> dict[str, Any]:

@@ -60,7 +60,10 @@ class InterestExtractor(keras.Layer):
         keys = events.pack(inputs)
         states, _ = self.cell._run(events, keys)
         if training and self.auxiliary_loss_weight:
-            drawn = events.draw(keys, self._draws) if negatives is None else events.pack(negatives)
+            if negatives is None:  # one random shift pairs each event with a uniformly drawn one
+                drawn = events.rotate(keys, keras.random.randint((), 0, 2**30, seed=self._draws))
+            else:
+                drawn = events.pack(negatives)
             loss = _auxiliary_loss(events, states, keys, drawn)
             self.add_loss(self.auxiliary_loss_weight * loss)
             self._logged_loss.update_state(loss)

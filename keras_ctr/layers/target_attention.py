@@ -100,7 +100,8 @@ class TargetAttention(keras.Layer):
         return_attention_scores: bool = False,
         training: bool | None = None,
     ) -> Any:
-        events = events_of(value, value_mask)
+        trains_dice = bool(training) and self.score == "mlp" and self.activation == "dice"
+        events = events_of(value, value_mask, for_dice=trains_dice)
         keys = events.pack(value)
         if self.score == "bilinear":
             logits = ops.sum(keys * events.spread(ops.matmul(query, self.kernel)), axis=-1)

@@ -8,6 +8,7 @@ from keras_ctr import layers
 from keras_ctr.features import Schema
 from keras_ctr.layers._activations import activation_layer
 from keras_ctr.layers._common import Tensor, dropout_rate, positive_int
+from keras_ctr.layers.join_histories import JoinHistories
 
 Tensors = Mapping[str, Tensor]
 
@@ -58,7 +59,7 @@ def sequences_of(schema: Schema, inputs: Tensors, embedded: Tensors, model: str)
     return [
         (
             join([embedded[schema._owner(column)] for column in columns]),
-            join([embedded[column] for column in columns]),
+            JoinHistories()([embedded[column] for column in columns]),
             schema.mask(inputs, columns[0]),
         )
         for columns in schema.sequences.values()

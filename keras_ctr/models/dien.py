@@ -6,6 +6,7 @@ import keras
 
 from keras_ctr import layers
 from keras_ctr.features import Schema
+from keras_ctr.layers.join_histories import JoinHistories
 from keras_ctr.models import _parts
 
 _EVOLVERS = {"augru": layers.AUGRU, "agru": layers.AGRU, "aigru": layers.AIGRU}
@@ -58,7 +59,7 @@ def DIEN(
             score="bilinear", use_softmax=True, name=f"target_attention_{index}"
         )
         evolver = _EVOLVERS[cell](events.shape[-1], name=f"interest_evolver_{index}")
-        interests = extractor(events, mask=mask)  # (B, T, D)
+        interests = JoinHistories()([extractor(events, mask=mask)])  # (B, T, D)
         _, scores = attention(candidate, interests, value_mask=mask, return_attention_scores=True)  # (B, T)
         features.append(evolver(interests, scores, sequences_mask=mask))
     hidden = _parts.tower(_parts.join(features), hidden_units, activation, batch_norm, dropout)
