@@ -6,6 +6,7 @@ from functools import lru_cache
 import numpy as np
 import tensorflow as tf
 
+from keras_ctr.data._tracing import traced
 from keras_ctr.features import History, MultiValued, Numeric, Schema
 from keras_ctr.features.encodings import (
     FIRST_VALUE_INDEX,
@@ -21,6 +22,7 @@ from keras_ctr.features.quantiles import as_float32
 from keras_ctr.features.reading import read_categories, rows_per_batch
 from keras_ctr.tables import Batch, Lists, Table, open_table
 from keras_ctr.tables.categories import SPELLING_RULES
+from keras_ctr.tables.times import EPOCH_SECONDS
 
 Encoded = dict[str, np.ndarray]
 
@@ -92,6 +94,7 @@ def _lookup_table(vocabulary: Vocabulary) -> tf.lookup.StaticHashTable:
 
 def _encode_numbers(numbers: tf.Tensor, encoding: Scale | Bins) -> tf.Tensor:
     present = tf.abs(numbers) < MISSING_NUMBER  # False for NaN too.
+    numbers = _in_training_unit(numbers, encoding)
     if isinstance(encoding, Bins):
         bins = tf.raw_ops.Bucketize(input=numbers, boundaries=list(encoding.boundaries))
         return tf.where(present, FIRST_VALUE_INDEX + bins, MISSING_INDEX)
@@ -99,6 +102,20 @@ def _encode_numbers(numbers: tf.Tensor, encoding: Scale | Bins) -> tf.Tensor:
     z = (tf.cast(numbers, tf.float64) - encoding.center) / encoding.spread
     scaled = tf.cast(tf.sign(z) * tf.minimum(tf.math.log1p(tf.abs(z)), Scale.LIMIT), tf.float32)
     return tf.stack([tf.where(present, scaled, 0.0), tf.cast(~present, tf.float32)], axis=-1)
+
+
+def _in_training_unit(numbers: tf.Tensor, encoding: Scale | Bins) -> tf.Tensor:
+    """Lets a column that was adapted on epoch seconds take milliseconds, and the other way round."""
+    if isinstance(encoding, Bins):
+        typical = encoding.boundaries
+    else:
+        typical = (encoding.center - encoding.spread, encoding.center + encoding.spread)
+    first, last = EPOCH_SECONDS
+    for unit, other in ((1, 1000), (1000, 1)):
+        if typical and first * unit < typical[0] and typical[-1] < last * unit:
+            in_other_unit = (numbers > first * other) & (numbers < last * other)
+            return tf.where(in_other_unit, numbers * (unit / other), numbers)
+    return numbers
 
 
 def _latest_events(sequence: dict[str, tf.Tensor], max_length: int) -> dict[str, tf.Tensor]:
@@ -141,7 +158,7 @@ def encoded_batches(
     if not isinstance(schema, Schema):
         raise TypeError(f"Expected the table and then a Schema, but the second is {type(schema).__name__}.")
     names = tuple(schema if columns is None else columns)
-    encode_batch = _batch_encoder(schema, names)
+    encode_batch = batch_encoder(schema, names)
     for batch in open_table(table).batches([*names, *extra_columns], rows_per_batch(schema)):
         yield batch, encode_batch(batch)
 
@@ -150,24 +167,22 @@ _shared_encoder = lru_cache(maxsize=4)(Encoder)
 
 
 @lru_cache(maxsize=8)
-def _batch_encoder(schema: Schema, names: tuple[str, ...]) -> Callable[[Batch], Encoded]:
+def batch_encoder(schema: Schema, names: tuple[str, ...]) -> Callable[[Batch], Encoded]:
     """Sends each distinct value through the encoder once, and all columns in one traced call."""
     encoder = _shared_encoder(schema)
     input_names = [schema.input_name(name) for name in names]
     specs = [tf.TensorSpec([None], "float32" if isinstance(schema[n], Numeric) else "string") for n in names]
 
-    @tf.function(autograph=False)
     def encode_values(*values: tf.Tensor) -> list[tf.Tensor]:
         return [encoder.each(name, column) for name, column in zip(names, values, strict=True)]
 
-    with tf.device("CPU"):
-        traced = encode_values.get_concrete_function(*specs)
+    run = traced(encode_values, *specs)
 
     def encode_batch(batch: Batch) -> Encoded:
         cells = read_categories(batch, schema, names)
         values = [cells[n].distinct_bytes() if n in cells else as_float32(batch.numbers(n)) for n in names]
         with tf.device("CPU"):
-            results = traced(*map(tf.convert_to_tensor, values, (spec.dtype for spec in specs)))
+            results = run(*values)
         encoded = {}
         for name, input_name, result in zip(names, input_names, results, strict=True):
             column, indices = cells.get(name), result.numpy()

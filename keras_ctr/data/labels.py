@@ -37,21 +37,27 @@ class LabelReader:
                 else "Add rows with a click"
             )
             raise ValueError(
-                f"Column {self._column!r} is the label, but it is {int(self._clicks > 0)} in all {self._rows:,} "
-                f"rows of {origin}, and a model needs both classes, not only one.\n"
+                f"Column {self._column!r} is the label, but it is {int(self._clicks > 0)} in all "
+                f"{self._rows:,} rows of {origin}. That is only one class, and a model needs both.\n"
                 f"{advice}, or check that this column is the label."
             )
 
     def _guess_task(self, batch: Batch) -> str:
-        """Stray values among clicks must be refused, so only a column that is plainly not clicks is regression."""
+        """Regression only if plainly so, because a stray value among clicks must be refused."""
         numbers = batch.label_numbers(self._column)
         numbers = numbers[~np.isnan(numbers)]
+        if set(np.unique(numbers)) == {-1, 1}:
+            warnings.warn(
+                f'The label {self._column!r} is -1/1, and is read as 0/1. Pass task="regression" to '
+                'make_dataset to keep it as it is, or task="binary" and this warning goes.',
+                stacklevel=2,
+            )
         if len(np.unique(numbers)) <= 3 or np.isin(numbers, (-1, 0, 1)).mean() >= 0.5:
             return "binary"
         warnings.warn(
-            f"The label {self._column!r} runs from {numbers.min():g} to {numbers.max():g}, so it is read as a "
-            'number to predict. That needs a model built with task="regression". Pass task="regression" to '
-            "make_dataset too, and this warning goes.",
+            f"The label {self._column!r} runs from {numbers.min():g} to {numbers.max():g}, so it is read "
+            'as a number to predict. That needs a model built with task="regression". Pass task="regression" '
+            "to make_dataset too, and this warning goes.",
             stacklevel=2,
         )
         return "regression"

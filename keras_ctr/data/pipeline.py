@@ -3,6 +3,7 @@
 import itertools
 import os
 import random
+import weakref
 from collections.abc import Iterator
 from numbers import Integral
 from typing import Any
@@ -15,7 +16,10 @@ from keras_ctr.data.labels import LabelReader
 from keras_ctr.data.spool import Spool
 from keras_ctr.features import Schema
 from keras_ctr.tables import Table, open_table
-from keras_ctr.tables.source import find_columns
+from keras_ctr.tables.ahead import one_ahead
+
+# AutoGraph would spend a second rewriting functions that have no control flow on tensors.
+_as_written = tf.autograph.experimental.do_not_convert
 
 
 def make_dataset(
@@ -65,6 +69,11 @@ def make_dataset(
         raise ValueError(f"Got batch_size={batch_size!r}. Pass a whole number of at least 1.")
     if weight is not None and label is None:
         raise ValueError(f"Got weight={weight!r} without a label. Pass label= too.")
+    if isinstance(schema, Schema) and label in schema:
+        raise ValueError(
+            f"Column {label!r} is both the label and a column of the schema, so the model would be shown "
+            f"the answer. Leave it out of the schema, as with Schema.infer(table, exclude=[{label!r}])."
+        )
     source = open_table(table)
     labels = None if label is None else LabelReader(label, task)
     first_row: list[Any] = []
@@ -76,16 +85,18 @@ def make_dataset(
             if weight is not None:
                 element += (batch.weights(weight),)
             if not first_row:
-                _refuse_label_as_input(label, schema, source.columns)
                 first_row.append(tf.nest.map_structure(lambda array: array[:1].copy(), element))
             yield tf.nest.flatten(element)
 
-    spool = Spool(elements())
+    spool = Spool(one_ahead(elements()))
     if labels is not None:
         labels.check_classes(source.name)
 
-    pools = _shuffled_pools(spool, seed) if shuffle else _ordered_pools(spool)
-    dataset = pools.map(lambda rows: _unpack(rows, first_row[0], spool.widths)).prefetch(1)
+    # TensorFlow 2.21 never frees a Python callback, so the dataset owns the spool and callbacks do not.
+    borrowed, widths = weakref.proxy(spool), spool.widths
+    pools = _shuffled_pools(borrowed, seed) if shuffle else _ordered_pools(borrowed)
+    pools._spool = spool
+    dataset = pools.map(_as_written(lambda rows: _unpack(rows, first_row[0], widths))).prefetch(1)
     dataset = dataset.rebatch(int(batch_size))
     dataset = dataset.apply(tf.data.experimental.assert_cardinality(-(-spool.rows // batch_size)))
     options = tf.data.Options()
@@ -94,19 +105,9 @@ def make_dataset(
     return dataset.prefetch(2).with_options(options)
 
 
-def _refuse_label_as_input(label: str | None, schema: Schema, header: list[str]) -> None:
-    if label is not None:
-        positions = find_columns([label], header, "the table")
-        if positions[label] in find_columns(schema, header, "the table").values():
-            raise ValueError(
-                f"Column {label!r} is both the label and a column of the schema, so the model would be shown "
-                f"the answer. Leave it out of the schema, as with Schema.infer(table, exclude=[{label!r}])."
-            )
-
-
 def _ordered_pools(spool: Spool) -> tf.data.Dataset:
     return tf.data.Dataset.range(spool.pools).map(
-        lambda number: tf.numpy_function(lambda n: spool.pool(int(n)), [number], tf.int32)
+        _as_written(lambda number: tf.numpy_function(lambda n: spool.pool(int(n)), [number], tf.int32))
     )
 
 
@@ -122,10 +123,10 @@ def _shuffled_pools(spool: Spool, seed: int | None) -> tf.data.Dataset:
     def pools_of_next_epoch(_: tf.Tensor) -> tf.data.Dataset:
         epoch = tf.numpy_function(lambda: np.int64(next(epochs)), [], tf.int64)
         return tf.data.Dataset.range(spool.pools).map(
-            lambda number: tf.numpy_function(read, [number, epoch], tf.int32)
+            _as_written(lambda number: tf.numpy_function(read, [number, epoch], tf.int32))
         )
 
-    return tf.data.Dataset.range(1).flat_map(pools_of_next_epoch)
+    return tf.data.Dataset.range(1).flat_map(_as_written(pools_of_next_epoch))
 
 
 def _unpack(rows: tf.Tensor, example: Any, widths: list[int]) -> Any:

@@ -59,8 +59,10 @@ def are_amounts(name: str, values: pa.Array, counts: np.ndarray) -> bool:
     """
     if named_as_code(name):
         return False
-    if named_as_amount(name) or not matches(values, r"^[-+]?\d+$").all():
+    if not matches(values, r"^[-+]?\d+$").all():
         return True
+    if named_as_amount(name):
+        return bool(len(values) > 2 or counts.sum() < 1000)  # Two values in many rows are a flag.
     if words_of(name)[-1] in _THING_WORDS or matches(values, r"^0\d|\d{16}").any():
         return False
     numbers = values.cast(pa.float64()).to_numpy()

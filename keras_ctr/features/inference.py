@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from keras_ctr.features.amounts import are_amounts, named_as_amount, named_as_code, words_of
 from keras_ctr.features.columns import MAX_COLUMNS, Categorical, Column, History, MultiValued, Numeric
-from keras_ctr.features.suspects import warn_of_stray_text, warn_of_suspect_columns
+from keras_ctr.features.suspects import warn_of_empty_column, warn_of_stray_text, warn_of_suspect_columns
 from keras_ctr.tables import Batch, Categories, Lists, Table, open_table
 from keras_ctr.tables.cells import is_list, matches
 from keras_ctr.tables.lists import PRINTED_LIST
@@ -98,11 +98,12 @@ def _guess(sample: Batch, name: str, cells: Categories | None) -> Column:
     if cells is None:
         return _guess_nested(sample, name)
     counts = np.bincount(cells.codes, minlength=len(cells.values)) * ~matches(cells.values, NO_NUMBER)
-    if not counts.any():
+    if not cells.present().any():
+        warn_of_empty_column(sample, name)
         return Numeric() if named_as_amount(name) else _categorical(sample)
 
     def share(pattern: str) -> float:
-        return counts[matches(cells.values, pattern)].sum() / counts.sum()
+        return counts[matches(cells.values, pattern)].sum() / max(counts.sum(), 1)
 
     if share(DATE) > 0.5:
         return Numeric()
@@ -110,7 +111,8 @@ def _guess(sample: Batch, name: str, cells: Categories | None) -> Column:
         return _multi_valued(sample, "|")
     numeric = matches(cells.values, _LIKE_A_NUMBER)
     stray = ~numeric & (counts > 0)
-    if numeric.any() and counts[stray].sum() <= max(counts.sum() / 5, counts.sum() > 2):
+    allowed_strays = max(counts.sum() // 5, 1 if counts.sum() > 2 else 0)
+    if numeric.any() and counts[stray].sum() <= allowed_strays:
         if are_amounts(name, cells.values.filter(numeric), counts[numeric]):
             return Numeric()  # Stray text does not make it a category: `adapt` reports that by row.
         if stray.any() and not named_as_code(name):

@@ -25,16 +25,20 @@ def warn_of_suspect_columns(
             continue
         if isinstance(kind, Categorical) and len(cells[name].values) == len(sample):
             _warn(
-                f"Column {name!r} is unique in every row of the {len(sample):,} looked at, like a row number, "
-                "so a model can learn nothing from it. Exclude it."
+                f"Column {name!r} is unique in every row of the {len(sample):,} looked at, like a row "
+                "number, so a model can learn nothing from it. Exclude it."
             )
             continue
         for label, outcomes in labels.items():
             if _gives_away(cells[name], outcomes):
                 _warn(
-                    f"Column {name!r} duplicates {label!r}. If that is the label, a model will score perfectly "
-                    f"here and fail in use. Exclude {name!r} too, unless it is known before the click."
+                    f"Column {name!r} duplicates {label!r}. If that is the label, a model will score "
+                    f"perfectly here and fail in use. Exclude {name!r} too, unless it is known beforehand."
                 )
+
+
+def warn_of_empty_column(sample: Batch, name: str) -> None:
+    _warn(f"Column {name!r} is empty in all {len(sample):,} rows looked at. Exclude it, or give its kind.")
 
 
 def warn_of_stray_text(sample: Batch, name: str, stray: np.ndarray) -> None:

@@ -51,6 +51,8 @@ def to_arrow(column: pd.Series | pa.Array | pa.ChunkedArray, separator: str | No
     array = _from_pandas(column, separator) if isinstance(column, pd.Series) else column
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    if array.offset and not pa.types.is_nested(array.type):
+        array = pa.concat_arrays([array])  # Arrow 23's if_else garbles text that is a slice.
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
     if isinstance(array.type, pa.BaseExtensionType):
@@ -91,16 +93,16 @@ def _from_pandas(column: pd.Series, separator: str | None) -> pa.Array:
     cells = column.tolist()
     if not any(isinstance(cell, _SEQUENCES) for cell in cells):
         return pa.array([_cell_text(cell) for cell in cells], pa.string())
-    items = [[_cell_text(item) for item in _items(cell, separator)] for cell in cells]
-    return pa.array(items, pa.list_(pa.string()))
+    return pa.array([_items(cell, separator) for cell in cells], pa.list_(pa.string()))
 
 
-def _items(cell: Any, separator: str | None) -> Any:
+def _items(cell: Any, separator: str | None) -> list[str | None] | None:
     if isinstance(cell, _SEQUENCES):
-        return cell
-    if isinstance(cell, str) and separator:
-        return cell.split(separator)
-    return [] if pd.isna(cell) else [cell]
+        return [_cell_text(item) for item in cell]
+    text = (_cell_text(cell) or "").strip()
+    if not text:
+        return None
+    return [*text.split(separator)] if separator else [text]
 
 
 def _cell_text(cell: Any) -> str | None:

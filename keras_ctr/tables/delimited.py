@@ -115,8 +115,9 @@ class CsvFile:
         except pa.ArrowInvalid as error:
             if ragged:
                 raise ValueError(
-                    f"Row {ragged[0][0]} of {self._name} has {ragged[0][1]} cells, but the table has {len(keys)} "
-                    f"columns. Complete or drop the row, and put quotes around any cell that holds {layout.separator!r}."
+                    f"Row {ragged[0][0]} of {self._name} has {ragged[0][1]} cells, but the table has "
+                    f"{len(keys)} columns.\nComplete or drop the row, and put quotes around any cell that "
+                    f"holds {layout.separator!r}."
                 ) from None
             if "UTF8" in str(error):
                 raise self._wrong_encoding(error) from None
@@ -126,6 +127,8 @@ class CsvFile:
                 raise
 
     def _tidy(self, text: pa.Array) -> pa.Array:
+        if pc.any(pc.starts_with(text, ' "')).as_py():  # After a space, Arrow takes quotes as text.
+            text = pc.replace_substring_regex(text, r'^ "([^"]*)"\s*$', r"\1")
         text = pc.ascii_trim_whitespace(text)
         if self._options.decimal:
             text = with_decimal_points(text, self._options.decimal)
@@ -151,7 +154,8 @@ class CsvFile:
     def _wrong_encoding(self, cause: object) -> ValueError:
         return ValueError(
             f"{self._name} is not {self._encoding} text ({cause}).\nName its encoding, as in ctr.Files(path, "
-            "encoding='cp1252') or encoding='utf-16' (--encoding on the command line), or save it as UTF-8."
+            "encoding='cp1252') or encoding='utf-16' (--encoding on the command line), or save it as UTF-8. "
+            "The name of a gzip file must end in .gz, and that of a Parquet file in .parquet."
         )
 
 

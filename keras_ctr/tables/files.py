@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
+from keras_ctr.tables.ahead import one_ahead
 from keras_ctr.tables.batch import Batch
 from keras_ctr.tables.delimited import CsvFile, CsvOptions
 from keras_ctr.tables.source import Source, find_columns, regroup
@@ -114,6 +115,9 @@ class Files(Source):
             return file.header
 
     def _batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
+        return one_ahead(self._read(columns, rows))
+
+    def _read(self, columns: list[str], rows: int) -> Iterator[Batch]:
         for path in self._paths:
             with self._open(path) as (file, name):
                 yield from regroup(file.pieces(find_columns(columns, file.header, name)), rows, name)

@@ -62,7 +62,7 @@ def _sample(head: str, separator: str) -> tuple[list[Row], list[int]]:
     rows, lines = [], [0]
     try:
         for row in itertools.islice(reader, _SAMPLE_ROWS):
-            rows.append([cell.strip() for cell in row])
+            rows.append([re.sub(r'^ "([^"]*)"\s*$', r"\1", cell).strip() for cell in row])
             lines.append(reader.line_num)
     except csv.Error:
         pass  # A very long cell. The rows above it will do.
@@ -73,7 +73,10 @@ def _regularity(rows: list[Row]) -> tuple[int, int]:
     """How many rows have the most common number of cells, and that number."""
     widths = Counter(len(row) for row in rows if any(row))
     count, width = max(((count, width) for width, count in widths.items() if width > 1), default=(0, 1))
-    return (count, width) if count >= 2 or count >= widths[1] else (0, 1)
+    # Lone cells above the table are titles. Many of them below its top mean that it has one column.
+    below_titles = itertools.dropwhile(lambda row: len(row) < 2, rows)
+    lone_cells = sum(len(row) == 1 and any(row) for row in below_titles)
+    return (count, width) if count > 2 * lone_cells else (0, 1)
 
 
 def _first_of_width(rows: list[Row], width: int) -> int:
@@ -84,8 +87,9 @@ def _header(rows: list[Row], width: int, separator: str, origin: str) -> tuple[l
     """The names of the columns, and the number of rows above the data."""
     body = [row for row in rows if len(row) == width and any(row)]
     used = [any(column) for column in zip(*body, strict=True)]
+    lower_half = body[-max(1, len(body) // 2) :]
     numeric = [
-        position for position in range(width) if _mostly_numbers([row[position] for row in body[1:] or body])
+        position for position in range(width) if _mostly_numbers([row[position] for row in lower_half])
     ]
 
     def filled(row: Row) -> int:
@@ -134,6 +138,7 @@ def _names_without_header(row: Row, separator: str, origin: str) -> list[str]:
     if separator == "\t" and len(row) in (39, 40) and hashed:
         return _CRITEO[-len(row) :]  # Criteo's test files have no label.
     raise ValueError(
-        f"There is no header in {origin}: its first row, {separator.join(row)[:60]!r}, looks like data. Add one, "
-        f"or name the {len(row)} columns with ctr.Files(path, names=[...]) (--names on the command line)."
+        f"There is no header in {origin}: its first row, {separator.join(row)[:60]!r}, looks like data.\n"
+        f"Add one, or name the {len(row)} columns: ctr.Files(path, names=[...]), or --names on the command "
+        "line."
     )

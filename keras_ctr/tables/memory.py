@@ -80,8 +80,8 @@ class DatasetSource(Source):
         specs = dataset.element_spec
         if not isinstance(specs, Mapping):
             raise TypeError(
-                f"A tf.data.Dataset must yield dicts of raw columns, but this one yields {type(specs).__name__}. "
-                "Put the label in the dict too. What make_dataset returns is already encoded: pass its table."
+                f"A tf.data.Dataset must yield dicts of raw columns, not {type(specs).__name__}. Put the "
+                "label in the dict too. What make_dataset returns is already encoded: pass its table."
             )
         if int(dataset.cardinality()) == _INFINITE_CARDINALITY:
             raise ValueError("The tf.data.Dataset never ends. Remove its repeat(), and pass epochs to fit.")

@@ -50,8 +50,8 @@ def to_clicks(array: pa.Array) -> np.ndarray:
     refuse(np.isnan(numbers), "Labels must be 0/1, -1/1, true/false or yes/no. Correct or drop the row.")
     refuse(
         ~np.isin(numbers, (-1, 0, 1)),
-        'Labels must be 0/1, -1/1, true/false or yes/no. To predict a number, pass task="regression" '
-        "(--task regression on the command line).",
+        "Labels must be 0/1, -1/1, true/false or yes/no. Correct the row, or to predict a number "
+        'pass task="regression" (--task regression on the command line).',
     )
     zeros, negatives = numbers == 0, numbers == -1
     if zeros.any() and negatives.any():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import difflib
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
@@ -112,7 +113,7 @@ def find_columns(wanted: Iterable[str], header: Sequence[str], origin: str) -> d
 
 def fold(name: str) -> str:
     """The form in which two spellings of a column's name are equal."""
-    return "_".join(str(name).casefold().split())
+    return "_".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
 
 
 def regroup(pieces: Iterable[tuple[pa.Table, np.ndarray]], rows: int, origin: str) -> Iterator[Batch]:

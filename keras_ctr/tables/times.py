@@ -20,6 +20,7 @@ _NAMED_MONTH = rf"^(\w+,? )?(\d\d?[ -]{_MONTH}[ -]|{_MONTH} \d\d?,? )\d{{4}}" + 
 DATE = f"{_YEAR_FIRST}|{_YEAR_LAST}|{_SHORT_YEAR}|{_NAMED_MONTH}"
 
 TIME_ADVICE = "Write times like 2024-03-31 14:05:00, or as seconds or milliseconds since 1970."
+EPOCH_SECONDS = (6e8, 4e9)  # The years 1989 to 2096.
 _MAX_NANOSECONDS = 9e18
 
 
@@ -71,9 +72,10 @@ def epoch_nanoseconds(numbers: np.ndarray) -> np.ndarray:
     refuse(size >= _MAX_NANOSECONDS, TIME_ADVICE)
     units = np.array([10**9, 10**6, 10**3, 1])
     factor = units[np.searchsorted(_MAX_NANOSECONDS / units, size, side="right")]
-    # Units may differ by row only if that puts every row between 1989 and 2096. A counter
+    # Units may differ by row only if that puts every row in a plausible year. A counter
     # that passes from one unit's range to the next must keep its order.
-    if not np.all((size * factor > 6e17) & (size * factor < 4e18)):
+    seconds = size * factor / 1e9
+    if not np.all((seconds > EPOCH_SECONDS[0]) & (seconds < EPOCH_SECONDS[1])):
         factor = factor.min()
     whole = numbers.astype(np.int64)
     if numbers.dtype.kind != "f":
@@ -101,4 +103,4 @@ def _to_datetime(cells: pd.Series, form: str) -> pd.Series:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Whatever cannot be parsed is refused by row.
         times = pd.to_datetime(cells, format=form, utc=True, errors="coerce")
-    return times.where(times.dt.year.between(1678, 2261)).dt.as_unit("ns")
+    return times.where(times.dt.year.between(1678, 2261)).dt.as_unit("ns").copy()

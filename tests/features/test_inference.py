@@ -1,0 +1,146 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import keras_ctr as ctr
+from keras_ctr.features import inference
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+ROWS = 200
+rng = np.random.default_rng(0)
+IDS = rng.integers(60, size=ROWS)
+CLICKS = rng.integers(2, size=ROWS)
+SECONDS = 1_700_000_000 + rng.integers(10**6, size=ROWS)
+TAGS = [list(rng.choice(list("abcdef"), size, replace=False)) for size in rng.integers(1, 4, ROWS)]
+
+
+def infer(table, **options):
+    return ctr.Schema.infer({**table, "clicked": CLICKS}, exclude=["clicked"], **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "kind"),
+    [
+        ("x", IDS, ctr.Categorical),
+        ("x", np.where(IDS > 5, IDS, np.nan), ctr.Categorical),
+        ("x", [f"{number:04}" for number in IDS], ctr.Categorical),
+        ("x", [f"{number * 987_654_321 % 2**32:08x}" for number in IDS], ctr.Categorical),
+        ("x", [f"10.0.{number}.100" for number in IDS], ctr.Categorical),
+        ("x", IDS > 9, ctr.Categorical),
+        ("x", ["Paris, France", "Rome, Italy", "Nice", "NA"] * 50, ctr.Categorical),
+        ("x", ["NA"] * ROWS, ctr.Categorical),
+        ("userId", SECONDS[IDS], ctr.Categorical),
+        ("app_version", IDS / 10, ctr.Categorical),
+        ("age_group", IDS, ctr.Categorical),
+        ("price", pd.Categorical(IDS), ctr.Categorical),
+        ("x", IDS / 7, ctr.Numeric),
+        ("x", IDS - 30, ctr.Numeric),
+        ("x", rng.integers(100_000, size=ROWS), ctr.Numeric),
+        ("x", SECONDS, ctr.Numeric),
+        ("x", SECONDS * 1000, ctr.Numeric),
+        ("x", pd.to_datetime(SECONDS, unit="s"), ctr.Numeric),
+        ("x", pd.to_datetime(SECONDS, unit="s").astype(str), ctr.Numeric),
+        ("x", ["n/a"] * 150 + ["1.5"] * 50, ctr.Numeric),
+        ("user_age", IDS, ctr.Numeric),
+        ("clicks_per_user", IDS, ctr.Numeric),
+        ("x", TAGS, ctr.MultiValued),
+        ("x", [str(list(map(str, tags))) for tags in TAGS], ctr.MultiValued),
+    ],
+)
+def test_kinds(name, cells, kind):
+    assert isinstance(infer({name: cells})[name], kind)
+
+
+@pytest.mark.parametrize("separator", ["|", ",", "; "])
+def test_separated_text(separator):
+    assert sorted(infer({"x": list(map(separator.join, TAGS))}).encoding("x").values) == list("abcdef")
+
+
+def test_histories_find_their_columns_and_sequences():
+    seen = [IDS[row : row + row % 4] for row in range(ROWS)]
+    table = {"user_id": IDS[::-1], "item_id": IDS, "category": IDS % 5}
+    table |= {"hist_items": seen, "hist_category": [ids % 5 for ids in seen], "last_items_bought": seen[::-1]}
+    schema = infer(table)
+    assert [schema[name].of for name in list(table)[3:]] == ["item_id", "category", "item_id"]
+    assert list(schema.sequences.values()) == [["hist_items", "hist_category"], ["last_items_bought"]]
+
+
+def test_given_kinds_win_and_a_history_makes_its_target_categorical():
+    table = {"X": IDS, "price": IDS, "before": [[1]] * ROWS}
+    schema = infer(table, columns={"x": ctr.Numeric(bins=3), "before": ctr.History("price")})
+    assert dict(schema)["x"] == ctr.Numeric(bins=3)
+    assert isinstance(schema["price"], ctr.Categorical)
+
+
+def test_a_large_table_trains_the_unknown_embedding_on_its_rare_values():
+    schema = ctr.Schema.infer({"item": ["a"] * 1000 + ["once"]})
+    assert schema.encoding("item").values == ("a",)
+
+
+@pytest.mark.parametrize("row", [3, 150])
+@pytest.mark.parametrize(("name", "cells"), [("x", IDS / 7), ("price", IDS)])
+def test_a_dirty_cell_is_reported_by_row(monkeypatch, name, cells, row):
+    monkeypatch.setattr(inference, "SAMPLE_ROWS", 100)
+    cells = [*cells[:row], "oops", *cells[row + 1 :]]
+    with pytest.raises(ValueError, match=f"'{name}' is numeric, but row {row} of the table holds 'oops'"):
+        infer({name: cells})
+
+
+@pytest.mark.parametrize("form", ["{},50", "1,{:03}.5", "${}", "{}.5%"])
+def test_formatted_numbers_are_never_quietly_categories(form):
+    with pytest.raises(ValueError, match="'x' is numeric, but row 0"):
+        infer({"x": [form.format(number) for number in IDS]})
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (np.arange(ROWS), "unique in every row"),
+        ([f"request-{row}" for row in range(ROWS)], "unique in every row"),
+        (CLICKS, "duplicates 'clicked'"),
+        (np.where(CLICKS, "no", "yes"), "duplicates 'clicked'"),
+        (np.where(CLICKS, SECONDS, np.nan), "duplicates 'clicked'"),
+        ([*IDS[:-1], "oops"], "row 199 of the table holds 'oops'"),
+        ([None] * ROWS, "empty in all 200 rows"),
+    ],
+)
+def test_warnings(cells, message):
+    with pytest.warns(UserWarning, match=f"'x'.*{message}"):
+        infer({"x": cells})
+
+
+def test_refusals():
+    with pytest.raises(ValueError, match="Did you mean 'clicked'"):
+        ctr.Schema.infer({"x": IDS, "clicked": CLICKS}, exclude=["click"])
+    with pytest.raises(ValueError, match="1 to 2,000 columns"):
+        infer({})
+    with pytest.raises(ValueError, match="like a vector"):
+        infer({"x": rng.random((ROWS, 4))})
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_criteo(real_data, named):
+    path = real_data / "criteo" / "train_10k.txt.gz"
+    names = ["label", *(f"I{i}" for i in range(1, 14)), *(f"C{i}" for i in range(1, 27))]
+    schema = ctr.Schema.infer(ctr.Files(path, names=names) if named else path, exclude=["label"])
+    assert [type(column) for column in schema.values()] == [ctr.Numeric] * 13 + [ctr.Categorical] * 26
+    counts = pd.read_csv(path, sep="\t", names=names, dtype=str)["C3"].value_counts()
+    assert set(schema.encoding("C3").values) == set(counts.index[counts >= 2])
+
+
+def test_avazu(real_data):
+    with pytest.warns(UserWarning, match="'id' is unique"):
+        schema = ctr.Schema.infer(real_data / "avazu" / "train_10k.csv.gz", exclude=["click"])
+    assert {type(column) for column in schema.values()} == {ctr.Categorical}
+    assert "-1" in schema.encoding("C20").values
+
+
+@pytest.mark.parametrize("anonymous", [True, False])
+def test_frappe_with_integer_ids(real_data, tmp_path, anonymous):
+    frame = ctr.datasets.load_frappe()[2]
+    if anonymous:
+        frame = frame.rename(columns={name: f"f{i}" for i, name in enumerate(frame) if name != "clicked"})
+    frame.to_csv(tmp_path / "frappe.csv", index=False)
+    schema = ctr.Schema.infer(tmp_path / "frappe.csv", exclude=["clicked"])
+    assert [type(column) for column in schema.values()] == [ctr.Categorical] * 10

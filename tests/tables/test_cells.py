@@ -1,0 +1,149 @@
+"""What a cell means, whichever type it comes in."""
+
+from datetime import date
+from decimal import Decimal
+from uuid import UUID
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from keras_ctr.tables import open_table
+
+
+def batch_of(cells):
+    return next(open_table({"x": cells}).batches())
+
+
+def lists_of(cells, separator="|"):
+    lists = batch_of(cells).lists("x", separator)
+    return [part.tolist() for part in np.split(np.array(lists.items.text().to_pylist()), lists.offsets[1:-1])]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ([7, 7.0, "7", "7.0", " 7\xa0", np.int8(7), b"7", Decimal("7.00")], ["7"] * 8),
+        (["007", "007.0", "1.10", "1.1", "NA", "nan", "1e5", "a b"],) * 2,
+        ([None, np.nan, "", "  ", pd.NA, pd.NaT], [""] * 6),
+        ([None, None], ["", ""]),
+        (np.array([7, np.nan, 1.1, -0.0, 0.0, 1e15]), ["7", "", "1.1", "0", "0", "1" + "0" * 15]),
+        (np.array([1.1, 16_000_000], np.float32), ["1.1", "16000000"]),
+        ([10**30, -1, 2**60 + 1, None], [str(10**30), "-1", str(2**60 + 1), ""]),
+        ([2**60 + 1, np.nan], [str(2**60 + 1), ""]),
+        (np.array([2**64 - 1], np.uint64), [str(2**64 - 1)]),
+        ([True, "TRUE", "true", False, "False"], ["true"] * 3 + ["false"] * 2),
+        (np.array([True, False]), ["true", "false"]),
+        (pd.Categorical(["b", None, "a"], ["z", "a", "b"]), ["b", "", "a"]),
+        (pd.array([3, None], "Int64"), ["3", ""]),
+        (np.array([b"a", b"bc"]), ["a", "bc"]),
+        (np.array([[3], [4]]), ["3", "4"]),
+        (pd.to_datetime(["2024-03-01 00:00", "2024-03-01 10:30"]), ["2024-03-01", "2024-03-01 10:30:00"]),
+        (pd.cut([1, 9], [0, 5, 10]), ["(0, 5]", "(5, 10]"]),
+        ([UUID(int=1)], [str(UUID(int=1))]),
+    ],
+)
+def test_a_category_is_text(cells, expected):
+    categories = batch_of(cells).categories("x")
+    assert categories.text().to_pylist() == expected
+    assert sorted(categories.values.to_pylist()) == sorted(set(expected))
+
+
+def test_ids_too_long_for_their_floats_draw_a_warning():
+    with pytest.warns(UserWarning, match="ids may have merged"):
+        batch_of(np.array([1e19])).categories("x")
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ([None, np.nan, "", [], " "], [[]] * 5),
+        (np.array([np.nan, np.nan]), [[], []]),
+        (["a | b", "c", "a||7.0"], [["a", "b"], ["c"], ["a", "", "7"]]),
+        ([["ab"], "cd|ef", ("g", 7.0), np.array([1, 2])], [["ab"], ["cd", "ef"], ["g", "7"], ["1", "2"]]),
+        ([["ab"], "cd"], [["ab"], ["cd"]]),
+        ([np.array([1.0, np.nan]), np.array([]), None], [["1", ""], [], []]),
+        (np.array([[1, 2], [3, 4]]), [["1", "2"], ["3", "4"]]),
+        (np.array([5.0, np.nan]), [["5"], []]),
+        (["['a, b', \"it's\"]", "[1. 2.]", "[]", "x|y"], [["a, b", "it's"], ["1", "2"], [], ["x", "y"]]),
+        (["[np.int64(3), None]", "[np.str_('a')]"], [["3", ""], ["a"]]),
+    ],
+)
+def test_list_cells(cells, expected):
+    assert lists_of(cells) == expected
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ([1, "2.5", None], [1, 2.5, np.nan]),
+        (["1", " 2.5 ", "", "N/A", "-", "inf", "1e400"], [1, 2.5, *[np.nan] * 5]),
+        ([str(10**25), "007"], [1e25, 7]),
+        (np.array([np.inf, 2**60]), [np.nan, 2**60]),
+        ([True, None, False], [1, np.nan, 0]),
+        ([Decimal("1.25")], [1.25]),
+        (["1970-01-02", "", "1970-01-01T01:00:00+01:00"], [86_400, np.nan, 0]),
+        ([date(1970, 1, 2), None], [86_400, np.nan]),
+        (pd.to_datetime(["1970-01-01 09:00"]).tz_localize("Asia/Tokyo"), [0]),
+        (pd.to_timedelta([90, None], unit="s"), [90, np.nan]),
+        (["13/01/1970", "02/01/1970"], [12 * 86_400, 86_400]),
+        (["01/13/1970", "01/02/1970"], [12 * 86_400, 86_400]),
+    ],
+)
+def test_numbers(cells, expected):
+    np.testing.assert_equal(batch_of(cells).numbers("x").tolist(), expected)
+
+
+@pytest.mark.parametrize(
+    ("method", "cells", "message"),
+    [
+        ("numbers", ["1", "0x10"], "plain number"),
+        ("numbers", ["1", "2024-03-01", "3"], "plain number"),
+        ("numbers", ["1", "12,50"], "decimal=','"),
+        ("numbers", [[1], [2, 3]], "MultiValued or History"),
+        ("categories", [["a"], ["b", "c"]], "MultiValued or History"),
+        ("categories", [b"a", b"\xff"], "UTF-8"),
+        ("categories", ["a", b"\xff"], "UTF-8"),
+        ("labels", [1, 2, 0], 'task="regression"'),
+        ("labels", [1, 0.5], 'task="regression"'),
+        ("labels", ["yes", "maybe"], "Correct or drop"),
+        ("labels", [1, None], "is empty"),
+        ("labels", np.array([1, np.nan]), "Correct or drop"),
+        ("labels", [0, -1, 1, 0], "two outcomes"),
+        ("weights", [1, -1], "0 or more"),
+        ("weights", [1, 1e39], "finite"),
+        ("times", [1, None], "every row a time"),
+        ("times", ["2024-03-01", "yesterday"], "Write times like"),
+        ("times", ["2024-03-01", "2024-02-30"], "Write times like"),
+        ("times", ["2024-03-01", "2024-13-01"], "Write times like"),
+        ("times", ["2024-03-01", "01/02/2024"], "dayfirst"),
+        ("times", np.array(["2024", "9999"], "datetime64[s]"), "1678"),
+    ],
+)
+def test_a_bad_cell_is_refused_by_row(method, cells, message):
+    with pytest.raises(ValueError, match=rf"(?s)Column 'x'.*row 1 of the table.*{message}"):
+        getattr(batch_of(cells), method)("x")
+
+
+def test_regression_labels_stay_as_they_are():
+    assert batch_of(["-1", "4.5"]).labels("x", "regression").tolist() == [-1, 4.5]
+    with pytest.raises(ValueError, match=r"(?s)row 1 .*finite"):
+        batch_of([1, np.inf]).labels("x", "regression")
+
+
+def test_epoch_units_may_be_mixed_and_nanoseconds_stay_exact():
+    cells = [1_700_000_000, 1_700_000_000_001, 1_700_000_000_000_000_001]
+    assert (batch_of(cells).times("x") - 1_700_000_000 * 10**9).tolist() == [0, 10**6, 1]
+
+
+@given(st.lists(st.integers(0, 17).flatmap(lambda digits: st.integers(0, 10**digits)), min_size=1))
+def test_a_counter_keeps_its_order(counter):
+    times = batch_of([0, *sorted(set(counter) - {0})]).times("x")
+    assert (np.diff(times) > 0).all()
+
+
+def test_too_many_items():
+    with pytest.raises(ValueError, match=r"(?s)row 1 .*100,000 items"):
+        lists_of([[1], [1] * 100_001])
