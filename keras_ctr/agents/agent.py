@@ -82,7 +82,7 @@ class DRNAgent:
         major_every: int | timedelta | None = None,
         major_steps: int = 50,
         batch_size: int = 32,
-        learning_rate: float = 2e-3,
+        learning_rate: float = 1e-3,
         memory_size: int = 10_000,
         max_users: int = 10_000,
         seed: int | None = None,
@@ -107,7 +107,7 @@ class DRNAgent:
         self._layout = Layout(
             Schema.from_model(network), inputs.candidate_columns(network, candidate_columns)
         )
-        self._seed = int(np.random.SeedSequence(seed).entropy)  # type: ignore[arg-type]
+        self._seed = inputs.seed(seed)
         self._rng = np.random.default_rng(self._seed)
         self._learner = Learner(network, self._layout, settings.discount, settings.learning_rate)
         self._duels = Duels(self._learner.online, settings, self._seed)

@@ -35,8 +35,9 @@ BELOW = {
     "epsilon-greedy": "activeness",
     "drn": "activeness",
 }
-# How every learning policy is kept up to date in the simulator.
-NEWS_UPDATES = {"major_every": timedelta(hours=2), "major_steps": 5, "memory_size": 1000}
+# The same for every learning policy in the simulator. Chosen on seeds 100 and 101.
+NEWS_NETWORK: dict[str, Any] = {"embedding_dim": 8, "hidden_units": (32,)}
+NEWS_UPDATES = {"major_every": timedelta(hours=2), "major_steps": 3, "memory_size": 200}
 
 
 def make_policy(

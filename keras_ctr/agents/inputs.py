@@ -2,9 +2,10 @@
 
 import math
 import reprlib
+import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import keras
@@ -47,6 +48,14 @@ def candidate_columns(network: keras.Model, given: Iterable[str] | None) -> Iter
         f"Model {network.name!r} was not built by models.DRN, so it does not say which columns differ "
         "between candidates. Pass candidate_columns."
     )
+
+
+def seed(given: Any) -> int:
+    if given is None:
+        return secrets.randbits(63)
+    if not isinstance(given, Integral) or int(given) < 0:
+        raise ValueError(f"seed must be None or a whole number from 0, but it is {given!r}.")
+    return int(given)
 
 
 def seconds(time: Any) -> float:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from keras_ctr.data.encoder import _batch_encoder
+from keras_ctr.data.encoder import batch_encoder
 from keras_ctr.features import History, MultiValued, Schema
 from keras_ctr.features.encodings import Scale
 from keras_ctr.features.roles import split_state_and_candidates
@@ -47,7 +47,7 @@ class _Side:
     """Fixed-width columns come first. Multi-valued ones then take turns, so trailing zeros pad them all."""
 
     def __init__(self, schema: Schema, columns: Sequence[str]) -> None:
-        self._encode = _batch_encoder(schema, tuple(columns))
+        self._encode = batch_encoder(schema, tuple(columns))
         self._places: dict[str, int | slice] = {}
         self._floats, self._lists, self._fixed_width = set(), [], 0
         for column in columns:

@@ -10,7 +10,8 @@ import tensorflow as tf
 
 from keras_ctr.agents.layout import Layout
 from keras_ctr.agents.memory import Transition
-from keras_ctr.agents.q_function import NUMBERS, OWNERS, ROWS, QFunction, join, traced
+from keras_ctr.agents.q_function import NUMBERS, OWNERS, ROWS, QFunction, join
+from keras_ctr.data._tracing import traced
 from keras_ctr.layers._graph import task_of
 from keras_ctr.optimizers import LazyAdam
 
@@ -68,7 +69,7 @@ class Learner:
     def train(self, batch: Sequence[Transition]) -> float:
         """Take one gradient step, and return the loss before it."""
         rows = join([t.state for t in batch], [t.shown for t in batch])
-        loss = self._train(*map(tf.constant, (*rows, self.targets(batch))))
+        loss = self._train(*rows, self.targets(batch))
         self.steps += 1
         if self.steps % TARGET_EVERY == 0:
             self.sync()

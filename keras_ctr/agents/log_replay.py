@@ -8,7 +8,7 @@ import pandas as pd
 from keras_ctr.agents.logs import rows_by_request, users_of
 from keras_ctr.agents.traffic import Visit
 from keras_ctr.tables import Table, open_table
-from keras_ctr.tables.source import find_columns
+from keras_ctr.tables.source import find_columns, fold
 
 
 class LogReplay:
@@ -36,7 +36,7 @@ class LogReplay:
         self, log: Table, *, user: str, time: str, label: str, candidate_columns: Iterable[str]
     ) -> None:
         source, columns = open_table(log), list(candidate_columns)
-        if label in columns:
+        if fold(label) in map(fold, columns):
             raise ValueError(f"The label {label!r} is among candidate_columns, where a policy would see it.")
         facts = [
             (users_of(b, user), b.times(time), b.labels(label)) for b in source.batches([user, time, label])

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -57,6 +58,21 @@ def train(
     return {"loss": np.mean(losses, axis=1).tolist()}
 
 
+class _Check(NamedTuple):
+    """What one round's weights make of the held-out requests."""
+
+    predictions: np.ndarray
+    targets: np.ndarray
+
+    def error(self, targets: np.ndarray) -> float:
+        return float(np.mean((self.predictions - targets) ** 2))
+
+    def beats(self, other: "_Check") -> bool:
+        # Targets move with the weights, and each round's own flatter it. So both face their mean.
+        common = (self.targets + other.targets) / 2
+        return self.error(common) < (1 - LEAST_GAIN) * other.error(common)
+
+
 def _train_until_stale(
     learner: Learner, log: Sequence[Transition], batch_size: int, rng: np.random.Generator
 ) -> dict[str, list[float]]:
@@ -70,16 +86,16 @@ def _train_until_stale(
 
     network = learner.online.network
     history: dict[str, list[float]] = {"loss": [], "val_loss": []}
-    best_weights, best_predictions, stale = network.get_weights(), np.array(np.inf), 0
+    best_weights, best, stale = network.get_weights(), None, 0
     while stale < PATIENCE and len(history["loss"]) < MOST_ROUNDS:
         history["loss"].append(float(np.mean([learner.train(next(batches)) for _ in range(steps)])))
-        targets = np.concatenate([learner.targets(batch) for batch in checks])
-        predictions = np.concatenate([learner.predictions(batch) for batch in checks])
-        history["val_loss"].append(float(np.mean((predictions - targets) ** 2)))
-        # Targets move as values spread back through time, so errors of different rounds do not compare.
-        # The best weights so far are judged afresh, against this round's targets.
-        if history["val_loss"][-1] < (1 - LEAST_GAIN) * np.mean((best_predictions - targets) ** 2):
-            best_weights, best_predictions, stale = network.get_weights(), predictions, 0
+        check = _Check(
+            np.concatenate([learner.predictions(batch) for batch in checks]),
+            np.concatenate([learner.targets(batch) for batch in checks]),
+        )
+        history["val_loss"].append(check.error(check.targets))
+        if best is None or check.beats(best):
+            best_weights, best, stale = network.get_weights(), check, 0
         else:
             stale += 1
     network.set_weights(best_weights)

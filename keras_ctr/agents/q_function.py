@@ -10,16 +10,13 @@ import tensorflow as tf
 
 from keras_ctr.agents import exploration
 from keras_ctr.agents.layout import Layout, stack
+from keras_ctr.data._tracing import traced
+from keras_ctr.layers import _tuning
 
 ROWS = tf.TensorSpec((None, None), tf.int32)
 OWNERS = tf.TensorSpec((None,), tf.int32)
 NUMBERS = tf.TensorSpec((None,), tf.float32)
 NUMBER = tf.TensorSpec((), tf.float32)
-
-
-def traced(function: Callable[..., Any], *specs: tf.TensorSpec) -> Callable[..., Any]:
-    """Trace once for all shapes. Calling the concrete function skips `tf.function`'s dispatch."""
-    return tf.function(function, autograph=False).get_concrete_function(*specs)
 
 
 def join(states: Sequence[np.ndarray], candidates: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
@@ -45,19 +42,24 @@ class QFunction:
 
     def forward(self, states: Any, candidates: Any, owners: Any, training: bool = False) -> tf.Tensor:
         inputs = self._layout.unpack(states, candidates, owners)
-        return tf.cast(tf.reshape(self.network(inputs, training=training), [-1]), tf.float32)
+        with _tuning.plain():
+            return tf.cast(tf.reshape(self.network(inputs, training=training), [-1]), tf.float32)
 
     def score(self, states: Sequence[np.ndarray], candidates: Sequence[np.ndarray]) -> np.ndarray:
         """The Q value of every candidate of several requests, in order."""
-        return self._score(*map(tf.constant, join(states, candidates))).numpy()
+        all_states, rows, owners = join(states, candidates)
+        # oneDNN prepares and keeps a kernel for each shape that it meets, so few sizes are used.
+        grain = 1 << max(len(rows).bit_length() - 3, 0)
+        padded = np.arange(-(-len(rows) // grain) * grain) % len(rows)
+        return self._score(all_states, rows[padded], owners[padded]).numpy()[: len(rows)]
 
     def duel(self, state: np.ndarray, candidates: np.ndarray, noise: np.ndarray, size: float) -> np.ndarray:
         """Shape `(2, candidates)`: the network's Q values, then the explorer's."""
-        return self._duel(*map(tf.constant, (state, candidates, noise, size))).numpy()
+        return self._duel(state, candidates, noise, size).numpy()
 
     def step(self, noise: np.ndarray, perturbation: float, size: float, rule: str) -> None:
         """Move toward the explorer that `noise` makes of the present weights."""
-        self._step(*map(tf.constant, (noise, perturbation, size, rule == "printed")))
+        self._step(noise, perturbation, size, rule == "printed")
 
     def _explorer(self, noise: tf.Tensor, size: tf.Tensor) -> list[tuple[keras.Variable, tf.Tensor]]:
         parts = tf.split(noise, self._sizes) if self._sizes else []

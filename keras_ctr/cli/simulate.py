@@ -82,7 +82,9 @@ def _run_all(names: list[str], seeds: range, users: int, days: int) -> pd.DataFr
             for name in names:
                 progress.update(bar, description=f"seed {seed}, {name}")
                 news = NewsSimulator(users=users, days=days, log_days=log_days, seed=seed)
-                build = partial(DRN, news.schema, candidate_columns=news.candidate_columns)
+                build = partial(
+                    DRN, news.schema, candidate_columns=news.candidate_columns, **comparison.NEWS_NETWORK
+                )
                 policy = comparison.make_policy(name, build, news.log, seed, comparison.NEWS_UPDATES)
                 run = run_policy(policy, news, topic="topic", on_visit=advance)
                 runs.append(run.assign(policy=name, seed=seed))

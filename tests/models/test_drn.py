@@ -1,0 +1,85 @@
+import keras
+import numpy as np
+import pytest
+
+import keras_ctr as ctr
+from keras_ctr.layers._graph import task_of
+
+ROWS = {
+    "user": ["u", "u", "v"],
+    "seen": [["a", "b"], ["a", "b"], []],
+    "seen_topics": [["x", "y"], ["x", "y"], []],
+    "item": ["a", "b", "b"],
+    "topic": ["x", "y", "y"],
+}
+
+
+@pytest.fixture(scope="module")
+def schema():
+    histories = {"seen": ctr.History(of="item", max_length=3), "seen_topics": ctr.History("topic", 3)}
+    return ctr.Schema({**{c: ctr.Categorical() for c in ("user", "item", "topic")}, **histories}).adapt(ROWS)
+
+
+@pytest.fixture(scope="module")
+def model(schema):
+    model = ctr.models.DRN(schema, candidate_columns=["topic", "item"], embedding_dim=3, hidden_units=(5,))
+    rng = np.random.default_rng(0)
+    model.set_weights([rng.normal(size=weight.shape) for weight in model.weights])
+    return model
+
+
+def test_q_is_the_states_value_plus_the_advantage(schema, model):
+    inputs = ctr.data.encode(ROWS, schema)
+    e = {column: np.asarray(vectors) for column, vectors in model.get_layer("embedding")(inputs).items()}
+    state = np.stack([e["user"], e["seen"].sum(1) / 2, e["seen_topics"].sum(1) / 2], axis=1)
+    candidate = np.stack([e["item"], e["topic"]], axis=1)
+    matches = np.einsum("bmd,bnd->bmn", state, candidate)
+
+    def tower(name, *parts):
+        (w1, b1), (w2, b2) = (model.get_layer(n).get_weights() for n in (f"{name}_dense_0", name))
+        return np.maximum(np.hstack([part.reshape(3, -1) for part in parts]) @ w1 + b1, 0) @ w2 + b2
+
+    expected = tower("value", state) + tower("advantage", state, candidate, matches)
+    np.testing.assert_allclose(model(inputs), expected, rtol=1e-4)
+    alone = model({name: values[1:2] for name, values in inputs.items()})
+    np.testing.assert_allclose(alone, expected[1:2], rtol=1e-4)
+
+
+def test_a_saved_network_knows_its_task_and_candidate_columns(model, tmp_path):
+    model.save(tmp_path / "drn.keras")
+    loaded = keras.models.load_model(tmp_path / "drn.keras")
+    assert task_of(loaded) == "q_value"
+    assert ctr.agents.DRNAgent(loaded)._layout.candidate_columns == ["item", "topic"]
+    np.testing.assert_array_equal(ctr.predict(loaded, ROWS), ctr.predict(model, ROWS))
+
+
+@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
+def test_an_agent_runs_under_a_mixed_policy(schema, model, policy):
+    keras.config.set_dtype_policy(policy)
+    try:
+        mixed = ctr.models.DRN(
+            schema, candidate_columns=["topic", "item"], embedding_dim=3, hidden_units=(5,)
+        )
+    finally:
+        keras.config.set_dtype_policy("float32")
+    mixed.set_weights(model.get_weights())
+    np.testing.assert_allclose(ctr.predict(mixed, ROWS), ctr.predict(model, ROWS), rtol=0.05, atol=0.1)
+    agent = ctr.agents.DRNAgent(mixed, seed=0)
+    slate = agent.recommend({column: cells[0] for column, cells in ROWS.items()}, ROWS, user="u", time=0)
+    agent.observe(slate, [1, 0, 1])
+    assert np.isfinite(agent.replay(steps=2))
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        (["items"], "Did you mean 'item'"),
+        ("item", "Pass a list"),
+        ([], "must name some"),
+        (list(ROWS), "leave at least one"),
+        (["item", "seen"], "parallel histories"),
+    ],
+)
+def test_bad_candidate_columns_are_refused(schema, columns, message):
+    with pytest.raises(ValueError, match=message):
+        ctr.models.DRN(schema, candidate_columns=columns)
