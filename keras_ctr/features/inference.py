@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,12 @@ import pyarrow.compute as pc
 
 from keras_ctr.features.amounts import are_amounts, named_as_amount, named_as_code, words_of
 from keras_ctr.features.columns import MAX_COLUMNS, Categorical, Column, History, MultiValued, Numeric
-from keras_ctr.features.suspects import warn_of_empty_column, warn_of_stray_text, warn_of_suspect_columns
+from keras_ctr.features.suspects import (
+    warn_of_empty_column,
+    warn_of_rounded_ids,
+    warn_of_stray_text,
+    warn_of_suspect_columns,
+)
 from keras_ctr.tables import Batch, Categories, Lists, Table, open_table
 from keras_ctr.tables.cells import is_list, matches
 from keras_ctr.tables.lists import PRINTED_LIST
@@ -75,11 +81,13 @@ def infer_columns(
 
 
 def _single_valued(sample: Batch, names: list[str]) -> dict[str, Categories]:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Large floats matter only if they are ids, and then `adapt` warns.
-        return {
-            name: sample.categories(name) for name in names if not pa.types.is_nested(sample.arrow(name).type)
-        }
+    cells = {}
+    for name in names:
+        # If the column is used, `adapt` reports its faults. Large floats, say, matter only if they are ids.
+        with warnings.catch_warnings(action="ignore"), suppress(ValueError):
+            if not pa.types.is_nested(sample.arrow(name).type):
+                cells[name] = sample.categories(name)
+    return cells
 
 
 def _categorical(sample: Batch) -> Categorical:
@@ -115,6 +123,7 @@ def _guess(sample: Batch, name: str, cells: Categories | None) -> Column:
     if numeric.any() and counts[stray].sum() <= allowed_strays:
         if are_amounts(name, cells.values.filter(numeric), counts[numeric]):
             return Numeric()  # Stray text does not make it a category: `adapt` reports that by row.
+        warn_of_rounded_ids(sample, name, cells)
         if stray.any() and not named_as_code(name):
             warn_of_stray_text(sample, name, stray[cells.codes])
         return _categorical(sample)

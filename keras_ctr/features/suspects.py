@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from keras_ctr.features.columns import Categorical, Column
 from keras_ctr.tables import Batch, Categories
+from keras_ctr.tables.cells import matches
 
 # In fewer rows, these patterns arise by chance.
 _MIN_ROWS = 20
@@ -35,6 +36,16 @@ def warn_of_suspect_columns(
                     f"Column {name!r} duplicates {label!r}. If that is the label, a model will score "
                     f"perfectly here and fail in use. Exclude {name!r} too, unless it is known beforehand."
                 )
+
+
+def warn_of_rounded_ids(sample: Batch, name: str, cells: Categories) -> None:
+    rounded = matches(cells.values, r"^\d(\.\d+)?[eE]\+\d+$")[cells.codes]
+    if rounded.any():
+        row = int(rounded.argmax())
+        _warn(
+            f"Column {name!r} holds {cells.values[cells.codes[row]]} in {sample.where(row)}: a spreadsheet "
+            "seems to have rounded its ids, which merges them. Export the column again, as text."
+        )
 
 
 def warn_of_empty_column(sample: Batch, name: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -85,8 +86,7 @@ def one_value_each(array: pa.Array) -> pa.Array:
 def _from_pandas(column: pd.Series, separator: str | None) -> pa.Array:
     try:
         array = pa.array(column, from_pandas=True)
-        # Arrow would read a text cell among lists as a list of characters.
-        if not (is_list(array.type) and column.dtype == object and str in set(map(type, column))):
+        if column.dtype != object or not _forced_into(array.type, column):
             return array
     except (pa.ArrowException, OverflowError, TypeError):
         pass  # Mixed types, or ids beyond int64: spell each cell out.
@@ -94,6 +94,12 @@ def _from_pandas(column: pd.Series, separator: str | None) -> pa.Array:
     if not any(isinstance(cell, _SEQUENCES) for cell in cells):
         return pa.array([_cell_text(cell) for cell in cells], pa.string())
     return pa.array([_items(cell, separator) for cell in cells], pa.list_(pa.string()))
+
+
+def _forced_into(kind: pa.DataType, column: pd.Series) -> bool:
+    """Arrow reads text among lists as lists of characters, and cuts a time among dates to its day."""
+    misfit = str if is_list(kind) else datetime if pa.types.is_date(kind) else None
+    return misfit is not None and any(issubclass(found, misfit) for found in set(map(type, column)))
 
 
 def _items(cell: Any, separator: str | None) -> list[str | None] | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import glob
 import os
 import re
@@ -85,7 +84,7 @@ class Files(Source):
         if isinstance(names, str):
             raise TypeError(f"names must be a list of column names, but is the text {names!r}.")
         try:
-            codecs.lookup(encoding or "utf-8")
+            "a".encode(encoding or "utf-8")
         except LookupError:
             raise ValueError(
                 f"There is no encoding {encoding!r}. Try 'utf-8', 'cp1252' or 'utf-16'."

@@ -14,7 +14,7 @@ from keras_ctr.tables.source import fold
 
 _SEPARATORS = (",", ";", "\t", "|")
 _SAMPLE_ROWS = 200
-_NUMBER_OR_DATE = re.compile(r"[-+]?\d[\d.,:/ TZ+-]*|(?i:true|false)")
+_NEVER_A_NAME = re.compile(r"[-+]?\d[\d.,:/ TZ+-]*|(?i:true|false|yes|no)")
 _CRITEO = ["label", *(f"I{i}" for i in range(1, 14)), *(f"C{i}" for i in range(1, 27))]
 
 Row = list[str]
@@ -44,15 +44,13 @@ def find_layout(head: str, origin: str, separator: str | None, names: Sequence[s
     if not any(map(any, rows)):
         raise ValueError(f"There are no rows in {origin}: the file is empty.")
     width = _regularity(rows)[1]
-    if names is None:
+    first = rows[_first_of_width(rows, width)]
+    # Names given for training files do not stop a later file from bringing the same ones as its header.
+    if names is None or 2 * len(set(map(fold, names)) & set(map(fold, first))) > len(names):
         names, skipped = _header(rows, width, separator, origin)
-    elif len(names) == width:
-        skipped = _first_of_width(rows, width)
-        skipped += list(map(fold, rows[skipped])) == list(map(fold, names))
     else:
-        raise ValueError(
-            f"{len(names)} names were given, but the rows of {origin} have {width} cells. Name each one."
-        )
+        skipped = _first_data_row(rows, width)
+        _check_names(names, rows, width, origin)
     return Layout(separator, list(names), lines[skipped], skipped)
 
 
@@ -76,47 +74,76 @@ def _regularity(rows: list[Row]) -> tuple[int, int]:
     # Lone cells above the table are titles. Many of them below its top mean that it has one column.
     below_titles = itertools.dropwhile(lambda row: len(row) < 2, rows)
     lone_cells = sum(len(row) == 1 and any(row) for row in below_titles)
-    return (count, width) if count > 2 * lone_cells else (0, 1)
+    starts_lone = len(next(filter(any, rows), [])) == 1
+    return (0, 1) if starts_lone and count <= 2 * lone_cells else (count, width)
 
 
 def _first_of_width(rows: list[Row], width: int) -> int:
     return next(number for number, row in enumerate(rows) if len(row) == width and any(row))
 
 
+def _first_data_row(rows: list[Row], width: int) -> int:
+    """Skips the titles of a file without a header, but not a row that is merely short."""
+    return next(
+        n for n, row in enumerate(rows) if any(row) and (len(row) == width or 2 * _filled(row) > width)
+    )
+
+
+def _filled(row: Row) -> int:
+    return sum(map(bool, row))
+
+
+def _numeric_positions(body: list[Row]) -> list[int]:
+    """The columns that are mostly numbers or dates, judged well below any title or header."""
+    columns = zip(*body[-max(1, len(body) // 2) :], strict=True)
+    return [
+        position
+        for position, cells in enumerate(columns)
+        if 2 * sum(bool(_NEVER_A_NAME.fullmatch(cell)) for cell in cells) > sum(map(bool, cells))
+    ]
+
+
+def _check_names(names: Sequence[str], rows: list[Row], width: int, origin: str) -> None:
+    if len(names) != width:
+        raise ValueError(
+            f"{len(names)} names were given, but the rows of {origin} have {width} cells. Name each one."
+        )
+    body = [row for row in rows if len(row) == width and any(row)]
+    if _numeric_positions(body) and all(body[0]) and not any(map(_NEVER_A_NAME.fullmatch, body[0])):
+        raise ValueError(
+            f"Names were given, but {origin} has a header of its own, which starts with {body[0][0][:40]!r}. "
+            "Leave the names out, or remove the header."
+        )
+
+
 def _header(rows: list[Row], width: int, separator: str, origin: str) -> tuple[list[str], int]:
     """The names of the columns, and the number of rows above the data."""
     body = [row for row in rows if len(row) == width and any(row)]
     used = [any(column) for column in zip(*body, strict=True)]
-    lower_half = body[-max(1, len(body) // 2) :]
-    numeric = [
-        position for position in range(width) if _mostly_numbers([row[position] for row in lower_half])
-    ]
+    numeric = _numeric_positions(body)
 
-    def filled(row: Row) -> int:
-        return sum(map(bool, row))
-
-    def is_data(row: Row) -> bool:
+    def is_data(number: int) -> bool:
+        row = rows[number]
         cells = [row[position] for position in numeric if row[position]]
-        default_names = [cell for cell in row if cell] == [str(number) for number in range(filled(row))]
-        return bool(cells) and all(map(_NUMBER_OR_DATE.fullmatch, cells)) and not default_names
+        default_names = [cell for cell in row if cell] == [str(n) for n in range(_filled(row))]
+        return bool(cells) and all(map(_NEVER_A_NAME.fullmatch, cells)) and not default_names
 
     # A title fills a cell or two, even if a spreadsheet has padded it with separators.
-    wide = [number for number, row in enumerate(rows) if 2 * filled(row) > sum(used)]
+    wide = [
+        n
+        for n, row in enumerate(rows)
+        if 2 * _filled(row) > sum(used) or (row[1:] and all(row[1:]) and not row[0])
+    ]
     fitting = [number for number in wide if len(rows[number]) == width] or [_first_of_width(rows, width)]
     number = fitting[0]
     for below in fitting[1:]:
-        if (
-            not numeric
-            or is_data(rows[number])
-            or is_data(rows[below])
-            or filled(rows[below]) <= filled(rows[number])
-        ):
+        if not numeric or is_data(number) or is_data(below) or _filled(rows[below]) <= _filled(rows[number]):
             break
         number = below
-    if is_data(rows[number]):
+    if is_data(number):
         above = [other for other in wide if other < number and len(rows[other]) != width]
         if not above:
-            return _names_without_header(rows[number], separator, origin), _first_of_width(rows, width)
+            return _names_without_header(rows[number], separator, origin), _first_data_row(rows, width)
         number = above[-1]
         if any(rows[number][width:]) or any(used[len(rows[number]) :]):
             raise ValueError(
@@ -127,10 +154,6 @@ def _header(rows: list[Row], width: int, separator: str, origin: str) -> tuple[l
     # An unnamed first column is the index that pandas and R write.
     names = [name or (f"column_{i + 1}" if i and used[i] else "") for i, name in enumerate(header)]
     return names, number + 1
-
-
-def _mostly_numbers(cells: list[str]) -> bool:
-    return 2 * sum(bool(_NUMBER_OR_DATE.fullmatch(cell)) for cell in cells) > sum(map(bool, cells))
 
 
 def _names_without_header(row: Row, separator: str, origin: str) -> list[str]:

@@ -70,6 +70,10 @@ def _column(name: str, values: Any) -> pd.Series:
             f"Column {name!r} is the single value {values!r}, but a column has a value for each row. "
             f"For one row, pass [{values!r}]."
         )
+    if array.ndim > 2:
+        raise ValueError(
+            f"Column {name!r} has the shape {array.shape}. Pass (rows,), or (rows, n) for lists."
+        )
     return pd.Series(array) if array.ndim == 1 else pd.Series(list(array), dtype=object)
 
 

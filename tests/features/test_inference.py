@@ -110,6 +110,16 @@ def test_warnings(cells, message):
         infer({"x": cells})
 
 
+def test_ids_rounded_by_a_spreadsheet():
+    with pytest.warns(UserWarning, match=r"1\.23457E\+18 in row 1 of"):
+        infer({"user_id": ["7", "1.23457E+18"] * 100})
+
+
+def test_an_excluded_column_may_hold_anything():
+    table = {"item": ["a", "b"], "image": [b"\xff", b""], "extra": [{"k": 1}, {"k": 2}]}
+    assert list(ctr.Schema.infer(table, exclude=["image", "extra"])) == ["item"]
+
+
 def test_refusals():
     with pytest.raises(ValueError, match="Did you mean 'clicked'"):
         ctr.Schema.infer({"x": IDS, "clicked": CLICKS}, exclude=["click"])

@@ -1,6 +1,6 @@
 """What a cell means, whichever type it comes in."""
 
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 from uuid import UUID
 
@@ -85,6 +85,7 @@ def test_list_cells(cells, expected):
         ([True, None, False], [1, np.nan, 0]),
         ([Decimal("1.25")], [1.25]),
         (["1970-01-02", "", "1970-01-01T01:00:00+01:00"], [86_400, np.nan, 0]),
+        ([date(1970, 1, 2), datetime(1970, 1, 1, 1)], [86_400, 3600]),
         ([date(1970, 1, 2), None], [86_400, np.nan]),
         (pd.to_datetime(["1970-01-01 09:00"]).tz_localize("Asia/Tokyo"), [0]),
         (pd.to_timedelta([90, None], unit="s"), [90, np.nan]),

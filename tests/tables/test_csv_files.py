@@ -131,6 +131,11 @@ def test_the_message_names_the_option_that_settles_it(save, name):
 
 def test_names_may_repeat_the_header(save):
     np.testing.assert_equal(read(Files(save(CLEAN), names=NAMES)), EXPECTED)
+    np.testing.assert_equal(read(Files(save(SAME["other order"]), names=NAMES)), EXPECTED)
+    with pytest.raises(ValueError, match="a header of its own"):
+        read(Files(save("a,b,c,d,e\n" + ROWS), names=NAMES))
+    with pytest.raises(ValueError, match=r"Row 1 of clicks\.csv has 4 cells"):
+        read(Files(save("1,US,2,3\n" + ROWS), names=NAMES))
     with pytest.raises(ValueError, match=r"2 names.*5 cells"):
         read(Files(save(ROWS), names=["a", "b"]))
 
@@ -142,6 +147,7 @@ def test_names_may_repeat_the_header(save):
         ("user,2023,2024,clicked\na,5,6,1\nb,7,8,0\n", ["user", "2023", "2024", "clicked"]),
         ("a,,c\n1,2,3\n4,5,6\n", ["a", "column_2", "c"]),
         ("user,item\nann,tea\nbob,\n", ["user", "item"]),
+        (",item\n0,a\n1,b\n", ["item"]),
         ("item\n7\n8\n", ["item"]),
         ("genres\na|b\nc\nd|e\n", ["genres"]),
         ("tags,user\na;b;c,1\nd;e;f,2\n", ["tags", "user"]),
@@ -181,6 +187,8 @@ def test_a_row_is_kept_when_only_the_wanted_cells_are_empty(save):
         ("", "empty"),
         (" \n\n", "empty"),
         (HEADER, "no rows"),
+        ("ann,tea,yes\nbob,tea,no\n", "no header"),
+        (HEADER + "7,US,1,2,0\nThe end\n", "Row 3 of clicks.csv has 1 cell"),
         (HEADER.rstrip(), "no rows"),
         (CLEAN + "5,US,1", "Row 5 of clicks.csv has 3 cells"),
         (CLEAN + "5,Paris, TX,1,2024-01-01,1\n", "Row 5 of clicks.csv has 6 cells"),
