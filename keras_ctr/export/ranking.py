@@ -1,12 +1,14 @@
 """Scores many candidates for each user, doing the user's part of any functional model only once."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from keras_ctr.layers import FeatureEmbedding
+from keras_ctr.export import shared_history
+from keras_ctr.layers import AGRU, AUGRU, FeatureEmbedding, TargetAttention
 from keras_ctr.layers._graph import replay
 
 Encoded = Mapping[str, tf.Tensor]
@@ -22,7 +24,8 @@ def score_candidates(model: keras.Model, users: Encoded, candidates: Encoded, ow
         model: A functional model.
         users: The user's inputs, by input name.
         candidates: The other inputs.
-        owners: For each candidate row, the number of its user's row.
+        owners: For each candidate row, the number of its user's row. Each user has equally many
+            candidates, in consecutive rows.
 
     Returns:
         The model's output, with a row a candidate.
@@ -53,6 +56,8 @@ class _Sides:
             if all(tensor.shape.rank and tensor.shape[0] is None for tensor in _tensors(outputs)):
                 self.mark_as_user(outputs)
                 return outputs
+        elif (outputs := self._with_shared_history(operation, args, kwargs)) is not None:
+            return outputs
         return operation(*self.repeat(args), **self.repeat(kwargs))
 
     def repeat(self, structure: Any) -> Any:
@@ -74,6 +79,23 @@ class _Sides:
         embedded = layer.embed(of_user) if of_user else {}
         self.mark_as_user(embedded)
         return {**embedded, **(layer.embed(of_candidates) if of_candidates else {})}
+
+    def _with_shared_history(self, layer: Any, args: Any, kwargs: Any) -> Any:
+        """The outputs of a sequence layer that reads the user's history, or None for any other node."""
+        attends = type(layer) is TargetAttention  # a subclass may compute something else
+        if not attends and (type(layer) not in (AUGRU, AGRU) or layer.return_sequences):
+            return None
+        given = inspect.signature(layer.call).bind(*args, **kwargs).arguments
+        name = "value" if attends else "sequences"
+        history, mask = given[name], given.get(f"{name}_mask")
+        if not (self._is_of_user(history) and self._is_of_user(mask)):
+            return None
+        history, mask = tf.cast(history, tf.float32), tf.cast(mask, tf.bool)
+        of_candidates = tf.cast(self.repeat(given["query" if attends else "scores"]), tf.float32)
+        if not attends:
+            return shared_history.evolve(layer, history, of_candidates, mask)
+        pooled, scores = shared_history.attend(layer, of_candidates, history, mask)
+        return (pooled, scores) if given.get("return_attention_scores") else pooled
 
     def _is_of_user(self, value: Any) -> bool:
         return isinstance(value, tf.Tensor) and value.ref() in self._of_user

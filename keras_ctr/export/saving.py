@@ -59,7 +59,7 @@ def save(
     scorer = Scorer(model, schema, description)
     with in_float32(model):
         signatures = {**scorer.signatures(rows), "schema": schema_signature(description)}
-        return write_version(base, signatures, [scorer.encoder, *tables_of(model)])
+    return write_version(base, signatures, [scorer.encoder, *tables_of(model)])
 
 
 def describe(

@@ -1,6 +1,7 @@
 """Writes signatures as a SavedModel, checks it as the server would load it, and publishes it."""
 
 import json
+import threading
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from keras_ctr.export.versions import publish, staging_folder
 from keras_ctr.export.warmup import write_warmup
 
 _TOLERANCE = 1e-4
+_saving = threading.Lock()  # exports of one schema share its tables, and saving traces their initializers
 
 
 def write_version(base: Path, signatures: Mapping[str, Signature], tables: Iterable[object]) -> Path:
@@ -27,13 +29,15 @@ def write_version(base: Path, signatures: Mapping[str, Signature], tables: Itera
     # Never a Keras object: saving one stores copies of its variables, which the server then cannot find,
     # and its optimizer's state.
     root = tf.Module()
-    used = {id(variable): variable for entry in signatures.values() for variable in entry.function.variables}
+    functions = {name: entry.function for name, entry in signatures.items()}
+    used = {id(variable): variable for function in functions.values() for variable in function.variables}
     root.weights = list(used.values())
     root.tables = list(tables)
 
     with staging_folder(base) as staging:
         folder = staging / "written"
-        tf.saved_model.save(root, str(folder), {name: entry.function for name, entry in signatures.items()})
+        with _saving:
+            tf.saved_model.save(root, str(folder), functions)
         (folder / "assets.extra").mkdir()
         write_warmup(folder, {name: entry.inputs for name, entry in signatures.items()})
         for name, entry in signatures.items():
@@ -44,10 +48,11 @@ def write_version(base: Path, signatures: Mapping[str, Signature], tables: Itera
         return publish(folder, base)
 
 
-def tables_of(model: keras.Model) -> list[object]:
+def tables_of(*models: keras.Model) -> list[object]:
     """The lookup tables that a custom model's own layers hold."""
     return [
         value
+        for model in models
         for layer in model._flatten_layers()
         for value in vars(layer).values()
         if isinstance(value, tf.saved_model.experimental.TrackableResource | tf.lookup.StaticHashTable)
