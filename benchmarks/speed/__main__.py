@@ -40,7 +40,7 @@ def _parse_arguments() -> argparse.Namespace:
     add("--parts", nargs="*", choices=PARTS, default=list(PARTS), help="none: only report earlier results")
     add("--steps", type=int, default=20, help="batches in a timed epoch")
     add("--rounds", type=int, default=3, help="timed epochs")
-    add("--limit", type=float, default=60, help="seconds of training allowed for reaching an AUC")
+    add("--limit", type=float, default=90, help="seconds of training allowed for reaching an AUC")
     add("--no-peers", action="store_true", help="measure only this library")
     add("--out", type=Path, default=ROOT / "build" / "speed", help="results of other parts in it are kept")
     add("--cache", type=Path, default=Path.home() / ".cache" / "keras-ctr-benchmarks", help="for the peers")

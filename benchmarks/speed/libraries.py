@@ -57,7 +57,7 @@ class DeepCTR:
             self.model = _deepctr_afm(models, columns, options)
         elif workload.model == "AutoInt":
             self.model = models.AutoInt(
-                [],
+                columns[:1],  # It fails with no linear term, so it gets the smallest.
                 columns,
                 att_layer_num=options["num_layers"],
                 att_embedding_size=options["head_dim"],
