@@ -72,11 +72,15 @@ class PaddedEvents:
     def scan(self, prepare: Prepare, step: Step, inputs: list[Tensor], units: int) -> tuple[Tensor, Tensor]:
         """Run a recurrence from a zero state. Returns the state after each event, and each row's last."""
 
-        def advance(state: Tensor, now: list[Tensor]) -> tuple[Tensor, Tensor]:
-            state = ops.where(now[0], step(now[1:], state), state)
-            return state, state
+        def advance(state: Tensor, now: list[Tensor]) -> Tensor:
+            return ops.where(now[0], step(now[1:], state), state)
 
         start = ops.zeros((ops.shape(self.mask)[0], units), dtype=inputs[0].dtype)
         by_time = [ops.transpose(tensor, (1, 0, 2)) for tensor in (self.mask[:, :, None], *prepare(*inputs))]
-        last, states = ops.scan(advance, start, by_time)
-        return ops.transpose(states, (1, 0, 2)), last
+        if _tuning.on_tensorflow():
+            import tensorflow as tf
+
+            states = tf.scan(advance, by_time, start)  # XLA cannot compile the gradient of `ops.scan`
+        else:
+            _, states = ops.scan(lambda state, now: (advance(state, now),) * 2, start, by_time)
+        return ops.transpose(states, (1, 0, 2)), states[-1]

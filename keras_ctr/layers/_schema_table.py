@@ -14,6 +14,7 @@ from keras_ctr.features.encodings import FIRST_VALUE_INDEX, UNKNOWN_INDEX, Scale
 from keras_ctr.layers import _tuning
 from keras_ctr.layers._common import Shape, Tensor, non_negative
 from keras_ctr.layers._events import PaddedEvents, events_of
+from keras_ctr.layers._replicas import replicas_reading
 
 _SCHEMA_ASSET = "schema.json"
 
@@ -161,7 +162,7 @@ class SchemaTable(keras.Layer):
                 ops.not_equal(rows, ops.pad(rows[:-1], [[1, 0]], constant_values=-1)), "float32"
             )
         squares = ops.sum(ops.square(gather(self.embeddings, rows)), axis=1)
-        return ops.sum(is_first * gather(self._inverse_counts, rows) * squares)
+        return ops.sum(is_first * gather(self._inverse_counts, rows) * squares / replicas_reading(rows))
 
     def get_config(self) -> dict[str, Any]:
         own = {"schema": self.schema._to_outline(), "l2": self.l2, "minibatch_l2": self.minibatch_l2}

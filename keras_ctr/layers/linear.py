@@ -40,7 +40,7 @@ class Linear(SchemaTable):
     def call(self, inputs: Mapping[str, Tensor], training: bool | None = None) -> Tensor:
         self._check_inputs(inputs)
         terms = self._look_up(inputs, training, pool_histories=True)
-        return ops.sum(ops.stack(list(terms.values())), axis=0) + self.bias
+        return ops.sum(ops.stack(list(terms.values())), axis=0) + ops.cast(self.bias, self.compute_dtype)
 
     def terms(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Each column's `(batch, 1)` share of the result. With `bias` they add up to it."""
