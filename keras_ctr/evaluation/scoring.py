@@ -1,0 +1,88 @@
+"""Scores for raw tables, a batch at a time."""
+
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_ctr.data.encoder import encoded_batches
+from keras_ctr.features.schema import Schema
+from keras_ctr.layers._tuning import inner_xla
+from keras_ctr.tables import Batch, Table
+
+ROWS_PER_CALL = 2048
+
+_forward_passes: "weakref.WeakKeyDictionary[keras.Model, Callable[..., Any]]" = weakref.WeakKeyDictionary()
+
+
+def predict(model: keras.Model, table: Table) -> np.ndarray:
+    """Scores the rows of a raw table.
+
+    Files are read a batch at a time, so only the scores have to fit in memory.
+
+    Args:
+        model: A model built on a `Schema`, built in or your own.
+        table: Rows with the schema's columns. Other columns are ignored.
+
+    Returns:
+        A float32 array of shape `(rows,)`, in row order.
+
+    Example:
+        >>> import keras_ctr as ctr
+        >>> table = {"item": ["a", "b", "c"]}
+        >>> model = ctr.models.FM(ctr.Schema({"item": ctr.Categorical()}).adapt(table))
+        >>> ctr.predict(model, table).shape
+        (3,)
+    """
+    return np.concatenate([scores for _, scores in scored_batches(model, table)])
+
+
+def scored_batches(
+    model: keras.Model, table: Table, extra_columns: Sequence[str] = ()
+) -> Iterator[tuple[Batch, np.ndarray]]:
+    """Yields each raw batch of `table`, which also holds `extra_columns`, with its scores."""
+    for batch, encoded in encoded_batches(table, Schema.from_model(model), extra_columns):
+        yield batch, score(model, encoded)
+
+
+def score(model: keras.Model, encoded: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Returns one float32 score for each row of encoded inputs. A model is traced once."""
+    forward = _forward_pass(model)
+    rows = len(next(iter(encoded.values())))
+    scores = np.empty(rows, np.float32)
+    for start in range(0, rows, ROWS_PER_CALL):
+        part = slice(start, start + ROWS_PER_CALL)
+        with inner_xla():
+            output = forward({name: values[part] for name, values in encoded.items()})
+        scores[part] = _one_number_a_row(output, len(scores[part]))
+    return scores
+
+
+def _one_number_a_row(output: Any, rows: int) -> np.ndarray:
+    outputs = [np.asarray(tensor) for tensor in keras.tree.flatten(output)]
+    shapes = [array.shape for array in outputs]
+    if shapes not in ([(rows,)], [(rows, 1)]):
+        raise ValueError(
+            f"The model returned shapes {shapes} for {rows} rows, but scoring needs one number "
+            "a row. End the model in a single output, such as Dense(1, activation='sigmoid')."
+        )
+    return outputs[0].reshape(rows)
+
+
+def _forward_pass(model: keras.Model) -> Callable[..., Any]:
+    if keras.backend.backend() != "tensorflow":
+        return model.predict_on_batch
+    if model not in _forward_passes:
+        # A strong reference from the cached function would keep the model alive for good.
+        reference: Any = weakref.ref(model)
+        signature = {
+            name: tf.TensorSpec(tensor.shape, tensor.dtype)
+            for name, tensor in Schema.from_model(model).inputs().items()
+        }
+        _forward_passes[model] = tf.function(
+            lambda inputs: reference()(inputs, training=False), input_signature=[signature]
+        )
+    return _forward_passes[model]

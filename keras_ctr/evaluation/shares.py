@@ -1,0 +1,65 @@
+"""Splits a logit into exact shares, for models that only add up pairs and linear terms, as AFM does."""
+
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_ctr import layers
+from keras_ctr.evaluation.terms import Slot, Terms
+
+# Each term with its `(rows, lines, width)` vectors. Summed over lines and terms, they give the tensor.
+Shares = list[tuple[Terms, np.ndarray]]
+
+
+def to_numpy(tensor: Any) -> np.ndarray:
+    return np.asarray(keras.ops.convert_to_numpy(tensor), np.float32)
+
+
+class ShareTracker:
+    """Follows shares through linear operations. Any other operation ends them, and nothing is claimed."""
+
+    def __init__(self) -> None:
+        self._shares: dict[int, tuple[Any, Shares]] = {}  # Holding the tensor keeps its id from being reused.
+        self._logits: dict[int, tuple[Any, Shares]] = {}
+
+    def pool(self, terms: Terms, vectors: np.ndarray, pooled: Any) -> None:
+        """Starts from a weighted sum of `vectors`."""
+        assert terms.weight is not None
+        self._shares[id(pooled)] = (pooled, [(terms, terms.weight[:, :, None] * vectors)])
+
+    def follow(self, operation: Any, args: tuple[Any, ...], result: Any) -> None:
+        if isinstance(operation, layers.Linear) and args:
+            terms = operation.terms(args[0])
+            linear = Terms("linear", operation.name, [Slot(column) for column in terms])
+            vectors = np.stack([to_numpy(term) for term in terms.values()], axis=1)
+            self._shares[id(result)] = (result, [(linear, vectors), _bias(operation, len(vectors))])
+            return
+        inputs = keras.tree.flatten(args)
+        if not inputs or any(id(tensor) not in self._shares for tensor in inputs):
+            return
+        shares = [share for tensor in inputs for share in self._shares[id(tensor)][1]]
+        name, activation = type(operation).__name__, getattr(operation, "activation", None)
+        if name == "Dense":
+            shares = [(terms, vectors @ to_numpy(operation.kernel)) for terms, vectors in shares]
+            shares += [_bias(operation, result.shape[0])] if operation.use_bias else []
+        if name == "Sigmoid" or (name in ("Activation", "Dense") and activation is keras.activations.sigmoid):
+            self._logits[id(result)] = (result, shares)
+        elif name in ("Add", "Cast", "Dropout", "Identity") or (
+            name in ("Activation", "Dense") and activation is keras.activations.linear
+        ):
+            self._shares[id(result)] = (result, shares)
+
+    def settle(self, output: Any) -> list[Terms]:
+        """Gives each term its share of the output's logit. Returns the terms that are not attention."""
+        _, shares = self._logits.get(id(output)) or self._shares.get(id(output)) or (None, [])
+        if not shares or output.shape[-1] != 1:
+            return []
+        for terms, vectors in shares:  # A term can reach the output by several paths.
+            terms.contribution = vectors[:, :, 0] + (0 if terms.contribution is None else terms.contribution)
+        others = {id(terms): terms for terms, _ in shares if terms.weight is None}
+        return sorted(others.values(), key=lambda terms: terms.kind == "bias")
+
+
+def _bias(layer: Any, rows: int) -> tuple[Terms, np.ndarray]:
+    return Terms("bias", layer.name), np.tile(to_numpy(layer.bias), (rows, 1, 1))

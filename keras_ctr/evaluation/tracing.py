@@ -1,0 +1,173 @@
+"""Runs a model node by node, and reads its attention with the names of what was attended to."""
+
+import inspect
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_ctr import layers
+from keras_ctr.evaluation.shares import ShareTracker, to_numpy
+from keras_ctr.evaluation.terms import Slot, Terms
+from keras_ctr.features import History, Schema
+from keras_ctr.layers._graph import replay
+from keras_ctr.layers.pair_attention import PairAttention
+
+_ATTENTION = (layers.AttentionPooling, layers.MultiHeadSelfAttention, layers.TargetAttention)
+# Operations known to leave axis 1 in order. After any other, positions are numbered and not named.
+_KEEP_ORDER = {
+    *("Activation", "Add", "Average", "BatchNormalization", "Cast", "Concatenate", "Dense", "Divide"),
+    *("Dropout", "GRU", "Identity", "LSTM", "LayerNormalization", "Multiply", "PReLU", "RNN", "ReLU"),
+    *("Relu", "SimpleRNN", "SpatialDropout1D", "Subtract", "Tanh", "TrueDivide"),
+    *("AGRU", "AIGRU", "AUGRU", "Dice", "InterestExtractor", "MultiHeadSelfAttention"),
+}
+
+# What stands at each position of axis 1: a slot, or after PairwiseInteraction two of them.
+Axis = list[tuple[Slot, ...]]
+
+
+def trace(model: keras.Model, schema: Schema, encoded: Mapping[str, np.ndarray]) -> list[Terms]:
+    """Returns the terms of each attention layer in order, then any other shares of the logit."""
+    if not isinstance(model, keras.Function):
+        raise ValueError(
+            f"Model {model.name!r} is not a functional model, so its attention layers cannot be followed. "
+            "Build it with keras.Model(inputs, outputs), or call them with return_attention_scores=True."
+        )
+    tracer = _Tracer(schema, encoded)
+    output = replay(model, encoded, tracer.call)
+    if not tracer.terms:
+        raise ValueError(
+            f"Model {model.name!r} has no attention to explain. Use AFM, AutoInt, DIN or DIEN, or a model "
+            f"with one of the layers {', '.join(layer.__name__ for layer in _ATTENTION)} in its graph."
+        )
+    return [*tracer.terms, *tracer.shares.settle(output)]
+
+
+def has_attention(model: keras.Model) -> bool:
+    return any(isinstance(layer, _ATTENTION) for layer in model.layers)
+
+
+def event_counts(schema: Schema, encoded: Mapping[str, np.ndarray], column: str) -> np.ndarray:
+    """How many real events each row has in a history."""
+    return to_numpy(schema.mask(encoded, column)).sum(axis=1).astype(int)
+
+
+class _Tracer:
+    def __init__(self, schema: Schema, encoded: Mapping[str, np.ndarray]) -> None:
+        self.terms: list[Terms] = []
+        self.shares = ShareTracker()
+        self._schema, self._encoded = schema, encoded
+        self._axes: dict[int, tuple[Any, Axis]] = {}  # Holding the tensor keeps its id from being reused.
+
+    def call(self, operation: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(operation, keras.Sequential):
+            result = args[0]
+            for layer in operation.layers:
+                result = self.call(layer, result)
+            return result
+        if isinstance(operation, keras.Function):
+            names = [symbol.name for symbol in operation.inputs]
+            return replay(operation, dict(zip(names, keras.tree.flatten(args[0]), strict=True)), self.call)
+        inputs = keras.tree.flatten([args, kwargs])
+        if isinstance(operation, _ATTENTION):
+            result = self._attend(operation, args, kwargs)
+        else:
+            result = operation(*args, **kwargs)
+            self.shares.follow(operation, args, result)
+        self._name_axes(operation, inputs, result)
+        return result
+
+    def _attend(self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        arguments = dict(zip(inspect.signature(layer.call).parameters, args, strict=False)) | kwargs
+        wanted = arguments.pop("return_attention_scores", False)
+        source = arguments.pop("query" if isinstance(layer, layers.TargetAttention) else "inputs")
+        result, scores = layer(source, **arguments, return_attention_scores=True)
+        axis, weights = self._axis(arguments.get("value", source)), to_numpy(scores)
+
+        if isinstance(layer, layers.MultiHeadSelfAttention):
+            self._add_self_attention(layer, axis, weights)
+        elif isinstance(layer, PairAttention):
+            first, second = np.triu_indices(len(axis), 1)
+            terms = self._add_pairs(layer, _pairs(axis), weights)
+            self.shares.pool(terms, to_numpy(source)[:, first] * to_numpy(source)[:, second], result)
+        elif axis and len(axis[0]) == 2:
+            terms = self._add_pairs(layer, axis, weights)
+            self.shares.pool(terms, to_numpy(arguments.get("value", source)), result)
+        else:
+            self._add_pooling(layer, axis, weights)
+        return (result, scores) if wanted else result
+
+    def _add_pairs(self, layer: Any, pairs: Axis, weights: np.ndarray) -> Terms:
+        firsts, seconds = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+        self.terms.append(Terms("pair", layer.name, firsts, seconds, weight=weights))
+        return self.terms[-1]
+
+    def _add_pooling(self, layer: Any, axis: Axis, weights: np.ndarray) -> None:
+        slots = [slot for (slot,) in axis]
+        if not _is_history(axis):
+            self.terms.append(Terms("pooled", layer.name, slots, weight=weights))
+            return
+        history = self._schema[slots[0].column]
+        assert isinstance(history, History)
+        candidates = [Slot(history.of)] * len(slots) if isinstance(layer, layers.TargetAttention) else None
+        weights = np.take_along_axis(weights, self._latest_first(slots[0].column), axis=1)
+        self.terms.append(Terms("history", layer.name, slots, candidates, weight=weights))
+
+    def _add_self_attention(self, layer: Any, axis: Axis, weights: np.ndarray) -> None:
+        slots = [slot for (slot,) in (axis if len(axis[0]) == 1 else _numbered(len(axis)))]
+        if _is_history(axis):
+            order = self._latest_first(slots[0].column)
+            weights = np.take_along_axis(weights, order[:, None, :, None], axis=2)
+            weights = np.take_along_axis(weights, order[:, None, None, :], axis=3)
+        kind = "event" if _is_history(axis) else "field"
+        attending, attended = map(list, zip(*itertools.product(slots, slots), strict=True))
+        for head in range(weights.shape[1]):
+            flat = weights[:, head].reshape(len(weights), -1)
+            self.terms.append(Terms(kind, layer.name, attending, attended, head, weight=flat))
+
+    def _latest_first(self, column: str) -> np.ndarray:
+        """For each row, the positions of its events from the latest back, and then its padding."""
+        width = self._encoded[self._schema.input_name(column)].shape[1]
+        return (event_counts(self._schema, self._encoded, column)[:, None] - 1 - np.arange(width)) % width
+
+    def _axis(self, tensor: Any) -> Axis:
+        return self._axes[id(tensor)][1] if id(tensor) in self._axes else _numbered(tensor.shape[1])
+
+    def _name_axes(self, operation: Any, inputs: list[Any], result: Any) -> None:
+        if isinstance(operation, layers.FeatureEmbedding):
+            for column, tensor in result.items():
+                if len(tensor.shape) == 3:
+                    events = [(Slot(column, ago + 1),) for ago in range(tensor.shape[1])]
+                    self._axes[id(tensor)] = (tensor, list(events))
+            return
+        output = keras.tree.flatten(result)[0]
+        if len(output.shape) == 3 and (axis := self._output_axis(operation, inputs, output.shape[1])):
+            self._axes[id(output)] = (output, axis)
+
+    def _output_axis(self, operation: Any, inputs: list[Any], length: int) -> Axis | None:
+        if isinstance(operation, layers.StackFields):
+            return [(Slot(column),) for column in operation.columns]
+        axes = [self._axes[id(tensor)][1] for tensor in inputs if id(tensor) in self._axes]
+        of_fields = all(not _is_history(axis) and len(axis[0]) == 1 for axis in axes)
+        if not axes or getattr(operation, "go_backwards", False):
+            return None
+        if isinstance(operation, layers.PairwiseInteraction):
+            return _pairs(axes[0])
+        if type(operation).__name__ == "Concatenate" and of_fields and sum(map(len, axes)) == length:
+            return [position for axis in axes for position in axis]
+        return axes[0] if type(operation).__name__ in _KEEP_ORDER and len(axes[0]) == length else None
+
+
+def _numbered(length: int) -> Axis:
+    return [(Slot(f"#{position}"),) for position in range(length)]
+
+
+def _is_history(axis: Axis) -> bool:
+    return bool(axis) and axis[0][0].events_ago is not None
+
+
+def _pairs(axis: Axis) -> Axis:
+    fields = _numbered(len(axis)) if _is_history(axis) or len(axis[0]) > 1 else axis
+    return [first + second for first, second in itertools.combinations(fields, 2)]
