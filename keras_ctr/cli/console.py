@@ -1,0 +1,43 @@
+"""What the commands print: results on standard output, everything else on standard error."""
+
+import logging
+import os
+import re
+import sys
+from collections.abc import Sequence
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def say(message: str) -> None:
+    """Prints progress or a warning. An escape code in a column name cannot steer the terminal."""
+    print(_CONTROL_CHARACTERS.sub("?", message), file=sys.stderr, flush=True)
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    """Prints results in aligned columns. Lines are never wrapped or cut, so no digit is lost."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for first, *rest in rows:
+        cells = [cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True)]
+        print("  ".join([first.ljust(widths[0]), *cells]).rstrip(), flush=True)
+
+
+def import_tensorflow_quietly() -> None:
+    """Imports TensorFlow without its log lines, unless KERAS_CTR_DEBUG is set."""
+    os.environ["KERAS_BACKEND"] = "tensorflow"  # Exports and input pipelines need it.
+    if "tensorflow" in sys.modules or os.environ.get("KERAS_CTR_DEBUG"):
+        return
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Some lines are written while its libraries load, before that setting is read.
+    standard_error = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        import tensorflow as tf
+
+        tf.config.list_physical_devices()
+    finally:
+        os.dup2(standard_error, 2)
+        os.close(standard_error)
+    for logger in (tf.get_logger(), logging.getLogger("absl")):
+        logger.setLevel(logging.ERROR)

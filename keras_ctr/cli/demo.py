@@ -1,0 +1,56 @@
+"""`keras-ctr demo`: the whole job on a generated click log, offline."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from keras_ctr.cli.console import import_tensorflow_quietly, say
+from keras_ctr.cli.options import option
+from keras_ctr.cli.run_folder import RunFolder
+from keras_ctr.cli.settings import DataSettings, FitSettings, RunSettings
+
+_ROWS = 60_000
+_REQUEST_ROWS = 3
+
+
+def demo(
+    out: Annotated[Path, option("The folder for the log and the run.", metavar="DIR")] = Path(
+        "keras-ctr-demo"
+    ),
+) -> None:
+    """Generate a click log, train AFM on it, export it, and score a request over HTTP."""
+    import_tensorflow_quietly()
+    import requests
+
+    from keras_ctr import datasets, export
+    from keras_ctr.cli.job import run_job
+
+    folder, log = RunFolder(out), out / "generated_clicks.csv"
+    folder.check_writable()
+    if folder.has_run() and not log.exists():
+        raise ValueError(
+            f"{out} holds a run of your own, which the demo would replace. Choose another --out."
+        )
+    out.mkdir(parents=True, exist_ok=True)
+    clicks = datasets.generate_clicks(_ROWS)
+    clicks.to_csv(log, index=False)
+    command = ["train", str(log), "--label", "clicked", "--user", "user_id", "--time", "timestamp"]
+    say(f"Generated {_ROWS:,} impressions. Now running the equivalent of:")
+    say(f"  keras-ctr {shlex.join([*command, '--out', str(out)])}\n")
+    data = DataSettings([str(log)], label="clicked", user="user_id", time="timestamp")
+    prepared = run_job(data, FitSettings(), RunSettings(out))
+
+    rows = clicks.tail(_REQUEST_ROWS)[list(prepared.schema)]
+    instances = rows.assign(genres=rows["genres"].map(lambda genres: genres.split("|"))).to_dict("records")
+    width = max(len(instance["genres"]) for instance in instances)
+    for instance in instances:  # The server takes lists of one length.
+        instance["genres"] += [""] * (width - len(instance["genres"]))
+    with export.local_server(folder.serving) as server, requests.Session() as session:
+        session.trust_env = False  # A proxy could not reach this machine's loopback.
+        url = f"{server}/v1/models/ctr:predict"
+        reply = session.post(url, json={"instances": instances}, timeout=60)
+    reply.raise_for_status()
+    lines = ",\n".join(f"  {json.dumps(instance)}" for instance in instances)
+    print(f'\nPOST {url}\n{{"instances": [\n{lines}\n]}}\n{reply.status_code} {json.dumps(reply.json())}')
+    say(f"\nTo serve it again: keras-ctr serve {shlex.quote(str(out))}")

@@ -1,0 +1,56 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+READING = "Reading ambiguous CSV files"
+
+
+def option(help: str, panel: str | None = None, metavar: str | None = None, **settings: Any) -> Any:
+    return typer.Option(help=help, rich_help_panel=panel, metavar=metavar, **settings)
+
+
+def split_commas(values: list[str] | str | None) -> list[str]:
+    """Reads a list that was given as `--exclude a,b`, as `--exclude a --exclude b`, or not at all."""
+    joined = values if isinstance(values, str) else ",".join(values or ())
+    return [value.strip() for value in joined.split(",") if value.strip()]
+
+
+RunDirectory = Annotated[Path, typer.Argument(metavar="DIR", help="A folder that `train` wrote.")]
+TableFiles = Annotated[
+    list[str], typer.Argument(metavar="FILE...", help="CSV or Parquet files, a glob, or a folder of them.")
+]
+Earlier = Annotated[
+    str | None,
+    option("For a run on an event log: older events, which fill the histories.", metavar="FILE"),
+]
+Separator = Annotated[str | None, option("The character between cells.", READING, "CHAR")]
+Decimal = Annotated[str | None, option("The decimal mark: ',' reads 1.234,5.", READING, "CHAR")]
+Encoding = Annotated[str | None, option("Such as cp1252 or utf-16. By default, UTF-8.", READING, "NAME")]
+Names = Annotated[str | None, option("The column names of a file with no header.", READING, "A,B")]
+Dayfirst = Annotated[
+    bool | None,
+    typer.Option(
+        "--dayfirst/--monthfirst", help="How to read 01/02/2026.", rich_help_panel=READING, show_default=False
+    ),
+]
+
+
+def file_options(
+    separator: str | None,
+    decimal: str | None,
+    encoding: str | None,
+    names: str | None,
+    dayfirst: bool | None,
+) -> dict[str, Any]:
+    """The arguments of `Files` that the user gave."""
+    given = {
+        "separator": separator,
+        "decimal": decimal,
+        "encoding": encoding,
+        "names": split_commas(names) or None,
+        "dayfirst": dayfirst,
+    }
+    return {name: value for name, value in given.items() if value is not None}

@@ -1,0 +1,82 @@
+"""Reads and checks everything that training will need, so that no fault waits until its end."""
+
+from dataclasses import dataclass
+
+from keras_ctr.cli.columns import plan_columns
+from keras_ctr.cli.console import say
+from keras_ctr.cli.model_zoo import NEED_HISTORY
+from keras_ctr.cli.settings import DataSettings, FitSettings, Recipe, Split
+from keras_ctr.cli.splitting import Part, choose_split, split_rows
+from keras_ctr.data.encoder import encoded_batches
+from keras_ctr.features import Schema
+from keras_ctr.tables import Files
+
+_HELD_OUT = {
+    "random": "drawn at random",
+    "time": "the latest",
+    "last": "each user's last",
+}
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The rows of a run, and sentences that tell the user how they were made."""
+
+    name: str
+    recipe: Recipe
+    schema: Schema
+    parts: dict[str, Part]
+    notes: list[str]
+
+
+def prepare(data: DataSettings, fit: FitSettings) -> Prepared:
+    paths = {"train": data.files, "valid": data.valid, "test": data.test}
+    given = {name: Files(path, **data.file_options) for name, path in paths.items() if path is not None}
+    say(f"Reading {given['train'].name}")
+    recipe, kinds = plan_columns(data, given["train"], fit.seed)
+    schema = Schema(kinds)
+    if not schema.sequences and (needy := [name for name in fit.models if name in NEED_HISTORY]):
+        raise ValueError(
+            f"{needy[0]} attends over a user's history, but these rows have none. Pass --user, --item and "
+            "--time to build one from the events, or name a column that holds one: --history seen=item_id."
+        )
+    split = choose_split(data.split, recipe)
+    parts = split_rows(recipe, list(schema), dict(given), split)
+    schema = schema.adapt(parts["train"].source)
+    notes = _notes(recipe, schema, parts, split if len(given) < len(parts) else None)
+    say("\n".join(["", schema.summary(), "", *notes, ""]))
+    for name in ("valid", "test"):
+        extra = [column for column in (recipe.weight, recipe.user) if column]
+        for batch, _ in encoded_batches(parts[name].source, schema, extra):
+            if recipe.weight:
+                batch.weights(recipe.weight)
+    return Prepared(given["train"].name, recipe, schema, parts, notes)
+
+
+def _notes(recipe: Recipe, schema: Schema, parts: dict[str, Part], split: Split | None) -> list[str]:
+    train, valid, test = parts.values()
+    notes = [
+        f"Rows: {train.rows:,} for training, {valid.rows:,} for validation and {test.rows:,} for testing."
+    ]
+    if split:
+        notes[0] += f" Held-out rows are {_HELD_OUT[split]}."
+    if recipe.task == "binary":
+        notes.append(f"Column {recipe.label!r} is 1 in {train.clicks / train.rows:.2%} of training rows.")
+    if recipe.item:
+        described = ", ".join([recipe.item, *recipe.item_columns])
+        notes.append(f"An item is described by {described}. --item-columns changes that.")
+    if recipe.histories:
+        events = "clicks" if recipe.task == "binary" and not recipe.negatives else "events"
+        notes.append(f"A history holds the user's latest {recipe.max_history} earlier {events}.")
+    if recipe.negatives:
+        notes.append(
+            f"Each event gets {recipe.negatives} sampled negative(s), so scores rank items but are not real "
+            "click rates."
+        )
+        keys = (recipe.user, recipe.item, *recipe.item_columns)
+        if copied := [name for name in schema.fields if name not in keys]:
+            notes.append(
+                f"Negatives copy {', '.join(copied)} from their event. Any of those that depends on the item "
+                "gives the label away: add it to --item-columns or --exclude."
+            )
+    return notes

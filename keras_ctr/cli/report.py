@@ -1,0 +1,136 @@
+"""`report.html`: one file, with no scripts and nothing to fetch."""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterator
+from importlib import resources
+from typing import Any, NamedTuple
+
+import jinja2
+import matplotlib
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+from sklearn.metrics import roc_curve
+
+from keras_ctr import __version__
+from keras_ctr.cli.preparation import Prepared
+from keras_ctr.cli.results import METRIC_NAMES, Result, results_table
+from keras_ctr.evaluation import plot_calibration, plot_fields, plot_history
+from keras_ctr.evaluation.plots import new_axes
+from keras_ctr.features.columns import kind_of
+
+_SIZE = (4.4, 3.8)
+_TOP_LINES = 10
+
+
+class Picture(NamedTuple):
+    svg_base64: str
+    caption: str
+
+
+def render_report(prepared: Prepared, results: list[Result], winner: Result) -> str:
+    matplotlib.use("agg")
+    schema, binary = prepared.schema, prepared.recipe.task == "binary"
+    # Text stays text in the SVG, so the browser's fonts draw the scripts that matplotlib's lack.
+    with matplotlib.rc_context({"svg.fonttype": "none", "text.usetex": False}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        quality = [_roc(results), _calibration(results)] if binary else [_errors(results)]
+        curves = list(_learning_curves(results))
+        attention = [_attention(result) for result in results if result.attention is not None]
+    template = resources.files("keras_ctr.cli").joinpath("report.html.j2").read_text(encoding="utf-8")
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    return environment.from_string(template).render(
+        data_name=prepared.name,
+        notes=prepared.notes,
+        by_user=prepared.recipe.user is not None,
+        metric="AUC" if binary else "RMSE",
+        winner=winner,
+        results=results,
+        table=results_table(results),
+        quality=quality,
+        curves=curves,
+        attention=attention,
+        columns=[
+            (name, kind_of(kind).replace("_", "-"), schema._describe(name)) for name, kind in schema.items()
+        ],
+        version=__version__,
+    )
+
+
+def _picture(ax: Axes, caption: str) -> Picture:
+    figure: Any = ax.figure
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    plt.close(figure)
+    return Picture(base64.b64encode(svg.getvalue()).decode(), caption)
+
+
+def _roc(results: list[Result]) -> Picture:
+    ax = new_axes(*_SIZE)
+    for result in results:
+        outcomes = result.outcomes
+        false, true, _ = roc_curve(outcomes.labels, outcomes.scores, sample_weight=outcomes.weights)
+        points = np.linspace(0, len(false) - 1, 500).astype(int)
+        ax.plot(false[points], true[points], label=result.name)
+    ax.plot([0, 1], [0, 1], color="gray", linestyle=":", linewidth=1)
+    ax.set(xlabel="false positive rate", ylabel="true positive rate")
+    ax.legend(loc="lower right")
+    return _picture(ax, "ROC. Guessing follows the dotted line.")
+
+
+def _calibration(results: list[Result]) -> Picture:
+    ax = new_axes(*_SIZE)
+    for result in results:
+        plot_calibration(result.outcomes.labels, result.outcomes.scores, name=result.name, ax=ax)
+    unweighted = "" if results[0].outcomes.weights is None else ", without their weights"
+    return _picture(
+        ax, f"Calibration, in tenths of the rows{unweighted}. On the dotted line, scores are true rates."
+    )
+
+
+def _errors(results: list[Result]) -> Picture:
+    ax = new_axes(*_SIZE)
+    for result in results:
+        ax.hist(result.outcomes.scores - result.outcomes.labels, bins=40, histtype="step", label=result.name)
+    ax.set(xlabel="prediction less label", ylabel="rows")
+    ax.legend()
+    return _picture(ax, "The errors.")
+
+
+def _learning_curves(results: list[Result]) -> Iterator[Picture]:
+    titles = {f"val_{metric}": f"validation {name}" for metric, name in METRIC_NAMES.items()}
+    for key, title in {**titles, "loss": "training loss, with any penalties"}.items():
+        if key in results[0].epochs[0]:
+            ax = new_axes(3.5, 3.0)
+            for result in results:
+                values = [epoch[key] for epoch in result.epochs]
+                kept = [result.best_epoch - 1]
+                ax.plot(range(1, len(values) + 1), values, marker="o", markevery=kept, label=result.name)
+            ax.set_xlabel("epoch")
+            ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+            ax.legend()
+            yield _picture(ax, f"{title[0].upper()}{title[1:]}.")
+
+
+def _attention(result: Result) -> dict[str, Any]:
+    lines = result.attention
+    assert lines is not None
+    kinds, pictures, strongest = set(lines["kind"]), [], []
+    if "pair" in kinds:
+        caption = "How far each pair of fields moves the score: its mean absolute share of the logit."
+        pictures.append(_picture(plot_fields(lines, values="importance"), caption))
+        strongest = lines[lines["kind"] != "bias"].nlargest(_TOP_LINES, "importance").to_dict("records")
+    if "field" in kinds:
+        pictures.append(_picture(plot_fields(lines), "Mean attention, over all layers and heads."))
+    for _, history in lines[lines["kind"] == "history"].groupby("layer"):
+        pictures.append(
+            _picture(plot_history(history, max_events=20), "Mean weight of an event, by its age.")
+        )
+    if result.example is not None:
+        pictures.append(
+            _picture(plot_history(result.example, max_events=20), "One test row with a high score.")
+        )
+    return {"name": result.name, "pictures": pictures, "strongest": strongest}

@@ -1,0 +1,96 @@
+"""Writes rows with their scores, as CSV that is safe to open in a spreadsheet or as Parquet."""
+
+import contextlib
+import glob
+import io
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+
+from keras_ctr.tables import Batch, Source
+
+# A spreadsheet runs a cell that starts so, unless it is a plain number such as -1.
+_FORMULA = re.compile(r"(?![-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\Z)(\s*[-=+@]|[\t\r])")
+
+
+def check_destination(out: Path | None, inputs: Sequence[str]) -> None:
+    if out is None:
+        return
+    if out.suffix.lower() not in (".csv", ".parquet") or out.is_dir():
+        raise ValueError(f"--out is {out}. Pass the name of a file that ends in .csv or .parquet.")
+    if not out.parent.is_dir():
+        raise FileNotFoundError(f"--out is {out}, but there is no folder {out.parent}. Create it first.")
+    read = {
+        Path(path).resolve() for pattern in inputs for path in (pattern, *glob.glob(pattern, recursive=True))
+    }
+    if read & {out.resolve(), out.resolve().parent}:
+        raise ValueError(f"--out is {out}, which is among the files to score. Write somewhere else.")
+
+
+def write_scores(source: Source, columns: list[str], name: str, scores: np.ndarray, out: Path | None) -> None:
+    """Streams `columns` of the source, then the scores. A file appears whole or not at all."""
+    while name in columns:
+        name += "_"
+    parts = _with_scores(source, columns, scores)
+    if out is None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8", newline="")
+        _write_csv(parts, columns, name, sys.stdout)
+        return
+    partial = out.with_name(f".{out.name}.partial")
+    try:
+        if out.suffix.lower() == ".parquet":
+            _write_parquet(parts, columns, name, partial)
+        else:
+            with partial.open("w", encoding="utf-8", newline="") as file:
+                _write_csv(parts, columns, name, file)
+        partial.replace(out)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _with_scores(
+    source: Source, columns: list[str], scores: np.ndarray
+) -> Iterator[tuple[Batch, np.ndarray]]:
+    start = 0
+    for batch in source.batches(columns or source.columns[:1]):
+        yield batch, scores[start : start + len(batch)]
+        start += len(batch)
+
+
+def _write_parquet(
+    parts: Iterator[tuple[Batch, np.ndarray]], columns: list[str], name: str, path: Path
+) -> None:
+    with contextlib.ExitStack() as stack:
+        writer = None
+        for batch, scores in parts:
+            table = pa.table({**{column: batch.cells[column] for column in columns}, name: scores})
+            writer = writer or stack.enter_context(pyarrow.parquet.ParquetWriter(path, table.schema))
+            writer.write_table(table.cast(writer.schema))
+
+
+def _write_csv(parts: Iterator[tuple[Batch, np.ndarray]], columns: list[str], name: str, file: Any) -> None:
+    header: Any = [_as_text(column) for column in (*columns, name)]
+    for batch, scores in parts:
+        frame = batch.frame(columns)
+        for column in columns:
+            if not pd.api.types.is_numeric_dtype(frame[column]):
+                frame[column] = frame[column].astype(object).map(_as_text, na_action="ignore")
+        frame[name] = scores
+        # With this line end, a cell that holds either of its characters is quoted.
+        frame.to_csv(file, index=False, header=header, lineterminator="\r\n")
+        header = False
+
+
+def _as_text(cell: object) -> str:
+    if isinstance(cell, np.ndarray | list):
+        cell = "|".join("" if item is None else str(item) for item in cell)
+    text = cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
+    return f"'{text}" if _FORMULA.match(text) else text
