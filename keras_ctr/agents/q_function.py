@@ -42,6 +42,7 @@ class QFunction:
 
     def forward(self, states: Any, candidates: Any, owners: Any, training: bool = False) -> tf.Tensor:
         inputs = self._layout.unpack(states, candidates, owners)
+        # On batches this small, packing a history's real events costs more than its padding does.
         with _tuning.plain():
             return tf.cast(tf.reshape(self.network(inputs, training=training), [-1]), tf.float32)
 

@@ -9,6 +9,7 @@ import contextlib
 import dataclasses
 import json
 import shutil
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -63,15 +64,20 @@ class RunFolder:
         )
 
     def load_model(self) -> "keras.Model":
-        import zipfile
-
         import keras
 
         path = self.file(MODEL)
         # Keras would read a folder or an HDF5 file of this name too, where safe mode promises less.
         if not zipfile.is_zipfile(path):
             raise ValueError(f"{path} is missing or damaged. Copy it again, or train again.")
-        return keras.models.load_model(path, compile=False, safe_mode=True)
+        try:
+            return keras.models.load_model(path, compile=False, safe_mode=True)
+        except (ValueError, TypeError, KeyError, zipfile.BadZipFile) as error:
+            reason = str(error).strip().splitlines()[0][:200]
+            raise ValueError(
+                f"{path} cannot be loaded: {reason}\nThe commands open only models that `train` wrote, "
+                "and run no code from them."
+            ) from None
 
     def check_writable(self) -> None:
         """Refuses a folder in which a run would replace files that no run wrote."""

@@ -112,7 +112,8 @@ def _in_training_unit(numbers: tf.Tensor, encoding: Scale | Bins) -> tf.Tensor:
         typical = (encoding.center - encoding.spread, encoding.center + encoding.spread)
     first, last = EPOCH_SECONDS
     for unit, other in ((1, 1000), (1000, 1)):
-        if typical and first * unit < typical[0] and typical[-1] < last * unit:
+        # Amounts of this size range far more widely than times do.
+        if typical and first * unit < typical[0] and typical[-1] < min(last * unit, 2 * typical[0]):
             in_other_unit = (numbers > first * other) & (numbers < last * other)
             return tf.where(in_other_unit, numbers * (unit / other), numbers)
     return numbers

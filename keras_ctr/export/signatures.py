@@ -41,7 +41,7 @@ def trace(body: Callable[..., tf.Tensor], specs: Sequence[tf.TensorSpec], output
     def serve(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
         return {output: body(*tensors)}
 
-    return tf.function(serve).get_concrete_function(*specs)
+    return tf.function(serve, autograph=False).get_concrete_function(*specs)
 
 
 def as_instances(tensors: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
@@ -82,7 +82,7 @@ class Scorer:
         self._description = description
         self._rows = guards.row_layout(description.columns)
         # One trace of the model serves both signatures that score rows.
-        self._score_rows = tf.function(self._score_raw)
+        self._score_rows = tf.function(self._score_raw, autograph=False)
 
     def signatures(self, sample: Sample) -> dict[str, Signature]:
         scores = self._offline(sample.encoded)

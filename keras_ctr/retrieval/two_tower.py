@@ -43,7 +43,10 @@ def TwoTower(
     _check_item_columns(schema, item_columns)
     inputs = schema.inputs()
     initializer = keras.initializers.RandomNormal(stddev=0.05)
-    embedded = layers.FeatureEmbedding(schema, embedding_dim, embeddings_initializer=initializer)(inputs)
+    table = layers.FeatureEmbedding(
+        schema, embedding_dim, embeddings_initializer=initializer, name="embedding"
+    )
+    embedded = table(inputs)
     for column in user_columns:
         if isinstance(schema[column], History):
             embedded[column] = layers.MeanPooling()(embedded[column], mask=schema.mask(inputs, column))

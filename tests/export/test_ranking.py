@@ -11,7 +11,9 @@ from keras_ctr.export.ranking import score_candidates
 
 def traced_scores(model, *inputs):
     specs = keras.tree.map_structure(lambda x: tf.TensorSpec((None, *x.shape[1:]), x.dtype), inputs)
-    return tf.function(lambda *x: score_candidates(model, *x), input_signature=specs)(*inputs).numpy()
+    return tf.function(lambda *x: score_candidates(model, *x), input_signature=specs, autograph=False)(
+        *inputs
+    ).numpy()
 
 
 def rank_two_users(model, schema):

@@ -1,0 +1,90 @@
+"""Trains one model with one seed, keeps its best epoch on validation, and scores the test set once."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import roc_auc_score, root_mean_squared_error
+
+import keras_ctr as ctr
+from benchmarks.accuracy.encoded import Encoded, Split, load
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A model and how to train it. The learning rate falls to zero along a cosine."""
+
+    model: str
+    options: dict[str, Any]
+    learning_rate: float
+    batch_size: int
+    epochs: int
+    table_decay: float | None = None
+    start_from: "Recipe | None" = None
+    optimizer: str = "LazyAdam"
+
+
+def quality(model: Any, split: Split, metric: str) -> float:
+    inputs, labels = split
+    scores = model.predict(inputs, batch_size=4096, verbose=0)
+    if metric == "RMSE":
+        return float(root_mean_squared_error(2 * labels - 1, np.clip(scores, -1, 1)))
+    return float(roc_auc_score(labels, scores))
+
+
+def train(recipe: Recipe, data: Encoded, metric: str, seed: int) -> tuple[Any, list[float]]:
+    """The model at its best epoch, and the validation figure of each epoch."""
+    import keras
+
+    inputs, labels = data.train
+    task, loss, targets = ("regression", "mse", 2 * labels - 1) if metric == "RMSE" else ("binary", "bce", labels)
+    model = getattr(ctr.models, recipe.model)(data.schema, task=task, **recipe.options)
+    if recipe.start_from:
+        ctr.warm_start(model, train(recipe.start_from, data, metric, seed)[0])
+
+    steps = len(labels) // recipe.batch_size
+    schedule = keras.optimizers.schedules.CosineDecay(recipe.learning_rate, steps * recipe.epochs)
+    optimizer = getattr(ctr.optimizers, recipe.optimizer)(schedule, weight_decay=recipe.table_decay)
+    optimizer.exclude_from_weight_decay([w for w in model.trainable_weights if w.name != "embeddings"])
+    model.compile(optimizer, loss)
+
+    def batches() -> Any:
+        random = np.random.default_rng(seed)
+        while True:
+            for rows in random.permutation(len(labels))[: steps * recipe.batch_size].reshape(steps, -1):
+                yield {name: values[rows] for name, values in inputs.items()}, targets[rows]
+
+    curve: list[float] = []
+    best: list[np.ndarray] = []
+
+    def validate(epoch: int, logs: Any) -> None:
+        curve.append(quality(model, data.valid, metric))
+        if curve[-1] == best_of(curve, metric):
+            best[:] = model.get_weights()
+
+    callback = keras.callbacks.LambdaCallback(on_epoch_end=validate)
+    model.fit(batches(), steps_per_epoch=steps, epochs=recipe.epochs, callbacks=[callback], shuffle=False, verbose=0)
+    model.set_weights(best)
+    return model, curve
+
+
+def best_of(curve: list[float], metric: str) -> float:
+    return min(curve) if metric == "RMSE" else max(curve)
+
+
+def run(recipe: Recipe, protocol: str, metric: str, seed: int, folder: Path, score_test: bool) -> dict[str, Any]:
+    import keras
+
+    keras.utils.set_random_seed(seed)
+    data = load(protocol, folder)
+    started = time.perf_counter()
+    model, curve = train(recipe, data, metric, seed)
+    return {
+        "seconds": time.perf_counter() - started,
+        "curve": curve,
+        "validation": best_of(curve, metric),
+        "test": quality(model, data.test, metric) if score_test else None,
+        "backend": keras.backend.backend(),
+    }

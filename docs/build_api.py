@@ -1,0 +1,68 @@
+"""Writes docs/api.md from the package's signatures and docstrings: `python -m docs.build_api`."""
+
+import importlib
+import inspect
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+PAGE = Path(__file__).with_name("api.md")
+PARTS = ("data", "datasets", "layers", "models", "optimizers", "evaluation", "export", "agents", "retrieval", "distribute")
+# Keras calls these; users do not.
+KERAS_HOOKS = re.compile(r"build|compute_\w+|(get|from)_config|(save|load)_assets|update_step")
+
+INTRODUCTION = """# API reference
+
+Every public name, as in `import keras_ctr as ctr`. A program that uses only these keeps working in later
+releases. Wherever a table is taken it may be a DataFrame, a dict of arrays, or a path or glob of CSV or
+Parquet files. `python -m docs.build_api` writes this page from the docstrings.
+"""
+
+
+def public_objects() -> Iterator[tuple[str, Any]]:
+    """Each public function, class and method, with the name that users reach it by."""
+    seen = []
+    for prefix in ("", *(f"{part}." for part in PARTS)):
+        module = importlib.import_module(f"keras_ctr.{prefix}".rstrip("."))
+        for name in module.__all__:
+            value = getattr(module, name)
+            if inspect.ismodule(value) or value in seen:
+                continue
+            seen.append(value)
+            yield prefix + name, value
+            if inspect.isclass(value):
+                yield from ((f"{prefix}{name}.{member}", getattr(value, member)) for member in _own_members(value))
+
+
+def _own_members(cls: type) -> list[str]:
+    ours = [base for base in cls.__mro__ if base.__module__.startswith("keras_ctr")]
+    routines = (property, classmethod, staticmethod, type(_own_members))
+    names = (name for base in ours for name, member in vars(base).items() if isinstance(member, routines))
+    return [name for name in dict.fromkeys(names) if not name.startswith("_") and not KERAS_HOOKS.fullmatch(name)]
+
+
+def signature(value: Any) -> str:
+    """The arguments and their defaults, without annotations. Empty for a property."""
+    if isinstance(value, property):
+        return ""
+    function = value.__init__ if inspect.isclass(value) else value
+    parameters = inspect.signature(function).parameters.values()
+    return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters if p.name != "self"]))
+
+
+def page() -> str:
+    sections, part = [INTRODUCTION], None
+    for name, value in public_objects():
+        home = name.split(".")[0] if name.split(".")[0] in PARTS else ""
+        if home != part:
+            part = home
+            sections.append(f"## {f'ctr.{part}'.rstrip('.')}\n")
+        text = inspect.cleandoc(value.__doc__ or "").split("\n\nExample:")[0]
+        depth = "####" if name.count(".") > bool(part) else "###"
+        sections.append(f"{depth} {name}\n\n```text\n{name.split('.')[-1]}{signature(value)}\n\n{text}".rstrip() + "\n```\n")
+    return "\n".join(sections)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")

@@ -1,0 +1,105 @@
+"""The commands as users run them: in processes of their own, and on real files."""
+
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import zipfile
+
+import keras
+import numpy as np
+import pytest
+
+import keras_ctr as ctr
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def start():
+    processes = []
+
+    def started(*arguments, **variables):
+        environment = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
+        command = [sys.executable, "-m", "keras_ctr.cli", *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        processes.append(subprocess.Popen(command, env=environment | variables, text=True, **pipes))
+        return processes[-1]
+
+    yield started
+    for process in processes:
+        process.kill()
+        process.communicate()
+
+
+def finish(process):
+    out, err = process.communicate(timeout=900)
+    assert process.returncode == 0, err
+    assert not re.search(r"^[IWEF]\d{4} |absl|oneDNN|cuda|XLA|Traceback|WARNING|Warning", err, re.MULTILINE), err
+    return out, err
+
+
+def metrics_in(folder):
+    return json.loads((folder / "metrics.json").read_text())
+
+
+def test_the_demo_learns_quietly_and_serve_answers_as_the_model_does(start, tmp_path):
+    out, _ = finish(start("demo", "--out", tmp_path))
+    assert metrics_in(tmp_path)["test"]["auc"] > 0.7
+    log = tmp_path / "generated_clicks.csv"
+    offline = ctr.predict(keras.models.load_model(tmp_path / "model.keras"), log)[-3:]
+    np.testing.assert_allclose(json.loads(out.rpartition("\n200 ")[2])["predictions"], offline, atol=1e-5)
+
+    server = start("serve", tmp_path, "--port", 0)
+    url = server.stdout.readline().strip().removesuffix("/v1/models/ctr")
+    np.testing.assert_allclose(ctr.export.Client(url, "ctr").predict(ctr.Files(log).to_frame()[-3:]), offline, atol=1e-5)
+    server.send_signal(signal.SIGINT)
+    assert server.wait(timeout=120) == 0
+
+
+def test_a_run_killed_with_sigkill_resumes_and_finishes(start, clicks_file, tmp_path):
+    command = ["train", clicks_file, "--label", "clicked", "--model", "fm", "--out", tmp_path]
+    command += ["--epochs", 8, "--patience", 8, "--batch-size", 16]
+    victim = start(*command)
+    second_epoch = next(line for line in victim.stderr if line.startswith("fm epoch  2"))
+    victim.send_signal(signal.SIGKILL)
+    assert victim.wait() == -signal.SIGKILL
+    assert not (tmp_path / "model.keras").exists()
+
+    _, err = finish(start(*command, "--resume"))
+    assert "fm epoch  2" not in err
+    epochs = metrics_in(tmp_path)["models"]["fm"]["epochs"]
+    assert len(epochs) == 8
+    assert f"AUC {epochs[1]['val_auc']:.4f}" in second_epoch
+    assert metrics_in(tmp_path)["valid"]["auc"] == pytest.approx(max(epoch["val_auc"] for epoch in epochs))
+    assert zipfile.ZipFile(tmp_path / "model.keras").testzip() is None
+    assert (tmp_path / "serving/1/saved_model.pb").exists()
+
+
+def test_two_workers_match_one_process_and_only_the_chief_writes(start, cli, clicks_file, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        cluster = {"worker": [f"127.0.0.1:{listener.getsockname()[1]}" for listener in (first, second)]}
+    command = ["train", clicks_file, "--label", "clicked", "--model", "fm", "--epochs", 3, "--batch-size", 256]
+    workers = [
+        start(
+            *(*command, "--out", tmp_path / str(index), "--strategy", "multi-worker"),
+            TF_CONFIG=json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}),
+        )
+        for index in range(2)
+    ]
+    cli(*command, "--out", tmp_path / "alone")
+    (chief_out, _), (other_out, _) = map(finish, workers)
+    assert (bool(chief_out), other_out, (tmp_path / "1").exists()) == (True, "", False)
+    assert metrics_in(tmp_path / "0")["test"] == pytest.approx(metrics_in(tmp_path / "alone")["test"], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("path", "label", "more"),
+    [("criteo/train_10k.txt.gz", "label", []), ("avazu/train_10k.csv.gz", "click", ["--strategy", "mirrored"])],
+)
+def test_the_advertising_samples_train_as_they_are(cli, real_data, tmp_path, path, label, more):
+    cli("train", real_data / path, "--label", label, "--out", tmp_path, "--epochs", 2, *more)
+    assert metrics_in(tmp_path)["test"]["auc"] > 0.6

@@ -1,0 +1,132 @@
+import io
+import json
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+
+import keras_ctr as ctr
+from keras_ctr.cli import hardware, job
+from keras_ctr.cli.checkpoint import Progress, restore_checkpoint
+from keras_ctr.cli.run_folder import METRICS, MODEL, RECORD, REPORT, RunFolder
+from keras_ctr.cli.supervisor import Supervisor, training_variables
+
+VERSION_1 = Path(__file__).parents[1] / "fixtures" / "run_v1"
+RESULTS = (RECORD, MODEL, METRICS, REPORT)
+
+
+@pytest.fixture
+def earlier_run(tmp_path):
+    return shutil.copytree(VERSION_1, tmp_path / "run")
+
+
+def test_a_version_1_run_still_scores(cli, tmp_path):
+    # The fixture is an FM on an event log with zero weights, but for ln 3 as the linear weight of "tea"
+    # in either of its columns. A row's odds are therefore 3 for the item, times 3 for a history of tea.
+    (tmp_path / "log.csv").write_text("user;item;time;clicked\nann;tea;1;1\nann;jam;2;0\nann;tea;3;0\nbob;jam;1;0\n")
+    scored = pd.read_csv(io.StringIO(cli("predict", VERSION_1, tmp_path / "log.csv").out))
+    np.testing.assert_allclose(scored["probability"], [3 / 4, 3 / 4, 9 / 10, 1 / 2], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        (RECORD, '{"format_version": 2}', "Upgrade keras-ctr"),
+        (RECORD, "{", "run.json is damaged"),
+        (RECORD, None, "not a run"),
+        (MODEL, "half a file", "model.keras is missing or damaged"),
+    ],
+)
+def test_a_folder_that_cannot_be_read_says_why(cli, earlier_run, name, text, message):
+    (earlier_run / name).write_text(text) if text else (earlier_run / name).unlink()
+    assert message in cli("export", earlier_run, status=1).err
+
+
+def test_files_that_no_run_wrote_are_not_replaced(cli, clicks_file, earlier_run, tmp_path):
+    (tmp_path / REPORT).write_text("mine")
+    assert REPORT in cli("train", clicks_file, "--label", "clicked", "--out", tmp_path, status=1).err
+    assert "run of your own" in cli("demo", "--out", earlier_run, status=1).err
+
+
+def test_two_trainings_cannot_share_a_folder(tmp_path):
+    with RunFolder(tmp_path).writing(), pytest.raises(ValueError, match="Another training"):  # noqa: SIM117
+        with RunFolder(tmp_path).writing():
+            pass
+
+
+@pytest.mark.parametrize("moves", range(4))
+def test_readers_see_one_whole_run_wherever_publishing_is_cut_off(tmp_path, monkeypatch, moves):
+    folder = RunFolder(tmp_path)
+    folder.unfinished.mkdir()
+    for name in RESULTS:
+        (tmp_path / name).write_text("old")
+        (folder.unfinished / name).write_text("new")
+    assert {folder.file(name).read_text() for name in RESULTS} == {"old"}
+    allowed, replace = iter(range(moves)), Path.replace
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", lambda path, target: (next(allowed), replace(path, target)))
+        with pytest.raises(StopIteration):
+            folder.publish()
+    assert {folder.file(name).read_text() for name in RESULTS} == {"new"}
+    with folder.writing():
+        assert {(tmp_path / name).read_text() for name in RESULTS} == {"new"}
+
+
+def test_a_run_that_fails_at_the_end_damages_nothing_and_resumes(cli, clicks_file, earlier_run, monkeypatch):
+    def full_disk(*_, **__):
+        raise OSError(28, "No space left on device", "serving")
+
+    command = ["train", clicks_file, "--label", "price", "--task", "regression", "--model", "fm", "--epochs", 2]
+    command += ["--out", earlier_run, "--precision", "mixed_float16", "--hashed", "user_id=50"]
+    with monkeypatch.context() as patch:
+        patch.setattr(job.export, "save", full_disk)
+        assert "serving: No space left" in cli(*command, status=1).err
+    for name in (RECORD, MODEL):
+        assert (earlier_run / name).read_bytes() == (VERSION_1 / name).read_bytes()
+    assert "drop --resume" in cli(*command, "--resume", "--seed", 1, status=1).err
+
+    resumed = cli(*command, "--resume")
+    assert "Resuming fm after epoch 2" in resumed.err
+    record = json.loads((earlier_run / METRICS).read_text())["models"]["fm"]
+    assert record["valid"]["rmse"] == pytest.approx(min(epoch["val_rmse"] for epoch in record["epochs"]))
+    assert keras.config.dtype_policy().name == "float32"
+    assert not (earlier_run / ".unfinished").exists()
+
+
+def test_a_plateau_rewinds_cuts_the_rate_and_stops_and_a_checkpoint_holds_it_all(tmp_path):
+    def compiled():
+        model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+        model.compile(ctr.optimizers.LazyAdam(0.1), "mse")
+        model.optimizer.build(model.trainable_variables)
+        return model
+
+    model, progress, seen = compiled(), Progress(), []
+    scores = iter([0.6, 0.5, 0.7, 0.6, 0.6, 0.9])
+
+    def validate():
+        seen.append(model.get_weights())
+        return next(scores), {}
+
+    supervisor = Supervisor(progress, validate, patience=2, checkpoint=tmp_path / "state.npz")
+    model.fit(np.ones((4, 1)), np.full((4, 1), 9), epochs=9, callbacks=[supervisor], verbose=0)
+    assert [epoch["learning_rate"] for epoch in progress.epochs] == pytest.approx([0.1, 0.1, 0.03, 0.03, 0.009])
+    np.testing.assert_equal(model.get_weights(), seen[2])
+
+    other = compiled()
+    np.testing.assert_equal(vars(restore_checkpoint(tmp_path / "state.npz", training_variables(other))), vars(progress))
+    np.testing.assert_equal(*([v.numpy() for v in training_variables(each)] for each in (model, other)))
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "policy"),
+    [([], "float32"), ([(6, 0)], "float32"), ([(7, 5), (9, 0)], "mixed_float16"), ([(8, 0)], "mixed_bfloat16")],
+)
+def test_auto_precision_suits_the_oldest_gpu(monkeypatch, capabilities, policy):
+    details = SimpleNamespace(get_device_details=lambda capability: {"compute_capability": capability})
+    config = SimpleNamespace(get_visible_devices=lambda _: capabilities, experimental=details)
+    monkeypatch.setattr(hardware, "tf", SimpleNamespace(config=config))
+    assert hardware.choose_precision("auto") == policy

@@ -1,0 +1,320 @@
+"""What every layer promises, checked against the equations with random weights."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import equations
+import keras
+import numpy as np
+import pytest
+from encoded_arrays import (
+    assert_close,
+    make_batch,
+    make_schema,
+    needs_tensorflow,
+    policy,
+    randomize,
+    to_numpy,
+)
+
+from keras_ctr import History, MultiValued, layers
+from keras_ctr.layers import _tuning
+from keras_ctr.layers.pair_attention import PairAttention
+
+SCHEMA = make_schema()
+DIM = 4
+
+
+def sequence_batch(padding=0):
+    """Rows of lengths 0 to 5, one of them with a gap, and rubbish wherever the mask is false."""
+    random = np.random.default_rng(0)
+    mask = np.arange(5) < np.arange(6)[:, None]
+    mask[4, 1] = False
+    batch = {"mask": mask, "x": random.normal(size=(6, 5, DIM)), "scores": random.uniform(size=(6, 5))}
+    for name, values in batch.items():
+        widths = [(0, 0), (0, padding), (0, 0)][: values.ndim]
+        batch[name] = (
+            np.pad(values, widths)
+            if name == "mask"
+            else np.pad(values, widths, constant_values=7).astype("float32")
+        )
+    return {**batch, "query": random.normal(size=(6, DIM)).astype("float32")}
+
+
+def schema_batch(padding=0):
+    inputs, _ = make_batch(SCHEMA, rows=6)
+    tags = SCHEMA.input_name("tags")
+    return {**inputs, tags: np.pad(inputs[tags], ((0, 0), (0, padding)))}
+
+
+@dataclass
+class Case:
+    make: Callable
+    apply: Callable  # (layer, batch) -> tensor
+    reference: Callable  # (layer, one row of the batch) -> array
+    batch: Callable = sequence_batch
+    uses: tuple = ("x", "mask")
+
+    def inputs(self, padding=0):
+        return {name: values for name, values in self.batch(padding).items() if name in self.uses}
+
+    def expected(self, layer, batch):
+        rows = [dict(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True)]
+        return np.array([self.reference(layer, row) for row in rows])
+
+    def model(self):
+        inputs = {
+            name: keras.Input(values.shape[1:], dtype=str(values.dtype), name=name)
+            for name, values in self.inputs().items()
+        }
+        layer = self.make()
+        return randomize(keras.Model(inputs, self.apply(layer, inputs))), layer
+
+
+def weights(layer):
+    return [weight.numpy() for weight in layer.weights]
+
+
+def real(row, name="x"):
+    return row[name][row["mask"]]
+
+
+def in_place(row, values):
+    padded = np.zeros((len(row["mask"]), values.shape[-1]))
+    padded[row["mask"]] = values
+    return padded
+
+
+def with_mask(layer, batch):
+    return layer(batch["x"], mask=batch["mask"])
+
+
+def on_fields(make, reference):
+    return Case(
+        make,
+        lambda layer, batch: layer(batch["x"]),
+        lambda layer, row: reference(layer, row["x"]),
+        uses=("x",),
+    )
+
+
+def target_attention(**options):
+    def reference(layer, row):
+        if layer.score == "bilinear":
+            score = lambda query, key: query @ layer.kernel.numpy() @ key  # noqa: E731
+        else:
+            activations = [activation_reference(activation) for activation in layer._activations]
+            score = partial(equations.attention_mlp, dense=map_weights(layer._dense), activations=activations)
+        pooled, scores = equations.target_attention(row["query"], real(row), score, layer.use_softmax)
+        return np.concatenate([pooled, [scores.sum()]])
+
+    def apply(layer, batch):
+        pooled, scores = layer(
+            batch["query"], batch["x"], value_mask=batch["mask"], return_attention_scores=True
+        )
+        return keras.ops.concatenate([pooled, keras.ops.sum(scores, axis=1, keepdims=True)], axis=1)
+
+    return Case(
+        lambda: layers.TargetAttention((5, 3), **options), apply, reference, uses=("query", "x", "mask")
+    )
+
+
+def map_weights(sublayers):
+    return [weights(layer) for layer in sublayers]
+
+
+def activation_reference(layer):
+    if isinstance(layer, layers.Dice):
+        return lambda x: equations.dice(x, *weights(layer)[:3])
+    return lambda x: np.where(x > 0, x, layer.alpha.numpy() * x)
+
+
+def recurrent(make, cell, apply=None):
+    def reference(layer, row):
+        states = equations.gru_states(real(row), real(row, "scores"), weights(layer), cell)
+        return in_place(row, states[1:]) if layer.return_sequences else states[-1]
+
+    apply = apply or (lambda layer, batch: layer(batch["x"], batch["scores"], sequences_mask=batch["mask"]))
+    return Case(make, apply, reference, uses=("x", "scores", "mask"))
+
+
+def in_keras_rnn(layer, batch):
+    return layer(
+        keras.ops.concatenate([batch["x"], batch["scores"][:, :, None]], axis=-1), mask=batch["mask"]
+    )
+
+
+def self_attention(layer, row):
+    kernels = weights(layer)[: 3 + layer.use_residual]
+    outputs, _ = equations.self_attention(real(row), kernels, 2, 3**-0.5 if layer.use_scale else 1)
+    if layer.use_layer_norm:
+        gamma, beta = weights(layer)[-2:]
+        centred = outputs - outputs.mean(1, keepdims=True)
+        outputs = centred / np.sqrt(np.mean(centred**2, 1, keepdims=True) + 1e-6) * gamma + beta
+    return in_place(row, outputs)
+
+
+def embedded(layer, row):
+    """Each column's vectors; a history keeps one for each step."""
+    starts = np.cumsum([0] + [SCHEMA.encoding(field).size for field in SCHEMA.fields])
+    tables = dict(zip(SCHEMA.fields, np.split(layer.embeddings.numpy(), starts[1:-1]), strict=True))
+    vectors = []
+    for column, kind in SCHEMA.items():
+        value = row[SCHEMA.input_name(column)]
+        if isinstance(kind, History):
+            vectors.append(tables[kind.of][value] * (value != 0)[:, None])
+        elif isinstance(kind, MultiValued):
+            vectors.append(tables[column][value[value != 0]].sum(0) / max(np.count_nonzero(value), 1))
+        elif column == "price":
+            vectors.append(tables[column][1] if value[1] else value[0] * tables[column][0])
+        else:
+            vectors.append(tables[column][value])
+    return vectors
+
+
+def linear(layer, row):
+    terms = [v.sum(0) / max(np.count_nonzero(v), 1) if v.ndim == 2 else v for v in embedded(layer, row)]
+    return sum(terms) + layer.bias.numpy()
+
+
+def all_embeddings(layer, batch):
+    embeddings = layer(batch)
+    fields = layers.StackFields(SCHEMA.fields)(embeddings)
+    return keras.ops.concatenate([fields, embeddings["items"], embeddings["categories"]], axis=1)
+
+
+on_schema = partial(Case, batch=schema_batch, uses=tuple(schema_batch()))
+
+CASES = {
+    "FeatureEmbedding and StackFields": on_schema(
+        lambda: layers.FeatureEmbedding(SCHEMA, DIM, l2=0.1, minibatch_l2=0.1),
+        all_embeddings,
+        lambda layer, row: np.vstack(embedded(layer, row)),
+    ),
+    "Linear": on_schema(lambda: layers.Linear(SCHEMA), lambda layer, batch: layer(batch), linear),
+    "PairwiseInteraction": on_fields(layers.PairwiseInteraction, lambda _, x: equations.pairs(x)),
+    "BiInteraction": on_fields(layers.BiInteraction, lambda _, x: equations.pairs(x).sum(0)),
+    "PairAttention": on_fields(
+        lambda: PairAttention(3),
+        lambda layer, x: equations.attention_pooling(equations.pairs(x), *weights(layer))[0],
+    ),
+    "Dice": on_fields(lambda: layers.Dice(momentum=0.5), lambda layer, x: activation_reference(layer)(x)),
+    "MeanPooling": Case(
+        layers.MeanPooling, with_mask, lambda _, row: real(row).sum(0) / max(len(real(row)), 1)
+    ),
+    "AttentionPooling": Case(
+        lambda: layers.AttentionPooling(3, l2=0.1),
+        with_mask,
+        lambda layer, row: equations.attention_pooling(real(row), *weights(layer))[0],
+    ),
+    "TargetAttention": target_attention(),
+    "TargetAttention softmax prelu": target_attention(use_softmax=True, activation="prelu"),
+    "TargetAttention bilinear": target_attention(use_softmax=True, score="bilinear"),
+    "AUGRU": recurrent(lambda: layers.AUGRU(3), "augru"),
+    "AGRU": recurrent(lambda: layers.AGRU(3, return_sequences=True), "agru"),
+    "AIGRU": recurrent(lambda: layers.AIGRU(3), "aigru"),
+    "AUGRUCell": recurrent(lambda: keras.layers.RNN(layers.AUGRUCell(3)), "augru", in_keras_rnn),
+    "AGRUCell": recurrent(lambda: keras.layers.RNN(layers.AGRUCell(3)), "agru", in_keras_rnn),
+    "InterestExtractor": Case(
+        lambda: layers.InterestExtractor(seed=1),
+        with_mask,
+        lambda layer, row: in_place(
+            row, equations.gru_states(real(row), real(row, "mask"), weights(layer), "gru")[1:]
+        ),
+    ),
+    "MultiHeadSelfAttention": Case(lambda: layers.MultiHeadSelfAttention(2, 3), with_mask, self_attention),
+    "MultiHeadSelfAttention options": Case(
+        lambda: layers.MultiHeadSelfAttention(
+            2, 3, use_residual=False, use_scale=True, use_layer_norm=True, dropout=0.3, seed=1
+        ),
+        with_mask,
+        self_attention,
+    ),
+}
+
+every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+
+
+def test_every_public_layer_has_a_case():
+    assert set(layers.__all__) <= {word for name in CASES for word in name.split()}
+
+
+@every_case
+def test_matches_the_equations_whatever_the_batch_mates(case):
+    model, layer = case.model()
+    batch = case.inputs()
+    expected = case.expected(layer, batch)
+    assert model.output.shape[1:] == expected.shape[1:]
+    assert_close(model(batch), expected)
+    with _tuning.plain():
+        assert_close(model(batch), expected)
+    for row in (0, 3):
+        assert_close(model({name: values[[row]] for name, values in batch.items()}), expected[[row]])
+
+
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.uses != ("x",)])
+def test_more_padding_changes_nothing(name):
+    case = CASES[name]
+    model, layer = case.model()
+    short = to_numpy(model(case.inputs()))
+    long = to_numpy(case.apply(layer, keras.tree.map_structure(keras.ops.array, case.inputs(padding=3))))
+    assert_close(long[:, : short.shape[1]], short)
+
+
+@every_case
+def test_config_and_file_round_trip(case, tmp_path):
+    model, layer = case.model()
+    assert type(layer).from_config(layer.get_config()).get_config() == layer.get_config()
+    model.save(tmp_path / "model.keras")
+    assert_close(keras.models.load_model(tmp_path / "model.keras")(case.inputs()), model(case.inputs()), 0)
+
+
+@every_case
+@pytest.mark.filterwarnings("ignore:The model does not have any trainable weights")
+def test_trains_under_xla(case):
+    model, layer = case.model()
+    batch = case.inputs()
+    before = [weight.numpy() for weight in model.trainable_weights]
+    model.compile(keras.optimizers.SGD(0.01), "mse", jit_compile=True)
+    assert np.isfinite(
+        model.train_on_batch(batch, np.ones_like(case.expected(layer, batch), "float32"))
+    ).all()
+    assert model.jit_compile
+    assert all(np.isfinite(weight).all() for weight in weights(model))
+    assert not before or any(
+        (old != new.numpy()).any() for old, new in zip(before, model.trainable_weights, strict=True)
+    )
+
+
+@every_case
+@pytest.mark.parametrize(("name", "tolerance"), [("mixed_float16", 0.02), ("mixed_bfloat16", 0.15)])
+def test_mixed_precision_stays_near_float32(case, name, tolerance):
+    with policy(name):
+        model, layer = case.model()
+        outputs = model(case.inputs())
+    assert keras.backend.standardize_dtype(outputs.dtype) == name.removeprefix("mixed_")
+    assert {weight.dtype for weight in model.weights} <= {"float32"}
+    assert_close(outputs, case.expected(layer, case.inputs()), tolerance)
+
+
+@needs_tensorflow
+@every_case
+def test_cpu_path_equals_plain_path_in_training(case):
+    import tensorflow as tf
+
+    def step():
+        model, _ = case.model()
+        batch = {name: tf.constant(values) for name, values in case.inputs().items()}
+        sources = [tensor for tensor in batch.values() if tensor.dtype.is_floating]
+        with tf.GradientTape() as tape:
+            tape.watch(sources)
+            outputs = model(batch, training=True)
+            loss = tf.reduce_sum(tf.sin(outputs)) + sum(model.losses)
+        gradients = tape.gradient(loss, sources + model.trainable_weights, unconnected_gradients="zero")
+        return [outputs, loss, *map(tf.convert_to_tensor, gradients), *weights(model)]
+
+    tuned = step()
+    with _tuning.plain():
+        for actual, expected in zip(tuned, step(), strict=True):
+            assert_close(actual, expected, 2e-4)

@@ -1,0 +1,222 @@
+import equations
+import keras
+import numpy as np
+import pytest
+from encoded_arrays import (
+    assert_close,
+    make_batch,
+    make_schema,
+    needs_tensorflow,
+    policy,
+    randomize,
+    to_numpy,
+)
+
+import keras_ctr as ctr
+from keras_ctr import layers, models
+from keras_ctr.layers import _tuning
+
+SCHEMA = make_schema()
+INPUTS, LABELS = make_batch(SCHEMA)
+TOWER = {"hidden_units": (6, 3)}
+SMALL = {
+    "FM": {},
+    "AFM": {"attention_units": 3},
+    "NFM": TOWER,
+    "DeepFM": TOWER,
+    "WideDeep": TOWER,
+    "DNN": TOWER,
+    "AutoInt": {"num_layers": 2, "head_dim": 3, **TOWER},
+    "DIN": {"attention_units": (5, 3), **TOWER},
+    "DIEN": TOWER,
+}
+every_model = pytest.mark.parametrize("name", SMALL)
+
+
+def build(name, schema=SCHEMA, **options):
+    keras.utils.set_random_seed(0)
+    return randomize(getattr(models, name)(schema, embedding_dim=4, **{**SMALL[name], **options}), scale=0.3)
+
+
+def logit_by_hand(name, model, row):
+    def weights(layer):
+        return model.get_layer(layer).get_weights()
+
+    def dense(x, layer):
+        return x @ weights(layer)[0] + weights(layer)[1]
+
+    def activate(x, layer):
+        return (
+            equations.dice(x, *layer.get_weights()[:3])
+            if isinstance(layer, layers.Dice)
+            else np.maximum(x, 0)
+        )
+
+    def tower(x):
+        for depth in range(2):
+            x = activate(dense(x, f"tower_dense_{depth}"), model.get_layer(f"tower_activation_{depth}"))
+        return dense(x, "tower_logit")
+
+    embedded = {column: to_numpy(x)[row] for column, x in model.get_layer("embedding")(INPUTS).items()}
+    length = np.count_nonzero(INPUTS[SCHEMA.input_name("items")][row])
+    fields = np.array([x.sum(0) / max(length, 1) if x.ndim == 2 else x for x in embedded.values()])
+    keys = np.concatenate([embedded["items"], embedded["categories"]], axis=1)[:length]
+    query = np.concatenate([embedded["item"], embedded["category"]])
+    pairs = equations.pairs(fields)
+
+    if name == "DNN":
+        return tower(fields.ravel())
+    if name == "AutoInt":
+        attended = fields
+        for depth in range(2):
+            attended, _ = equations.self_attention(attended, weights(f"self_attention_{depth}"), 2, 1)
+        return dense(attended.ravel(), "attention_logit") + tower(fields.ravel())
+    if name == "DIN":
+        attention = model.get_layer("target_attention_0")
+        dense_weights = [layer.get_weights() for layer in attention._dense]
+        dices = [lambda x, layer=layer: activate(x, layer) for layer in attention._activations]
+        interest, _ = equations.target_attention(
+            query, keys, lambda q, k: equations.attention_mlp(q, k, dense_weights, dices), use_softmax=False
+        )
+        return tower(np.concatenate([fields[:6].ravel(), interest]))
+    if name == "DIEN":
+        interests = equations.gru_states(keys, np.ones(length), weights("interest_extractor_0"), "gru")[1:]
+        scores = equations.softmax(interests @ (query @ weights("target_attention_0")[0]))
+        evolved = equations.gru_states(interests, scores, weights("interest_evolver_0"), "augru")[-1]
+        return tower(np.concatenate([fields[:6].ravel(), evolved]))
+    second = {
+        "FM": pairs.sum,
+        "AFM": lambda: (
+            equations.attention_pooling(pairs, *weights("pair_attention"))[0] @ weights("projection")[0]
+        ),
+        "NFM": lambda: tower(pairs.sum(0)),
+        "DeepFM": lambda: pairs.sum() + tower(fields.ravel()),
+        "WideDeep": lambda: tower(fields.ravel()),
+    }
+    return to_numpy(model.get_layer("linear")(INPUTS))[row] + second[name]()
+
+
+@every_model
+def test_matches_the_equations(name):
+    model = build(name)
+    expected = np.array([logit_by_hand(name, model, row) for row in range(6)])
+    assert_close(model.predict_on_batch(INPUTS)[:6], equations.sigmoid(expected))
+    assert_close(build(name, task="regression")(INPUTS)[:6], expected)
+
+
+@every_model
+def test_training_resumes_exactly_after_saving(name, tmp_path):
+    model = build(name, minibatch_l2=0.1, **({"auxiliary_loss_weight": 0} if name == "DIEN" else {}))
+    model.compile(ctr.optimizers.LazyAdam(0.01, weight_decay=0.1), "binary_crossentropy")
+    model.train_on_batch(INPUTS, LABELS)
+    model.save(tmp_path / "model.keras")
+    loaded = keras.models.load_model(tmp_path / "model.keras")
+    for each in (model, loaded):
+        each.train_on_batch(INPUTS, LABELS)
+    assert_close(loaded(INPUTS), model(INPUTS), 1e-4)
+    assert ctr.Schema.from_model(loaded).encoding("item").values == SCHEMA.encoding("item").values
+
+
+@every_model
+@pytest.mark.parametrize(
+    "precision", ["mixed_float16", pytest.param("mixed_bfloat16", marks=pytest.mark.slow)]
+)
+def test_learns_as_on_a_gpu(name, precision):
+    """XLA, mixed precision and the lazy optimizer together."""
+    with policy(precision):
+        model = build(name, minibatch_l2=0.01)
+    assert_close(model(INPUTS), build(name)(INPUTS), 0.03)
+    model.compile(ctr.optimizers.LazyAdam(0.02), "binary_crossentropy", jit_compile=True)
+    losses = model.fit(INPUTS, LABELS, epochs=25, verbose=0).history["loss"]
+    assert model.jit_compile
+    assert model.output.dtype == "float32"
+    assert losses[-1] < losses[0] - 0.1
+
+
+def one_step(name, schema=SCHEMA, longest=5, **options):
+    model = build(name, schema, minibatch_l2=0.1, **options)
+    model.compile(keras.optimizers.SGD(0.1), "binary_crossentropy")
+    loss = model.train_on_batch(*make_batch(schema, longest=longest), return_dict=True)["loss"]
+    return [loss, *model.get_weights()]
+
+
+def assert_same_step(first, second):
+    for actual, expected in zip(first, second, strict=True):
+        assert_close(actual, expected, 1e-4)
+
+
+@needs_tensorflow
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("AFM", {}), ("AutoInt", {}), ("DIN", {"use_softmax": True}), ("DIEN", {"cell": "agru"})],
+)
+def test_the_cpu_path_takes_the_same_step_as_the_plain_one(name, options):
+    tuned = one_step(name, **options)
+    with _tuning.plain():
+        assert_same_step(tuned, one_step(name, **options))
+
+
+@pytest.mark.parametrize("name", ["DNN", "DIN", "DIEN"])
+def test_more_padding_changes_no_loss_gradient_or_statistic(name):
+    assert_same_step(one_step(name, make_schema(max_length=9)), one_step(name))
+
+
+@pytest.mark.parametrize("name", ["AFM", "DIN", "DIEN"])
+def test_a_batch_of_empty_or_single_event_histories_trains(name):
+    model = build(name)
+    model.compile(ctr.optimizers.LazyAdam(), "binary_crossentropy")
+    for rows, longest in [(4, 0), (4, 1), (1, 0)]:
+        assert np.isfinite(model.train_on_batch(*make_batch(SCHEMA, rows, longest=longest))).all()
+    assert all(np.isfinite(weight).all() for weight in model.get_weights())
+
+
+@needs_tensorflow
+def test_one_seed_gives_one_result():
+    first, second = (one_step("DIEN", dropout=0.2, batch_norm=True) for _ in range(2))
+    for actual, expected in zip(first, second, strict=True):
+        np.testing.assert_array_equal(actual, expected)
+
+
+@pytest.mark.parametrize("name", ["FM", "AFM", "NFM", "AutoInt"])
+def test_one_column_is_enough(name):
+    schema = ctr.Schema({"class": ctr.Categorical(hash_bins=5)})
+    model = build(name, schema)
+    model.compile(ctr.optimizers.LazyAdam(), "binary_crossentropy")
+    assert np.isfinite(model.train_on_batch(*make_batch(schema)))
+
+
+@pytest.mark.parametrize("name", ["DIN", "DIEN"])
+def test_every_sequence_counts(name):
+    histories = {kind: ctr.History("item", 5, sequence=kind) for kind in ("clicks", "purchases")}
+    schema = ctr.Schema({"item": ctr.Categorical(hash_bins=9), **histories})
+    model, (inputs, _) = build(name, schema), make_batch(schema)
+    for column in map(schema.input_name, histories):
+        assert np.abs(model({**inputs, column: 0 * inputs[column]}) - model(inputs)).max() > 1e-5
+
+
+@every_model
+def test_dropout_acts_in_training_only(name):
+    model, without = build(name, dropout=0.5), build(name)
+    assert_close(model(INPUTS), without(INPUTS))
+    assert np.abs(model(INPUTS, training=True) - without(INPUTS, training=True)).max() > 1e-4
+
+
+def test_afm_penalises_only_the_attention_matrix():
+    model = build("AFM", attention_l2=2.0)
+    assert_close(sum(model.losses), 2 * (model.get_layer("pair_attention").kernel.numpy() ** 2).sum())
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: models.DIN(ctr.Schema({"a": ctr.Categorical(hash_bins=3)})), "DIN.*no History column"),
+        (lambda: models.DIEN(SCHEMA, cell="lstm"), "'lstm'"),
+        (lambda: models.FM(SCHEMA, task="ranking"), "'ranking'"),
+        (lambda: models.DNN(SCHEMA, hidden_units=64), r"such as \(200, 80\)"),
+        (lambda: models.AutoInt(SCHEMA, num_layers=0), "num_layers"),
+        (lambda: models.AFM(SCHEMA, dropout=1.5), "dropout"),
+    ],
+)
+def test_the_error_names_the_cause(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()

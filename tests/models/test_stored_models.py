@@ -1,0 +1,94 @@
+"""`.keras` files open in a fresh process, and those of released versions keep opening."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+from encoded_arrays import make_batch, make_schema, randomize
+
+import keras_ctr as ctr
+from keras_ctr import layers
+
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "model_v1"
+
+
+def every_layer(schema):
+    """A custom model that holds each layer that a stored file can."""
+    inputs = schema.inputs()
+    embedded = layers.FeatureEmbedding(schema, 2, minibatch_l2=0.1)(inputs)
+    fields = layers.StackFields(["user", "item", "price", "age", "tags"])(embedded)
+    fields = layers.MultiHeadSelfAttention(1, 2, use_layer_norm=True)(fields)
+    mask = schema.mask(inputs, "items")
+    history = layers.join_histories.JoinHistories()([embedded["items"]])
+    history = layers.InterestExtractor()(history, mask=mask)
+    interest, scores = layers.TargetAttention((2,), use_softmax=True)(
+        embedded["item"], history, value_mask=mask, return_attention_scores=True
+    )
+    scored = keras.ops.concatenate([history, keras.ops.expand_dims(scores, -1)], axis=-1)
+    parts = [
+        interest,
+        layers.Linear(schema)(inputs),
+        layers.AttentionPooling(2)(layers.PairwiseInteraction()(fields)),
+        layers.pair_attention.PairAttention(2)(fields),
+        layers.BiInteraction()(fields),
+        layers.MeanPooling()(embedded["categories"], mask=mask),
+        *(gru(2)(history, scores, sequences_mask=mask) for gru in (layers.AUGRU, layers.AGRU, layers.AIGRU)),
+        *(keras.layers.RNN(cell(2))(scored, mask=mask) for cell in (layers.AUGRUCell, layers.AGRUCell)),
+    ]
+    hidden = layers.Dice()(keras.layers.Concatenate()(parts))
+    return randomize(keras.Model(inputs, keras.layers.Dense(1, activation="sigmoid")(hidden)))
+
+
+@pytest.mark.filterwarnings("error:Skipping variable loading")
+def test_a_version_1_file_opens_whole():
+    stored = json.loads((FIXTURE / "scores.json").read_text())
+    model = keras.models.load_model(FIXTURE / "every_layer.keras")
+    np.testing.assert_allclose(ctr.predict(model, stored["rows"]), stored["scores"], atol=1e-5)
+    assert model.optimizer.iterations.numpy() == 1
+
+
+LOAD_AND_SCORE = """
+import sys, numpy as np
+inputs = dict(np.load(sys.argv[1]))
+for path in sys.argv[2:]:
+    model = keras.models.load_model(path, safe_mode=True)
+    assert keras_ctr.Schema.from_model(model).encoding("items").values[3] == "item3"
+    np.save(path + ".npy", model(inputs))
+"""
+
+
+@pytest.mark.parametrize("imports", ["keras_ctr, keras", "keras, keras_ctr"])
+def test_models_load_in_a_fresh_process_in_either_import_order(imports, tmp_path):
+    schema = make_schema()
+    inputs, _ = make_batch(schema)
+    np.savez(tmp_path / "inputs.npz", **inputs)
+    built_in = [name for name in ctr.models.__all__ if name != "DRN"] if imports.endswith("keras") else []
+    models = [every_layer(schema), *(randomize(getattr(ctr.models, name)(schema), scale=0.1) for name in built_in)]
+    paths = [str(tmp_path / f"{index}.keras") for index in range(len(models))]
+    for model, path in zip(models, paths, strict=True):
+        model.save(path)
+    command = [sys.executable, "-c", f"import {imports}{LOAD_AND_SCORE}", tmp_path / "inputs.npz", *paths]
+    subprocess.run(command, check=True)
+    for model, path in zip(models, paths, strict=True):
+        np.testing.assert_allclose(np.load(path + ".npy"), model(inputs), atol=1e-6)
+
+
+def test_importing_the_package_loads_no_heavy_library():
+    script = "import sys, keras_ctr; print([m for m in ('keras', 'tensorflow', 'pandas', 'pyarrow') if m in sys.modules])"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+@pytest.mark.slow
+def test_models_run_on_jax_without_tensorflow():
+    script = (
+        "import os, sys; os.environ['KERAS_BACKEND'] = 'jax'\n"
+        "sys.modules.update(tensorflow=None, pyarrow=None, duckdb=None)\n"
+        "import keras, keras_ctr as ctr\n"
+        f"model = keras.models.load_model({str(FIXTURE / 'every_layer.keras')!r})\n"
+        "print(ctr.models.DIEN(ctr.Schema.from_model(model)).output_shape)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "(None, 1)"
