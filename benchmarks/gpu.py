@@ -2,7 +2,7 @@
 
     python -m benchmarks.gpu [--models AFM DIN] [--batch-size 16384]
 
-It runs on TensorFlow, as in Colab, and with KERAS_BACKEND=jax. The workloads are those of the speed benchmark.
+It runs on TensorFlow, as in Colab, and with KERAS_BACKEND=jax. The workloads are the speed benchmark's.
 """
 
 import argparse
@@ -14,7 +14,12 @@ import numpy as np
 import keras_ctr as ctr
 from benchmarks.workloads import Workload, field_workload, history_workload
 
-WORKLOADS = {"AFM": field_workload, "AutoInt": field_workload, "DIN": history_workload, "DIEN": history_workload}
+WORKLOADS = {
+    "AFM": field_workload,
+    "AutoInt": field_workload,
+    "DIN": history_workload,
+    "DIEN": history_workload,
+}
 POLICIES = ("float32", "mixed_float16", "mixed_bfloat16")
 STEPS, TIMED_EPOCHS = 20, 3
 
@@ -27,7 +32,9 @@ def measure(workload: Workload, schema: ctr.Schema, policy: str, batch_size: int
     # The workload's ids run from 1, and a schema's values from 2.
     inputs = {schema.input_name(column): ids + (ids > 0) for column, ids in workload.ids.items()}
     batches = [
-        keras.tree.map_structure(lambda x, at=start: keras.ops.array(x[at : at + batch_size]), (inputs, workload.labels[:, None]))
+        keras.tree.map_structure(
+            lambda x, at=start: keras.ops.array(x[at : at + batch_size]), (inputs, workload.labels[:, None])
+        )
         for start in range(0, len(workload), batch_size)
     ]
     ends: list[float] = []
@@ -49,7 +56,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--batch-size", type=int, default=16_384)
     arguments = parser.parse_args()
-    print(f"Keras {keras.__version__} on {keras.backend.backend()}, devices {keras.distribution.list_devices()}\n")
+    print(f"Keras {keras.__version__} on {keras.backend.backend()}, {keras.distribution.list_devices()}\n")
     print(f"| Model | {' | '.join(POLICIES)} |\n|---|---:|---:|---:|")
     for name in arguments.models:
         workload = WORKLOADS[name](name, STEPS * arguments.batch_size)

@@ -8,7 +8,18 @@ from pathlib import Path
 from typing import Any
 
 PAGE = Path(__file__).with_name("api.md")
-PARTS = ("data", "datasets", "layers", "models", "optimizers", "evaluation", "export", "agents", "retrieval", "distribute")
+PARTS = (
+    "data",
+    "datasets",
+    "layers",
+    "models",
+    "optimizers",
+    "evaluation",
+    "export",
+    "agents",
+    "retrieval",
+    "distribute",
+)
 # Keras calls these; users do not.
 KERAS_HOOKS = re.compile(r"build|compute_\w+|(get|from)_config|(save|load)_assets|update_step")
 
@@ -32,14 +43,18 @@ def public_objects() -> Iterator[tuple[str, Any]]:
             seen.append(value)
             yield prefix + name, value
             if inspect.isclass(value):
-                yield from ((f"{prefix}{name}.{member}", getattr(value, member)) for member in _own_members(value))
+                yield from (
+                    (f"{prefix}{name}.{member}", getattr(value, member)) for member in _own_members(value)
+                )
 
 
 def _own_members(cls: type) -> list[str]:
     ours = [base for base in cls.__mro__ if base.__module__.startswith("keras_ctr")]
     routines = (property, classmethod, staticmethod, type(_own_members))
     names = (name for base in ours for name, member in vars(base).items() if isinstance(member, routines))
-    return [name for name in dict.fromkeys(names) if not name.startswith("_") and not KERAS_HOOKS.fullmatch(name)]
+    return [
+        name for name in dict.fromkeys(names) if not name.startswith("_") and not KERAS_HOOKS.fullmatch(name)
+    ]
 
 
 def signature(value: Any) -> str:
@@ -60,7 +75,10 @@ def page() -> str:
             sections.append(f"## {f'ctr.{part}'.rstrip('.')}\n")
         text = inspect.cleandoc(value.__doc__ or "").split("\n\nExample:")[0]
         depth = "####" if name.count(".") > bool(part) else "###"
-        sections.append(f"{depth} {name}\n\n```text\n{name.split('.')[-1]}{signature(value)}\n\n{text}".rstrip() + "\n```\n")
+        sections.append(
+            f"{depth} {name}\n\n```text\n{name.split('.')[-1]}{signature(value)}\n\n{text}".rstrip()
+            + "\n```\n"
+        )
     return "\n".join(sections)
 
 

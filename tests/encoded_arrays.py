@@ -1,4 +1,4 @@
-"""A schema with every kind of column, and batches for it, made without TensorFlow so that JAX can use them."""
+"""A schema with every kind of column, and batches for it, made without TensorFlow for JAX's sake."""
 
 from contextlib import contextmanager
 

@@ -18,7 +18,11 @@ def page_id(page):
 
 @pytest.mark.parametrize(
     "page",
-    [pytest.param(page, marks=() if page == PAGES[0] else pytest.mark.slow) for page in PAGES if examples(page)],
+    [
+        pytest.param(page, marks=() if page == PAGES[0] else pytest.mark.slow)
+        for page in PAGES
+        if examples(page)
+    ],
     ids=page_id,
 )
 def test_examples_run(page, tmp_path, monkeypatch):

@@ -32,7 +32,9 @@ def result_of(table: Table, row: str, seed: int, folder: Path, score_test: bool)
 
 def report(name: str, results: dict[str, list[dict[str, Any]]]) -> None:
     table = TABLES[name]
-    print(f"\n{name}\n\n| Model | Validation {table.metric} | Test {table.metric} | Range of test | Seconds |")
+    print(
+        f"\n{name}\n\n| Model | Validation {table.metric} | Test {table.metric} | Range of test | Seconds |"
+    )
     print("|---|---:|---:|---:|---:|")
     for row, runs in results.items():
         tests = [run["test"] for run in runs if run["test"] is not None]
@@ -59,7 +61,9 @@ def main() -> None:
         encoded.prepare(TABLES[name].protocol, arguments.folder)
     if arguments.prepare_only:
         return
-    with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+    with ProcessPoolExecutor(
+        arguments.jobs, multiprocessing.get_context("spawn"), max_tasks_per_child=1
+    ) as pool:
         pending = {
             name: {
                 row: [

@@ -1,4 +1,4 @@
-"""A protocol's data as encoded arrays, kept in a folder so that a machine without TensorFlow can train on it."""
+"""A protocol's data as encoded arrays, kept in a folder so that JAX alone can train on it."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +30,9 @@ def prepare(protocol: str, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for split, table in zip(SPLITS, tables, strict=True):
         labels = table["clicked"].to_numpy("float32")[:, None]
-        np.savez_compressed(folder / f"{protocol}-{split}.npz", labels=labels, **ctr.data.encode(table, schema))
+        np.savez_compressed(
+            folder / f"{protocol}-{split}.npz", labels=labels, **ctr.data.encode(table, schema)
+        )
     schema.save(folder / f"{protocol}.json")
 
 

@@ -39,7 +39,9 @@ def train(recipe: Recipe, data: Encoded, metric: str, seed: int) -> tuple[Any, l
     import keras
 
     inputs, labels = data.train
-    task, loss, targets = ("regression", "mse", 2 * labels - 1) if metric == "RMSE" else ("binary", "bce", labels)
+    task, loss, targets = (
+        ("regression", "mse", 2 * labels - 1) if metric == "RMSE" else ("binary", "bce", labels)
+    )
     model = getattr(ctr.models, recipe.model)(data.schema, task=task, **recipe.options)
     if recipe.start_from:
         ctr.warm_start(model, train(recipe.start_from, data, metric, seed)[0])
@@ -65,7 +67,9 @@ def train(recipe: Recipe, data: Encoded, metric: str, seed: int) -> tuple[Any, l
             best[:] = model.get_weights()
 
     callback = keras.callbacks.LambdaCallback(on_epoch_end=validate)
-    model.fit(batches(), steps_per_epoch=steps, epochs=recipe.epochs, callbacks=[callback], shuffle=False, verbose=0)
+    model.fit(
+        batches(), steps_per_epoch=steps, epochs=recipe.epochs, callbacks=[callback], shuffle=False, verbose=0
+    )
     model.set_weights(best)
     return model, curve
 
@@ -74,7 +78,9 @@ def best_of(curve: list[float], metric: str) -> float:
     return min(curve) if metric == "RMSE" else max(curve)
 
 
-def run(recipe: Recipe, protocol: str, metric: str, seed: int, folder: Path, score_test: bool) -> dict[str, Any]:
+def run(
+    recipe: Recipe, protocol: str, metric: str, seed: int, folder: Path, score_test: bool
+) -> dict[str, Any]:
     import keras
 
     keras.utils.set_random_seed(seed)

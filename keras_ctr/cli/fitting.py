@@ -44,7 +44,9 @@ class Trainer:
         def validate() -> tuple[float, dict[str, float]]:
             result.set_weights(model.get_weights())
             metrics = evaluate(result, self.valid, label=self.recipe.label, weight=self.recipe.weight)
-            curves = {key: metrics[key] for key in ("auc", "log_loss", "rmse") if key in metrics}
+            curves: dict[str, float] = {
+                key: metrics[key] for key in ("auc", "log_loss", "rmse") if key in metrics
+            }
             return self.devices.gather(merit(metrics))[0], curves
 
         writes = self.devices.is_chief

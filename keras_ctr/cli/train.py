@@ -13,7 +13,8 @@ from keras_ctr.cli.options import option, split_commas
 from keras_ctr.cli.settings import DataSettings, FitSettings, Precision, RunSettings, Split, Strategy, Task
 
 COLUMNS, LOGS, MODEL, FIT, SCALE = "Columns", "Event logs", "Model", "Training", "Long and large runs"
-Text, Texts = str | None, list[str] | None
+Text = str | None
+Texts = list[str] | None
 
 
 def train(

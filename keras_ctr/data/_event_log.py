@@ -27,7 +27,8 @@ class EventLog:
         """Numbers the column's distinct values from 0. A missing value is `MISSING_CODE`."""
         parts = self._read(column, lambda batch: batch.categories(column))
         values = np.concatenate([part.values.to_numpy(zero_copy_only=False) for part in parts])
-        codes, _ = pd.factorize(np.where(values == "", None, values))
+        values[values == ""] = None
+        codes, _ = pd.factorize(values)
         firsts = np.cumsum([0, *(len(part.values) for part in parts[:-1])])
         return np.concatenate([codes[first + part.codes] for first, part in zip(firsts, parts, strict=True)])
 

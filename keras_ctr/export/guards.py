@@ -44,7 +44,8 @@ def guard(
     }
     shapes = {column: tf.unstack(tf.raw_ops.Shape(input=tensor)) for column, tensor in ranked.items()}
     sizes, checks = {}, []
-    for position, axis in enumerate(max(layout.values(), key=len)):
+    all_axes = max(layout.values(), key=len)
+    for position, axis in enumerate(all_axes):
         along = {column: shapes[column][position] for column, axes in layout.items() if axis in axes}
         sizes[axis] = next(iter(along.values()))
         checks += _require_equal(along, f"must have the same number of {axis}")

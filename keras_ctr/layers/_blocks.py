@@ -20,7 +20,7 @@ _MAX_BLOCK_ROWS = 256
 
 
 def spare_rows(count: Tensor) -> Tensor:
-    """How many rows bring `count` up to one of a few sizes (16 in each doubling), since XLA compiles for each."""
+    """How many rows bring `count` up to one of 16 sizes a doubling, since XLA compiles for each size."""
     powers = tf.constant([2**exponent for exponent in range(8, 27)])
     stride = tf.reduce_max(tf.where(powers <= count // 16, powers, powers[0]))
     return -count % stride

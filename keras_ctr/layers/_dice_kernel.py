@@ -1,4 +1,4 @@
-"""Dice's training step as two XLA functions. Op by op, a CPU makes some thirty passes over the activations."""
+"""Dice's training step as two XLA functions. Op by op, a CPU makes some thirty passes over its input."""
 
 import tensorflow as tf
 
@@ -35,7 +35,7 @@ def _backward(
 
 
 def dice_in_training(signal: Tensor, real: Tensor, alpha: Tensor, epsilon: float) -> tuple[Tensor, ...]:
-    """Dice on `(rows, units)`, with the statistics of the `real` rows. Returns it, the mean and the variance."""
+    """Dice on `(rows, units)`, by the `real` rows' statistics. Returns it, the mean and the variance."""
     count = tf.shape(signal)[0]
     padding = ((0, spare_rows(count)), (0, 0))
     real = tf.pad(real, padding)

@@ -28,7 +28,7 @@ def _permute(values: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
 
 
 def hand_over(parts: Sequence[Tensor], joined: Tensor) -> None:
-    """Let `pack(joined)` use the events that `parts` were unpacked from. Like a Keras mask, they ride along."""
+    """Let `pack(joined)` use the events that `parts` were unpacked from. They ride along like a mask."""
     if not tf.executing_eagerly() and all(hasattr(part, "_ctr_unpacked_from") for part in parts):
         joined._ctr_packed = tf.concat([part._ctr_unpacked_from for part in parts], axis=-1)
 

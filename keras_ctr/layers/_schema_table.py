@@ -104,8 +104,8 @@ class SchemaTable(keras.Layer):
         for column, name in zip(self.schema, self._input_names, strict=True):
             if name not in given:
                 raise ValueError(
-                    f"{type(self).__name__} takes the dict of encoded inputs, and column {column!r} is not in "
-                    f"it as {name!r}. Pass `schema.inputs()`, or a batch encoded with this same schema."
+                    f"{type(self).__name__} takes the dict of encoded inputs, and column {column!r} is not "
+                    f"in it as {name!r}. Pass `schema.inputs()`, or a batch encoded with this same schema."
                 )
 
     def _look_up(

@@ -46,8 +46,8 @@ class StackFields(keras.Layer):
         for column, shape in zip(self.columns, input_shape, strict=True):
             if len(shape) != 2 or shape[-1] != input_shape[0][-1]:
                 raise ValueError(
-                    f"StackFields takes fields of shape (batch, {input_shape[0][-1]}), but {column!r} has shape "
-                    f"{shape}. Pool a history first, with MeanPooling or TargetAttention."
+                    f"StackFields takes fields of shape (batch, {input_shape[0][-1]}), but {column!r} has "
+                    f"shape {shape}. Pool a history first, with MeanPooling or TargetAttention."
                 )
 
     def call(self, inputs: Sequence[Tensor]) -> Tensor:

@@ -29,7 +29,7 @@ def embed_fields(
     columns: Sequence[str] | None = None,
     name: str = "fields",
 ) -> Tensor:
-    """Stack columns, by default all, into `(batch, fields, dim)`. A history becomes the mean of its events."""
+    """Stack columns, by default all, into `(batch, fields, dim)`. A history is mean-pooled."""
     columns = list(schema) if columns is None else columns
     singles = set(schema.fields)
     pooled = {

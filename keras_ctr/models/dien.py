@@ -29,7 +29,7 @@ def DIEN(
     """The deep interest evolution network (Zhou et al., AAAI 2019).
 
     A GRU turns each sequence into interests, trained by an auxiliary loss to predict the next event. A second
-    GRU, steered by each interest's relevance to the candidate, evolves them into the vector that the tower reads.
+    GRU, steered by each interest's relevance to the candidate, evolves them into the tower's input.
 
     Args:
         schema: An adapted schema. It needs at least one history.

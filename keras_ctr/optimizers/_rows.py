@@ -23,4 +23,6 @@ class RowsWithGradient(AllRows):
     """For a table whose gradient comes dense, as on JAX: the rows where it is not zero."""
 
     def written(self, variable: Any, values: Tensor) -> Any:
-        return ops.where(ops.any(ops.not_equal(self.gradient, 0), axis=1, keepdims=True), values, variable)
+        return ops.where(
+            ops.any(ops.not_equal(self.gradient, 0), axis=1, keepdims=True), values, self.read(variable)
+        )

@@ -20,7 +20,11 @@ def cli():
 
     def run(*arguments, status=0):
         out, err = io.StringIO(), io.StringIO()
-        with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err), pytest.raises(SystemExit) as end:
+        with (
+            contextlib.redirect_stdout(out),
+            contextlib.redirect_stderr(err),
+            pytest.raises(SystemExit) as end,
+        ):
             main([str(argument) for argument in arguments])
         assert end.value.code == status, err.getvalue()
         assert "KERAS_CTR_DEBUG" not in err.getvalue(), "an error that no message was written for"

@@ -36,7 +36,16 @@ def run(cli, table, tmp_path_factory):
     table[:2500].to_csv(folder / "train.csv", **EUROPEAN)
     table[2500:].to_csv(folder / "test.csv", **EUROPEAN)
     outcome = cli(
-        *("train", folder / "train.csv", "--test", folder / "test.csv", "--out", folder, "--label", "CLICKED"),
+        *(
+            "train",
+            folder / "train.csv",
+            "--test",
+            folder / "test.csv",
+            "--out",
+            folder,
+            "--label",
+            "CLICKED",
+        ),
         *("--model", "fm,afm", "--user", "user_id", "--item", "item_id", "--exclude", "timestamp"),
         *("--epochs", 4, "--embedding-dim", 4, "--set", "attention_units=2", "--minibatch-l2", 0.01),
         *("--decimal", ",", "--encoding", "cp1252", "--tensorboard"),
@@ -75,7 +84,9 @@ def test_names_stay_text_in_the_report_and_its_pictures(run):
     assert "<script" not in report
     assert "&lt;script&gt;" in report
     assert "http" not in re.sub(r"base64,[^\"]+|http-equiv", "", report)
-    pictures = [ElementTree.fromstring(base64.b64decode(svg)) for svg in re.findall(r'base64,([^"]+)', report)]
+    pictures = [
+        ElementTree.fromstring(base64.b64decode(svg)) for svg in re.findall(r'base64,([^"]+)', report)
+    ]
     assert MARKUP in {text for picture in pictures for text in picture.itertext()}
 
 
@@ -116,19 +127,26 @@ def test_a_failed_predict_leaves_its_input_and_an_earlier_output_alone(cli, run,
     failed = cli("predict", run[0], tmp_path / "bad.csv", "--out", tmp_path / "scores.csv", status=1)
     assert "row 4 of bad.csv holds 'cheap'" in failed.err
     assert (tmp_path / "scores.csv").read_text() == "earlier"
-    assert "among the files" in cli("predict", run[0], tmp_path / "b*.csv", "--out", tmp_path / "bad.csv", status=1).err
+    assert (
+        "among the files"
+        in cli("predict", run[0], tmp_path / "b*.csv", "--out", tmp_path / "bad.csv", status=1).err
+    )
 
 
 def test_export_adds_a_version(cli, run, tmp_path):
     copy = shutil.copytree(run[0], tmp_path / "moved")
     assert cli("export", copy).out.strip() == str(copy / "serving" / "2")
-    assert (copy / "serving/1/saved_model.pb").read_bytes() == (run[0] / "serving/1/saved_model.pb").read_bytes()
+    assert (copy / "serving/1/saved_model.pb").read_bytes() == (
+        run[0] / "serving/1/saved_model.pb"
+    ).read_bytes()
 
 
 def test_a_model_file_that_holds_code_is_refused_unrun(cli, run, tmp_path):
     marker = tmp_path / "ran"
     inputs = keras.Input((1,))
-    touch = keras.layers.Lambda(lambda x, path: open(path, "w").close() or x, (1,), arguments={"path": str(marker)})
+    touch = keras.layers.Lambda(
+        lambda x, path: open(path, "w").close() or x, (1,), arguments={"path": str(marker)}
+    )
     keras.Model(inputs, touch(inputs)).save(tmp_path / "model.keras")
     shutil.copy(run[0] / "run.json", tmp_path)
     marker.unlink(missing_ok=True)

@@ -38,7 +38,9 @@ def start():
 def finish(process):
     out, err = process.communicate(timeout=900)
     assert process.returncode == 0, err
-    assert not re.search(r"^[IWEF]\d{4} |absl|oneDNN|cuda|XLA|Traceback|WARNING|Warning", err, re.MULTILINE), err
+    assert not re.search(
+        r"^[IWEF]\d{4} |absl|oneDNN|cuda|XLA|Traceback|WARNING|Warning", err, re.MULTILINE
+    ), err
     return out, err
 
 
@@ -55,7 +57,9 @@ def test_the_demo_learns_quietly_and_serve_answers_as_the_model_does(start, tmp_
 
     server = start("serve", tmp_path, "--port", 0)
     url = server.stdout.readline().strip().removesuffix("/v1/models/ctr")
-    np.testing.assert_allclose(ctr.export.Client(url, "ctr").predict(ctr.Files(log).to_frame()[-3:]), offline, atol=1e-5)
+    np.testing.assert_allclose(
+        ctr.export.Client(url, "ctr").predict(ctr.Files(log).to_frame()[-3:]), offline, atol=1e-5
+    )
     server.send_signal(signal.SIGINT)
     assert server.wait(timeout=120) == 0
 
@@ -82,7 +86,18 @@ def test_a_run_killed_with_sigkill_resumes_and_finishes(start, clicks_file, tmp_
 def test_two_workers_match_one_process_and_only_the_chief_writes(start, cli, clicks_file, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
         cluster = {"worker": [f"127.0.0.1:{listener.getsockname()[1]}" for listener in (first, second)]}
-    command = ["train", clicks_file, "--label", "clicked", "--model", "fm", "--epochs", 3, "--batch-size", 256]
+    command = [
+        "train",
+        clicks_file,
+        "--label",
+        "clicked",
+        "--model",
+        "fm",
+        "--epochs",
+        3,
+        "--batch-size",
+        256,
+    ]
     workers = [
         start(
             *(*command, "--out", tmp_path / str(index), "--strategy", "multi-worker"),
@@ -93,12 +108,17 @@ def test_two_workers_match_one_process_and_only_the_chief_writes(start, cli, cli
     cli(*command, "--out", tmp_path / "alone")
     (chief_out, _), (other_out, _) = map(finish, workers)
     assert (bool(chief_out), other_out, (tmp_path / "1").exists()) == (True, "", False)
-    assert metrics_in(tmp_path / "0")["test"] == pytest.approx(metrics_in(tmp_path / "alone")["test"], abs=1e-3)
+    assert metrics_in(tmp_path / "0")["test"] == pytest.approx(
+        metrics_in(tmp_path / "alone")["test"], abs=1e-3
+    )
 
 
 @pytest.mark.parametrize(
     ("path", "label", "more"),
-    [("criteo/train_10k.txt.gz", "label", []), ("avazu/train_10k.csv.gz", "click", ["--strategy", "mirrored"])],
+    [
+        ("criteo/train_10k.txt.gz", "label", []),
+        ("avazu/train_10k.csv.gz", "click", ["--strategy", "mirrored"]),
+    ],
 )
 def test_the_advertising_samples_train_as_they_are(cli, real_data, tmp_path, path, label, more):
     cli("train", real_data / path, "--label", label, "--out", tmp_path, "--epochs", 2, *more)

@@ -27,7 +27,11 @@ def frames(parts):
 def test_a_random_split_shares_out_rare_clicks_and_every_row_once(tens, seed):
     rows = pd.DataFrame({"id": range(1000), "y": np.arange(1000) < 10 * tens})
     parts = split_rows(Recipe("y", seed=seed), ["id"], {"train": open_table(rows)}, "random")
-    assert [(part.rows, part.clicks) for part in parts.values()] == [(800, 8 * tens), (100, tens), (100, tens)]
+    assert [(part.rows, part.clicks) for part in parts.values()] == [
+        (800, 8 * tens),
+        (100, tens),
+        (100, tens),
+    ]
     assert sorted(pd.concat(frames(parts))["id"]) == list(range(1000))
 
 
@@ -47,12 +51,19 @@ def test_a_labelled_log_is_split_by_time_and_only_training_rows_are_learned_from
     log.sample(frac=1, random_state=0).to_csv(tmp_path / "log.csv", index=False)
     prepared = prepare(DataSettings([str(tmp_path / "log.csv")], label="clicked", **KEYS), FitSettings())
     train, valid, test = (frame.astype({"timestamp": int}) for frame in frames(prepared.parts))
-    assert train["timestamp"].max() < valid["timestamp"].min() <= valid["timestamp"].max() < test["timestamp"].min()
+    assert (
+        train["timestamp"].max()
+        < valid["timestamp"].min()
+        <= valid["timestamp"].max()
+        < test["timestamp"].min()
+    )
     assert "watch" not in prepared.schema.encoding("device").values
     assert "timestamp" not in prepared.schema
     assert prepared.recipe.item_columns == ["category", "price", "genres"]
     for row in test[:20].itertuples():
-        past = log[(log["user_id"] == row.user_id) & (log["timestamp"] < row.timestamp) & (log["clicked"] == 1)]
+        past = log[
+            (log["user_id"] == row.user_id) & (log["timestamp"] < row.timestamp) & (log["clicked"] == 1)
+        ]
         assert list(row.item_id_history) == past["item_id"].tolist()[-50:]
         assert list(row.category_history) == past["category"].tolist()[-50:]
 
@@ -73,12 +84,18 @@ def test_an_earlier_log_fills_histories_and_an_overlap_counts_once():
     log = pd.DataFrame({"u": [7] * 4, "i": list("abcd"), "t": [1, 2, 3, 4], "y": [1, 0, 1, 1]})
 
     def histories(new):
-        rows = event_rows.make_rows(recipe, ["i", "h"], [open_table(new)], earlier=open_table(log), labelled=False)
+        rows = event_rows.make_rows(
+            recipe, ["i", "h"], [open_table(new)], earlier=open_table(log), labelled=False
+        )
         return ["".join(cell) for cell in rows["h"]]
 
     assert histories(log[2:].astype(str)) == ["a", "ac"]
     assert histories(log[2:].drop(columns="y")) == ["a", "ac"]
-    assert histories(pd.DataFrame({"u": [7, 7, 8], "i": list("xyz"), "t": [5, 6, 6], "y": None})) == ["acd", "acd", ""]
+    assert histories(pd.DataFrame({"u": [7, 7, 8], "i": list("xyz"), "t": [5, 6, 6], "y": None})) == [
+        "acd",
+        "acd",
+        "",
+    ]
 
 
 @pytest.mark.parametrize(("rows", "size"), [(50, 32), (8_000, 64), (200_000, 1024), (50_000_000, 4096)])

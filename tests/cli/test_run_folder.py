@@ -27,7 +27,9 @@ def earlier_run(tmp_path):
 def test_a_version_1_run_still_scores(cli, tmp_path):
     # The fixture is an FM on an event log with zero weights, but for ln 3 as the linear weight of "tea"
     # in either of its columns. A row's odds are therefore 3 for the item, times 3 for a history of tea.
-    (tmp_path / "log.csv").write_text("user;item;time;clicked\nann;tea;1;1\nann;jam;2;0\nann;tea;3;0\nbob;jam;1;0\n")
+    (tmp_path / "log.csv").write_text(
+        "user;item;time;clicked\nann;tea;1;1\nann;jam;2;0\nann;tea;3;0\nbob;jam;1;0\n"
+    )
     scored = pd.read_csv(io.StringIO(cli("predict", VERSION_1, tmp_path / "log.csv").out))
     np.testing.assert_allclose(scored["probability"], [3 / 4, 3 / 4, 9 / 10, 1 / 2], atol=1e-6)
 
@@ -80,7 +82,18 @@ def test_a_run_that_fails_at_the_end_damages_nothing_and_resumes(cli, clicks_fil
     def full_disk(*_, **__):
         raise OSError(28, "No space left on device", "serving")
 
-    command = ["train", clicks_file, "--label", "price", "--task", "regression", "--model", "fm", "--epochs", 2]
+    command = [
+        "train",
+        clicks_file,
+        "--label",
+        "price",
+        "--task",
+        "regression",
+        "--model",
+        "fm",
+        "--epochs",
+        2,
+    ]
     command += ["--out", earlier_run, "--precision", "mixed_float16", "--hashed", "user_id=50"]
     with monkeypatch.context() as patch:
         patch.setattr(job.export, "save", full_disk)
@@ -113,17 +126,26 @@ def test_a_plateau_rewinds_cuts_the_rate_and_stops_and_a_checkpoint_holds_it_all
 
     supervisor = Supervisor(progress, validate, patience=2, checkpoint=tmp_path / "state.npz")
     model.fit(np.ones((4, 1)), np.full((4, 1), 9), epochs=9, callbacks=[supervisor], verbose=0)
-    assert [epoch["learning_rate"] for epoch in progress.epochs] == pytest.approx([0.1, 0.1, 0.03, 0.03, 0.009])
+    assert [epoch["learning_rate"] for epoch in progress.epochs] == pytest.approx(
+        [0.1, 0.1, 0.03, 0.03, 0.009]
+    )
     np.testing.assert_equal(model.get_weights(), seen[2])
 
     other = compiled()
-    np.testing.assert_equal(vars(restore_checkpoint(tmp_path / "state.npz", training_variables(other))), vars(progress))
+    np.testing.assert_equal(
+        vars(restore_checkpoint(tmp_path / "state.npz", training_variables(other))), vars(progress)
+    )
     np.testing.assert_equal(*([v.numpy() for v in training_variables(each)] for each in (model, other)))
 
 
 @pytest.mark.parametrize(
     ("capabilities", "policy"),
-    [([], "float32"), ([(6, 0)], "float32"), ([(7, 5), (9, 0)], "mixed_float16"), ([(8, 0)], "mixed_bfloat16")],
+    [
+        ([], "float32"),
+        ([(6, 0)], "float32"),
+        ([(7, 5), (9, 0)], "mixed_float16"),
+        ([(8, 0)], "mixed_bfloat16"),
+    ],
 )
 def test_auto_precision_suits_the_oldest_gpu(monkeypatch, capabilities, policy):
     details = SimpleNamespace(get_device_details=lambda capability: {"compute_capability": capability})

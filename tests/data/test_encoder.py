@@ -115,7 +115,9 @@ def test_a_time_may_come_in_another_form_than_in_training(column, unit):
 
 def test_large_amounts_are_not_taken_for_times():
     schema = ctr.Schema({"value": ctr.Numeric()}).adapt({"value": [1e11, 1.3e12, 2e12, 2.7e12, 9e12]})
-    assert offline(schema, value=[2e9])["value"][0, 0] == pytest.approx(-np.log1p(1.998 / (1.4 / 1.349)), 1e-4)
+    assert offline(schema, value=[2e9])["value"][0, 0] == pytest.approx(
+        -np.log1p(1.998 / (1.4 / 1.349)), 1e-4
+    )
 
 
 def test_a_vocabulary_may_be_empty():

@@ -111,7 +111,9 @@ def test_no_share_is_claimed_behind_a_tower(schema):
 
 
 def test_fields_whose_order_was_changed_get_numbers_and_not_wrong_names(schema):
-    model = custom(schema, lambda _, e: layers.AttentionPooling(3)(keras.ops.flip(layers.StackFields(FIELDS)(e), 1)))
+    model = custom(
+        schema, lambda _, e: layers.AttentionPooling(3)(keras.ops.flip(layers.StackFields(FIELDS)(e), 1))
+    )
     assert set(ctr.explain(model, ROWS)["column"]) == {"#0", "#1", "#2"}
 
 
@@ -119,13 +121,17 @@ def test_autoint_says_which_field_attends_to_which(schema):
     model = randomized(ctr.models.AutoInt(schema, embedding_dim=4, num_layers=2, head_dim=3))
     lines = ctr.explain(model, ROWS)
     assert len(lines) == 3 * 2 * 2 * 7 * 7
-    np.testing.assert_allclose(lines.groupby(["row", "layer", "head", "column"])["weight"].sum(), 1, atol=1e-5)
+    np.testing.assert_allclose(
+        lines.groupby(["row", "layer", "head", "column"])["weight"].sum(), 1, atol=1e-5
+    )
     fields = keras.Model(model.input, model.get_layer("fields").output)(ctr.data.encode(ROWS, schema))
     _, scores = model.get_layer("self_attention_0")(fields, return_attention_scores=True)
     indexed = lines.set_index(["row", "layer", "head", "column", "other_column"])["weight"]
     assert indexed[2, "self_attention_0", 1, "user", "kind"] == pytest.approx(float(scores[2, 1, 0, 2]))
 
-    ax = plot_fields(lines[(lines["row"] == 2) & (lines["layer"] == "self_attention_0") & (lines["head"] == 1)])
+    ax = plot_fields(
+        lines[(lines["row"] == 2) & (lines["layer"] == "self_attention_0") & (lines["head"] == 1)]
+    )
     names = [label.get_text() for label in ax.get_yticklabels()]
     cell = ax.images[0].get_array()[names.index("user"), names.index("kind")]
     assert cell == pytest.approx(float(scores[2, 1, 0, 2]))
@@ -172,7 +178,9 @@ def test_averages_over_many_chunks_equal_the_means_of_the_lines(afm):
     keys = ["kind", "column", "other_column"]
     expected = lines.assign(importance=lines["contribution"].abs()).groupby(keys, dropna=False)
     figures = ["weight", "contribution", "importance"]
-    np.testing.assert_allclose(means.groupby(keys, dropna=False)[figures].mean(), expected[figures].mean(), atol=1e-5)
+    np.testing.assert_allclose(
+        means.groupby(keys, dropna=False)[figures].mean(), expected[figures].mean(), atol=1e-5
+    )
     assert lines["row"].nunique() == 700
 
 

@@ -86,7 +86,9 @@ def test_groups_span_files_and_rows_with_no_group_are_left_out(model, clicks, tm
     assert found == pytest.approx(np.average(aucs, weights=list(map(len, teams))))
 
 
-@given(st.lists(st.tuples(st.integers(1, 4), st.booleans(), st.integers(0, 3), st.integers(1, 3)), min_size=4))
+@given(
+    st.lists(st.tuples(st.integers(1, 4), st.booleans(), st.integers(0, 3), st.integers(1, 3)), min_size=4)
+)
 def test_gauc_is_the_weighted_mean_of_counted_pairs(rows):
     groups, labels, scores, weights = np.array(rows, float).T
     total = size = 0
@@ -118,7 +120,9 @@ def test_regression_keeps_negative_labels(schema, clicks):
     model = with_random_weights(ctr.models.FM(schema, embedding_dim=2, task="regression"))
     rows = clicks.assign(target=2 * clicks["clicked"] - 1)
     found = ctr.evaluate(model, rows, label="target")
-    assert found["rmse"] == pytest.approx(sk.root_mean_squared_error(rows["target"], ctr.predict(model, rows)))
+    assert found["rmse"] == pytest.approx(
+        sk.root_mean_squared_error(rows["target"], ctr.predict(model, rows))
+    )
 
 
 @pytest.mark.parametrize(
@@ -153,7 +157,9 @@ def test_the_bootstrap_interval_agrees_with_delong():
     wins = [scores[labels == 1, None] > scores[labels == 0] for scores in (weak, strong)]
     gain = wins[1].astype(float) - wins[0]
     error = np.sqrt(sum(gain.mean(axis).var(ddof=1) / gain.shape[1 - axis] for axis in (0, 1)))
-    outcomes = {name: Outcomes(labels, scores) for name, scores in dict(a=weak, b=strong, same=weak).items()}
+    outcomes = {
+        name: Outcomes(labels, scores) for name, scores in {"a": weak, "b": strong, "same": weak}.items()
+    }
     intervals = paired_intervals(outcomes, "binary")
     assert intervals["b"] == pytest.approx(gain.mean() + np.array([-1.96, 1.96]) * error, abs=0.4 * error)
     assert intervals["same"] == (0, 0)

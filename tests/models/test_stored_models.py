@@ -67,7 +67,10 @@ def test_models_load_in_a_fresh_process_in_either_import_order(imports, tmp_path
     inputs, _ = make_batch(schema)
     np.savez(tmp_path / "inputs.npz", **inputs)
     built_in = [name for name in ctr.models.__all__ if name != "DRN"] if imports.endswith("keras") else []
-    models = [every_layer(schema), *(randomize(getattr(ctr.models, name)(schema), scale=0.1) for name in built_in)]
+    models = [
+        every_layer(schema),
+        *(randomize(getattr(ctr.models, name)(schema), scale=0.1) for name in built_in),
+    ]
     paths = [str(tmp_path / f"{index}.keras") for index in range(len(models))]
     for model, path in zip(models, paths, strict=True):
         model.save(path)
@@ -78,7 +81,8 @@ def test_models_load_in_a_fresh_process_in_either_import_order(imports, tmp_path
 
 
 def test_importing_the_package_loads_no_heavy_library():
-    script = "import sys, keras_ctr; print([m for m in ('keras', 'tensorflow', 'pandas', 'pyarrow') if m in sys.modules])"
+    heavy = ("keras", "tensorflow", "pandas", "pyarrow")
+    script = f"import sys, keras_ctr; print([name for name in {heavy} if name in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
 
 

@@ -1,0 +1,2 @@
+TABLES = {}
+Table = None
