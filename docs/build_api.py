@@ -20,8 +20,11 @@ PARTS = (
     "retrieval",
     "distribute",
 )
-# Keras calls these; users do not.
-KERAS_HOOKS = re.compile(r"build|compute_\w+|(get|from)_config|(save|load)_assets|update_step")
+# Keras, TensorFlow or this package call these; users do not.
+INTERNAL = re.compile(
+    r"build|compute_\w+|(get|from)_config|(save|load)_(assets|own_variables)|update_step"
+    r"|run|reduce|batches|subset|embed|terms"
+)
 
 INTRODUCTION = """# API reference
 
@@ -53,7 +56,7 @@ def _own_members(cls: type) -> list[str]:
     routines = (property, classmethod, staticmethod, type(_own_members))
     names = (name for base in ours for name, member in vars(base).items() if isinstance(member, routines))
     return [
-        name for name in dict.fromkeys(names) if not name.startswith("_") and not KERAS_HOOKS.fullmatch(name)
+        name for name in dict.fromkeys(names) if not name.startswith("_") and not INTERNAL.fullmatch(name)
     ]
 
 
@@ -62,6 +65,8 @@ def signature(value: Any) -> str:
     if isinstance(value, property):
         return ""
     function = value.__init__ if inspect.isclass(value) else value
+    if function.__qualname__ == "Layer.__init__":  # Keras's own arguments vary with its version.
+        return "(**kwargs)"
     parameters = inspect.signature(function).parameters.values()
     return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters if p.name != "self"]))
 

@@ -85,10 +85,10 @@ def run(
 
     keras.utils.set_random_seed(seed)
     data = load(protocol, folder)
-    started = time.perf_counter()
+    started = time.process_time()
     model, curve = train(recipe, data, metric, seed)
     return {
-        "seconds": time.perf_counter() - started,
+        "seconds": time.process_time() - started,
         "curve": curve,
         "validation": best_of(curve, metric),
         "test": quality(model, data.test, metric) if score_test else None,

@@ -21,7 +21,7 @@ _KEEP_ORDER = {
     *("Activation", "Add", "Average", "BatchNormalization", "Cast", "Concatenate", "Dense", "Divide"),
     *("Dropout", "GRU", "Identity", "LSTM", "LayerNormalization", "Multiply", "PReLU", "RNN", "ReLU"),
     *("Relu", "SimpleRNN", "SpatialDropout1D", "Subtract", "Tanh", "TrueDivide"),
-    *("AGRU", "AIGRU", "AUGRU", "Dice", "InterestExtractor", "MultiHeadSelfAttention"),
+    *("AGRU", "AIGRU", "AUGRU", "Dice", "InterestExtractor", "JoinHistories", "MultiHeadSelfAttention"),
 }
 
 # What stands at each position of axis 1: a slot, or after PairwiseInteraction two of them.

@@ -10,13 +10,14 @@ import numpy as np
 from keras import ops
 
 from keras_ctr.features import Categorical, History, MultiValued, Schema, storage
-from keras_ctr.features.encodings import FIRST_VALUE_INDEX, UNKNOWN_INDEX, Scale, Vocabulary
+from keras_ctr.features.encodings import FIRST_VALUE_INDEX, UNKNOWN_INDEX, Scale, Vocabulary, digest
 from keras_ctr.layers import _tuning
 from keras_ctr.layers._common import Shape, Tensor, non_negative
 from keras_ctr.layers._events import PaddedEvents, events_of
 from keras_ctr.layers._replicas import replicas_reading
 
 _SCHEMA_ASSET = "schema.json"
+_FINGERPRINT = "schema_fingerprint"
 
 # A config holds only a schema's outline, and `clone_model` copies nothing else. While the original
 # is alive, its clone finds the vocabularies here.
@@ -180,11 +181,22 @@ class SchemaTable(keras.Layer):
         self.schema.save(Path(dir_path, _SCHEMA_ASSET))
 
     def load_assets(self, dir_path: str) -> None:
-        stored = Schema.load(Path(dir_path, _SCHEMA_ASSET))
-        if stored != self.schema:
+        self.schema = Schema.load(Path(dir_path, _SCHEMA_ASSET))
+        _layers_with_vocabularies[id(self)] = self
+
+    def save_own_variables(self, store: Any) -> None:
+        # `load_weights` reads no assets, so the weights themselves must say which schema they are for.
+        super().save_own_variables(store)
+        store[_FINGERPRINT] = self._fingerprint()
+
+    def load_own_variables(self, store: Any) -> None:
+        variables = {key: store[key] for key in store.keys()}  # noqa: SIM118 - Keras's store is no dict
+        if not np.array_equal(variables.pop(_FINGERPRINT, self._fingerprint()), self._fingerprint()):
             raise ValueError(
                 "These weights were trained with another schema, so their rows stand for other values. "
                 "Load the file with keras.models.load_model, and copy its weights with keras_ctr.warm_start."
             )
-        self.schema = stored
-        _layers_with_vocabularies[id(self)] = self
+        super().load_own_variables(variables)
+
+    def _fingerprint(self) -> np.ndarray:
+        return np.frombuffer(digest(self._input_names).encode(), "uint8")

@@ -17,6 +17,9 @@ from keras_ctr.layers._common import (
     register,
 )
 
+# With so few, TensorFlow's own products are as fast as XLA's blocks, or twice as fast with oneDNN.
+_FIELDS_THAT_FIT_IN_CACHE = 12
+
 
 @register
 class MultiHeadSelfAttention(keras.Layer):
@@ -110,7 +113,8 @@ class MultiHeadSelfAttention(keras.Layer):
             draws = keras.random.uniform((batch, self.num_heads, fields, fields), seed=self._draws)
             kept = ops.cast(draws >= self.dropout, self.compute_dtype) / (1 - self.dropout)
 
-        if not return_attention_scores and inputs.shape[1] and _tuning.use_xla_blocks(training):
+        is_large = (inputs.shape[1] or 0) > _FIELDS_THAT_FIT_IN_CACHE
+        if is_large and not return_attention_scores and _tuning.use_xla_blocks(training):
             from keras_ctr.layers._blocks import in_blocks
 
             floats = fields * self.num_heads * max(fields, 4 * self.head_dim)

@@ -22,6 +22,7 @@ def DIEN(
     batch_norm: bool = False,
     cell: str = "augru",
     auxiliary_loss_weight: float = 1.0,
+    use_mean_history: bool = False,
     dropout: float = 0.0,
     embedding_l2: float = 0.0,
     minibatch_l2: float = 0.0,
@@ -40,6 +41,8 @@ def DIEN(
         batch_norm: Normalise each layer of the tower.
         cell: The second GRU: "augru", "agru" or "aigru".
         auxiliary_loss_weight: The factor on the auxiliary loss; see `layers.InterestExtractor`.
+        use_mean_history: Also give the tower the mean event and its product with the candidate, and
+            batch-normalise the tower's input, after the authors' code. The paper has neither.
         dropout: The share of each tower layer's outputs dropped in training.
         embedding_l2: L2 on whole tables; see `layers.FeatureEmbedding`.
         minibatch_l2: The mini-batch-aware penalty, which keeps updates sparse; see there too.
@@ -62,5 +65,11 @@ def DIEN(
         interests = JoinHistories()([extractor(events, mask=mask)])  # (B, T, D)
         _, scores = attention(candidate, interests, value_mask=mask, return_attention_scores=True)  # (B, T)
         features.append(evolver(interests, scores, sequences_mask=mask))
-    hidden = _parts.tower(_parts.join(features), hidden_units, activation, batch_norm, dropout)
+        if use_mean_history:
+            mean = layers.MeanPooling()(events, mask=mask)
+            features += [mean, keras.layers.Multiply()([candidate, mean])]
+    hidden = _parts.join(features)
+    if use_mean_history:  # Products of small embeddings are tiny, so the usual epsilon would drown them.
+        hidden = keras.layers.BatchNormalization(momentum=0.9, epsilon=1e-8, name="input_norm")(hidden)
+    hidden = _parts.tower(hidden, hidden_units, activation, batch_norm, dropout)
     return _parts.finish(inputs, [_parts.to_logit(hidden)], task, "dien")

@@ -77,7 +77,11 @@ def test_a_model_rebuilt_from_its_config_alone_says_so(tmp_path):
         rebuilt.save(tmp_path / "model.keras")
 
 
-def test_weights_of_another_vocabulary_are_refused(tmp_path):
-    ctr.models.FM(items_schema()).save(tmp_path / "model.keras")
+@pytest.mark.parametrize("name", ["model.keras", "model.weights.h5"])
+def test_weights_load_only_into_the_same_vocabulary(name, tmp_path):
+    model, same = (randomize(ctr.models.FM(items_schema()), seed) for seed in (0, 1))
+    (model.save if name.endswith(".keras") else model.save_weights)(tmp_path / name)
+    same.load_weights(tmp_path / name)
+    assert_close(same(items_batch(items_schema())), model(items_batch(items_schema())))
     with pytest.raises(ValueError, match="another schema"):
-        ctr.models.FM(items_schema("other")).load_weights(tmp_path / "model.keras")
+        ctr.models.FM(items_schema("other")).load_weights(tmp_path / name)

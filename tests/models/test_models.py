@@ -14,7 +14,7 @@ from encoded_arrays import (
 
 import keras_ctr as ctr
 from keras_ctr import layers, models
-from keras_ctr.layers import _tuning
+from keras_ctr.layers import _tuning, multi_head_self_attention
 
 SCHEMA = make_schema()
 INPUTS, LABELS = make_batch(SCHEMA)
@@ -104,6 +104,7 @@ def test_matches_the_equations(name):
     assert_close(build(name, task="regression")(INPUTS)[:6], expected)
 
 
+@pytest.mark.slow
 @every_model
 def test_training_resumes_exactly_after_saving(name, tmp_path):
     model = build(name, minibatch_l2=0.1, **({"auxiliary_loss_weight": 0} if name == "DIEN" else {}))
@@ -117,10 +118,9 @@ def test_training_resumes_exactly_after_saving(name, tmp_path):
     assert ctr.Schema.from_model(loaded).encoding("item").values == SCHEMA.encoding("item").values
 
 
+@pytest.mark.slow
 @every_model
-@pytest.mark.parametrize(
-    "precision", ["mixed_float16", pytest.param("mixed_bfloat16", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("precision", ["mixed_float16", "mixed_bfloat16"])
 def test_learns_as_on_a_gpu(name, precision):
     """XLA, mixed precision and the lazy optimizer together."""
     with policy(precision):
@@ -150,7 +150,8 @@ def assert_same_step(first, second):
     ("name", "options"),
     [("AFM", {}), ("AutoInt", {}), ("DIN", {"use_softmax": True}), ("DIEN", {"cell": "agru"})],
 )
-def test_the_cpu_path_takes_the_same_step_as_the_plain_one(name, options):
+def test_the_cpu_path_takes_the_same_step_as_the_plain_one(name, options, monkeypatch):
+    monkeypatch.setattr(multi_head_self_attention, "_FIELDS_THAT_FIT_IN_CACHE", 0)
     tuned = one_step(name, **options)
     with _tuning.plain():
         assert_same_step(tuned, one_step(name, **options))
@@ -197,6 +198,8 @@ def test_every_sequence_counts(name):
 @every_model
 def test_dropout_acts_in_training_only(name):
     model, without = build(name, dropout=0.5), build(name)
+    for layer in filter(lambda layer: layer.weights, model.layers):
+        without.get_layer(layer.name).set_weights(layer.get_weights())
     assert_close(model(INPUTS), without(INPUTS))
     assert np.abs(model(INPUTS, training=True) - without(INPUTS, training=True)).max() > 1e-4
 

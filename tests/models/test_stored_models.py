@@ -61,6 +61,7 @@ for path in sys.argv[2:]:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("imports", ["keras_ctr, keras", "keras, keras_ctr"])
 def test_models_load_in_a_fresh_process_in_either_import_order(imports, tmp_path):
     schema = make_schema()
