@@ -14,7 +14,7 @@ class Entry(NamedTuple):
 
 # Models with no dense layers to speak of take larger steps well, and need them.
 MODELS = {
-    "afm": Entry("AFM", 2e-2),
+    "afm": Entry("AFM", 1e-2),
     "autoint": Entry("AutoInt", 5e-3),
     "din": Entry("DIN", 3e-3),
     "dien": Entry("DIEN", 3e-3),

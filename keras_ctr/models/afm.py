@@ -4,6 +4,7 @@ import keras
 
 from keras_ctr.features import Schema
 from keras_ctr.layers.pair_attention import PairAttention
+from keras_ctr.layers.pairwise_interaction import pair_count
 from keras_ctr.models import _parts
 
 
@@ -42,7 +43,9 @@ def AFM(
     fields = _parts.embed_fields(schema, inputs, embedded)  # (B, F, D)
     linear = _parts.first_order(schema, inputs, embedding_l2, minibatch_l2)
     pooled = PairAttention(attention_units, l2=attention_l2, name="pair_attention")(fields)  # (B, D)
+    # Even attention averages the pairs. This start undoes that, so that an untrained AFM is an FM.
+    as_a_sum = keras.initializers.Constant(pair_count(fields.shape[1]))
     projection = keras.layers.Dense(
-        1, use_bias=False, kernel_initializer="ones", dtype="float32", name="projection"
+        1, use_bias=False, kernel_initializer=as_a_sum, dtype="float32", name="projection"
     )
     return _parts.finish(inputs, [linear, projection(_parts.drop(pooled, dropout))], task, "afm")

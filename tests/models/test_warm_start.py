@@ -36,6 +36,16 @@ def test_afm_starts_from_fm():
     assert_close(afm.get_layer("linear")(inputs), fm.get_layer("linear")(inputs), 0)
 
 
+def test_afm_with_even_attention_scores_as_the_fm_it_starts_from():
+    schema = make_schema()
+    fm, afm = randomize(ctr.models.FM(schema, task="regression")), ctr.models.AFM(schema, task="regression")
+    ctr.warm_start(afm, fm)
+    attention = afm.get_layer("pair_attention")
+    attention.projection.assign(np.zeros(attention.projection.shape))
+    inputs, _ = make_batch(schema)
+    assert_close(afm(inputs), fm(inputs))
+
+
 def test_what_cannot_be_matched_is_named():
     old = ctr.Schema._with({"price": ctr.Numeric()}, {"price": Scale(0, 1)})
     new = ctr.Schema._with({**old, "ip": ctr.Categorical(hash_bins=3)}, {"price": Scale(5, 1)})
