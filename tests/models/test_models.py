@@ -83,7 +83,13 @@ def logit_by_hand(name, model, row):
         interests = equations.gru_states(keys, np.ones(length), weights("interest_extractor_0"), "gru")[1:]
         scores = equations.softmax(interests @ (query @ weights("target_attention_0")[0]))
         evolved = equations.gru_states(interests, scores, weights("interest_evolver_0"), "augru")[-1]
-        return tower(np.concatenate([fields[:6].ravel(), evolved]))
+        joined = np.concatenate([fields[:6].ravel(), evolved])
+        if any(layer.name == "input_norm" for layer in model.layers):
+            mean = keys.sum(0) / max(length, 1)
+            gain, shift, average, variance = weights("input_norm")
+            joined = (np.concatenate([joined, mean, query * mean]) - average) / np.sqrt(variance + 1e-8)
+            joined = gain * joined + shift
+        return tower(joined)
     second = {
         "FM": pairs.sum,
         "AFM": lambda: (
@@ -102,6 +108,11 @@ def test_matches_the_equations(name):
     expected = np.array([logit_by_hand(name, model, row) for row in range(6)])
     assert_close(model.predict_on_batch(INPUTS)[:6], equations.sigmoid(expected))
     assert_close(build(name, task="regression")(INPUTS)[:6], expected)
+
+
+def test_dien_with_the_mean_history_matches_the_equations():
+    model = build("DIEN", use_mean_history=True, task="regression")
+    assert_close(model(INPUTS)[:6], np.array([logit_by_hand("DIEN", model, row) for row in range(6)]))
 
 
 @pytest.mark.slow
