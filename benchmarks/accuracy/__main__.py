@@ -7,27 +7,15 @@ there is no TensorFlow, copy that folder after `--prepare-only` and set KERAS_BA
 """
 
 import argparse
-import json
 import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmarks.accuracy import encoded, training
-from benchmarks.accuracy.recipes import TABLES, Table
-from keras_ctr.features.encodings import digest
-
-
-def result_of(table: Table, row: str, seed: int, folder: Path, score_test: bool) -> dict[str, Any]:
-    recipe = table.rows[row]
-    kept = folder / "runs" / f"{digest([table.protocol, table.metric, repr(recipe), seed, score_test])}.json"
-    if not kept.exists():
-        result = training.run(recipe, table.protocol, table.metric, seed, folder, score_test)
-        kept.parent.mkdir(exist_ok=True)
-        kept.write_text(json.dumps(result))
-    return json.loads(kept.read_text())
+from benchmarks.accuracy.recipes import TABLES
 
 
 def report(name: str, results: dict[str, list[dict[str, Any]]]) -> None:
@@ -64,12 +52,15 @@ def main() -> None:
     with ProcessPoolExecutor(
         arguments.jobs, multiprocessing.get_context("spawn"), max_tasks_per_child=1
     ) as pool:
+
+        def start(name: str, row: str, seed: int) -> Future:
+            table = TABLES[name]
+            task = (table.rows[row], table.protocol, table.metric, seed)
+            return pool.submit(training.run_once, *task, arguments.folder, not arguments.no_test)
+
         pending = {
             name: {
-                row: [
-                    pool.submit(result_of, TABLES[name], row, seed, arguments.folder, not arguments.no_test)
-                    for seed in range(1, arguments.seeds + 1)
-                ]
+                row: [start(name, row, seed) for seed in range(1, arguments.seeds + 1)]
                 for row in TABLES[name].rows
                 if not arguments.rows or row in arguments.rows
             }

@@ -1,5 +1,6 @@
 """Trains one model with one seed, keeps its best epoch on validation, and scores the test set once."""
 
+import json
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from sklearn.metrics import roc_auc_score, root_mean_squared_error
 
 import keras_ctr as ctr
 from benchmarks.accuracy.encoded import Encoded, Split, load
+from keras_ctr.features.encodings import digest
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,6 @@ class Recipe:
     batch_size: int
     epochs: int
     table_decay: float | None = None
-    start_from: "Recipe | None" = None
-    optimizer: str = "LazyAdam"
 
 
 def quality(model: Any, split: Split, metric: str) -> float:
@@ -43,12 +43,10 @@ def train(recipe: Recipe, data: Encoded, metric: str, seed: int) -> tuple[Any, l
         ("regression", "mse", 2 * labels - 1) if metric == "RMSE" else ("binary", "bce", labels)
     )
     model = getattr(ctr.models, recipe.model)(data.schema, task=task, **recipe.options)
-    if recipe.start_from:
-        ctr.warm_start(model, train(recipe.start_from, data, metric, seed)[0])
 
     steps = len(labels) // recipe.batch_size
     schedule = keras.optimizers.schedules.CosineDecay(recipe.learning_rate, steps * recipe.epochs)
-    optimizer = getattr(ctr.optimizers, recipe.optimizer)(schedule, weight_decay=recipe.table_decay)
+    optimizer = ctr.optimizers.LazyAdam(schedule, weight_decay=recipe.table_decay)
     optimizer.exclude_from_weight_decay([w for w in model.trainable_weights if w.name != "embeddings"])
     model.compile(optimizer, loss)
 
@@ -94,3 +92,15 @@ def run(
         "test": quality(model, data.test, metric) if score_test else None,
         "backend": keras.backend.backend(),
     }
+
+
+def run_once(
+    recipe: Recipe, protocol: str, metric: str, seed: int, folder: Path, score_test: bool
+) -> dict[str, Any]:
+    """As `run`, but the result is kept in the folder and never computed twice."""
+    kept = folder / "runs" / f"{digest([protocol, metric, repr(recipe), seed, score_test])}.json"
+    if not kept.exists():
+        result = run(recipe, protocol, metric, seed, folder, score_test)
+        kept.parent.mkdir(exist_ok=True)
+        kept.write_text(json.dumps(result))
+    return json.loads(kept.read_text())
