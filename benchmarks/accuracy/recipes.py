@@ -35,16 +35,29 @@ FRAPPE_RMSE = {
 
 MOVIELENS = {
     "FM": Recipe("FM", {}, 1e-2, 4096, 15, table_decay=0.3),
+    "AutoInt": Recipe("AutoInt", {"use_scale": True, "dropout": 0.1}, 1e-2, 2048, 18, table_decay=0.02),
 }
 
 TOWER = {"embedding_dim": 18, "batch_norm": True, "dropout": 0.1, "embedding_l2": 1e-3}
 DIN = Recipe("DIN", {**TOWER, "use_softmax": True}, 5e-3, 1024, 5)
+DIEN = Recipe(
+    "DIEN",
+    {**TOWER, "embedding_l2": 4e-4, "dropout": 0.3, "use_mean_history": True, "auxiliary_loss_weight": 0.1},
+    1e-2,
+    1024,
+    5,
+)
 BEAUTY = {
     "DNN (base)": Recipe("DNN", TOWER, 5e-3, 1024, 5),
     "DIN": DIN,
     "DIN, PReLU for Dice": but(DIN, activation="prelu"),
     "DIN, mini-batch-aware penalty": but(DIN, embedding_l2=0.0, minibatch_l2=200),
     "DIN, no penalty": but(DIN, embedding_l2=0.0),
+    "DIEN": DIEN,
+    "DIEN, AGRU": but(DIEN, cell="agru"),
+    "DIEN, AIGRU": but(DIEN, cell="aigru"),
+    "DIEN, no auxiliary loss": but(DIEN, auxiliary_loss_weight=0.0),
+    "DIEN, as in the paper": but(DIEN, use_mean_history=False, auxiliary_loss_weight=1.0),
 }
 
 TABLES = {

@@ -10,6 +10,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 OURS = "keras-ctr"
+# For every contender alike. TensorFlow's own choice depends on the age of the CPU.
+WITH_ONEDNN = {"TF_ENABLE_ONEDNN_OPTS": "1"}
 
 
 def requirements(environment: str) -> list[str]:
@@ -64,7 +66,7 @@ class Process:
             self._process = subprocess.Popen(
                 [python, "-m", "benchmarks.speed.worker", contender.library, workload.resolve()],
                 cwd=ROOT,
-                env={**os.environ, "CUDA_VISIBLE_DEVICES": "", **contender.variables},
+                env={**WITH_ONEDNN, **os.environ, "CUDA_VISIBLE_DEVICES": "", **contender.variables},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
