@@ -10,8 +10,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 OURS = "keras-ctr"
-# For every contender alike. TensorFlow's own choice depends on the age of the CPU.
-WITH_ONEDNN = {"TF_ENABLE_ONEDNN_OPTS": "1"}
 
 
 def requirements(environment: str) -> list[str]:
@@ -66,7 +64,7 @@ class Process:
             self._process = subprocess.Popen(
                 [python, "-m", "benchmarks.speed.worker", contender.library, workload.resolve()],
                 cwd=ROOT,
-                env={**WITH_ONEDNN, **os.environ, "CUDA_VISIBLE_DEVICES": "", **contender.variables},
+                env={**os.environ, "CUDA_VISIBLE_DEVICES": "", **contender.variables},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

@@ -23,7 +23,6 @@ PEERS = {
     "din-full": ([KERAS_2], []),
     "dien-full": ([TORCH], [RECHUB]),
 }
-WARM_UP_STEPS = 3
 STEPS_BETWEEN_CHECKS = 32
 VALIDATION_STEPS = 16
 
@@ -121,7 +120,7 @@ def matrix_product_rate(size: int = 2048) -> float:
 
 def _take_turns(entries: dict, options: Namespace, next_round: Callable[[dict], list[str]]) -> dict:
     """Starts each `label: (contender, workload file)`, then times an epoch of each in turn."""
-    rows, warm_up = options.steps * BATCH_SIZE, min(WARM_UP_STEPS, options.steps)
+    rows = options.steps * BATCH_SIZE
     with ExitStack() as stack:
         processes, runs = {}, {}
         for label, (name, path) in entries.items():
@@ -133,8 +132,8 @@ def _take_turns(entries: dict, options: Namespace, next_round: Callable[[dict], 
                     raise
                 runs[label] = {"error": str(failure)}
                 continue
-            process.ask("fit", 0, warm_up)
-            process.ask("predict", 0, warm_up)
+            process.ask("fit", 0, options.steps)
+            process.ask("predict", 0, options.steps)
         labels = [label for label, run in runs.items() if "error" not in run]
         for _ in range(options.rounds):
             for label in labels:

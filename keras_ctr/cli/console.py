@@ -25,9 +25,11 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 def import_tensorflow_quietly() -> None:
     """Imports TensorFlow without its log lines, unless KERAS_CTR_DEBUG is set."""
     os.environ["KERAS_BACKEND"] = "tensorflow"  # Exports and input pipelines need it.
+    if "tensorflow" in sys.modules:
+        return
     # TensorFlow turns oneDNN on by itself only on recent CPUs, but it can double the speed of older ones.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    if "tensorflow" in sys.modules or os.environ.get("KERAS_CTR_DEBUG"):
+    if os.environ.get("KERAS_CTR_DEBUG"):
         return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # Some lines are written while its libraries load, before that setting is read.

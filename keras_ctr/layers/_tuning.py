@@ -4,6 +4,7 @@ A CPU gains from doing less work on shapes that vary. XLA and GPUs want static s
 `keras.ops` form.
 """
 
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -35,6 +36,10 @@ def plain() -> AbstractContextManager[None]:
 
 def on_tensorflow() -> bool:
     return bool(keras.backend.backend() == "tensorflow")
+
+
+def onednn_was_asked_for() -> bool:
+    return os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1"
 
 
 def under_xla() -> bool:

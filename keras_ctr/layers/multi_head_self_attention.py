@@ -114,7 +114,9 @@ class MultiHeadSelfAttention(keras.Layer):
             kept = ops.cast(draws >= self.dropout, self.compute_dtype) / (1 - self.dropout)
 
         is_large = (inputs.shape[1] or 0) > _FIELDS_THAT_FIT_IN_CACHE
-        if is_large and not return_attention_scores and _tuning.use_xla_blocks(training):
+        # oneDNN's products are fast enough that computing a block again for its gradient no longer pays.
+        blocks_pay = is_large and not (training and _tuning.onednn_was_asked_for())
+        if blocks_pay and not return_attention_scores and _tuning.use_xla_blocks(training):
             from keras_ctr.layers._blocks import in_blocks
 
             floats = fields * self.num_heads * max(fields, 4 * self.head_dim)
