@@ -70,16 +70,25 @@ class DeepCTR:
         self.model.compile(tf.keras.optimizers.Adam(workload.learning_rate), "binary_crossentropy")
 
     def prepare(self, rows: Workload):
-        return _deepctr_inputs(rows), rows.labels
+        """Ready batches. Given arrays, Keras turns on tf.data's autotuner, which idles at an epoch's end."""
+        import tensorflow as tf
+
+        batches = tf.nest.map_structure(
+            lambda array: array.reshape(-1, BATCH_SIZE, *(array.shape[1:] or (1,))),
+            (_deepctr_inputs(rows), rows.labels),
+        )
+        options = tf.data.Options()
+        options.autotune.enabled = False
+        return tf.data.Dataset.from_tensor_slices(batches).with_options(options)
 
     def fit(self, data) -> None:
-        self.model.fit(*data, batch_size=BATCH_SIZE, shuffle=False, verbose=0)
+        self.model.fit(data, shuffle=False, verbose=0)
 
     def predict(self, data):
-        return self.model.predict(data[0], batch_size=BATCH_SIZE, verbose=0)
+        return self.model.predict(data, verbose=0)
 
 
-class DeepCTRTorch(DeepCTR):
+class DeepCTRTorch:
     modules = ("deepctr_torch.models",)
 
     def __init__(self, workload: Workload) -> None:
@@ -102,6 +111,12 @@ class DeepCTRTorch(DeepCTR):
             )
         optimizer = torch.optim.Adam(self.model.parameters(), workload.learning_rate)
         self.model.compile(optimizer, "binary_crossentropy")
+
+    def prepare(self, rows: Workload):
+        return _deepctr_inputs(rows), rows.labels
+
+    def fit(self, data) -> None:
+        self.model.fit(*data, batch_size=BATCH_SIZE, shuffle=False, verbose=0)
 
     def predict(self, data):
         return self.model.predict(data[0], batch_size=BATCH_SIZE)
