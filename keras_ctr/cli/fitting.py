@@ -12,7 +12,7 @@ from keras_ctr.cli.checkpoint import Progress, restore_checkpoint
 from keras_ctr.cli.console import say
 from keras_ctr.cli.epoch_display import EpochDisplay
 from keras_ctr.cli.hardware import Devices, choose_precision, dtype_policy
-from keras_ctr.cli.model_zoo import MODELS, arguments_for, builder
+from keras_ctr.cli.model_zoo import arguments_for, builder, default_learning_rate
 from keras_ctr.cli.results import merit
 from keras_ctr.cli.settings import FitSettings, Recipe
 from keras_ctr.cli.supervisor import Supervisor, training_variables
@@ -75,7 +75,9 @@ class Trainer:
             return builder(name)(self.schema, task=self.recipe.task, **arguments_for(name, self.fit))
 
     def _compiled(self, name: str) -> keras.Model:
-        rate = MODELS[name].learning_rate if self.fit.learning_rate is None else self.fit.learning_rate
+        rate = self.fit.learning_rate
+        if rate is None:
+            rate = default_learning_rate(name, len(self.schema))
         if not 0 < rate < math.inf:
             raise ValueError(f"--learning-rate is {rate:g}. Pass a number above 0, such as 0.003.")
         precision = choose_precision(self.fit.precision)

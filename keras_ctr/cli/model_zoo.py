@@ -66,6 +66,11 @@ def _defaults(name: str) -> dict[str, Any]:
     return {each.name: each.default for each in parameters if each.name not in ("schema", "task")}
 
 
+def default_learning_rate(name: str, columns: int) -> float:
+    """FM and AFM add up every pair, so with more columns one step moves their score further."""
+    return MODELS[name].learning_rate * (min(1, 12 / columns) if name in ("fm", "afm") else 1)
+
+
 def default_batch_size(rows: int) -> int:
     """A power of two from 32 to 1,024 that gives an epoch about 100 steps, and 4,096 for 10 million rows."""
     if rows >= 10_000_000:

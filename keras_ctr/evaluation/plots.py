@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -40,7 +42,7 @@ def plot_fields(
     names = grid.abs().sum().nlargest(max_fields).index
     cells = grid.reindex(index=names, columns=names).to_numpy(float)
 
-    labels = [_label(name) for name in names]
+    labels = _distinct_labels(list(names))
     side = max(3.0, _INCHES_PER_LABEL * len(names)) + _INCHES_PER_CHARACTER * max(map(len, labels))
     ax = ax or new_axes(side + 1.9, side + 0.9)
     top = float(np.nanmax(np.abs(cells))) or 1.0
@@ -148,6 +150,17 @@ def _lines_of(explanation: pd.DataFrame, kinds: list[str], needed: str) -> pd.Da
             "plot_history for 'history'."
         )
     return lines
+
+
+def _distinct_labels(names: Sequence[str]) -> list[str]:
+    """Names that would be shortened alike show the part where they differ."""
+    labels = [_label(name) for name in names]
+    result = []
+    for name, label in zip(names, labels, strict=True):
+        alike = [other for other, its_label in zip(names, labels, strict=True) if its_label == label]
+        start = max(0, len(os.path.commonprefix(alike)) - 8)
+        result.append(label if len(alike) == 1 else _label(f"…{name[start : start + _LABEL_LENGTH - 2]}…"))
+    return result
 
 
 def _label(name: object) -> str:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import keras_ctr as ctr
 from keras_ctr.cli import event_rows
-from keras_ctr.cli.model_zoo import default_batch_size
+from keras_ctr.cli.model_zoo import default_batch_size, default_learning_rate
 from keras_ctr.cli.preparation import prepare
 from keras_ctr.cli.settings import DataSettings, FitSettings, Recipe
 from keras_ctr.cli.splitting import split_rows
@@ -101,6 +101,11 @@ def test_an_earlier_log_fills_histories_and_an_overlap_counts_once():
 @pytest.mark.parametrize(("rows", "size"), [(50, 32), (8_000, 64), (200_000, 1024), (50_000_000, 4096)])
 def test_the_batch_size_suits_the_table(rows, size):
     assert default_batch_size(rows) == size
+
+
+def test_pair_models_take_smaller_steps_on_wide_tables():
+    assert [default_learning_rate("afm", columns) for columns in (3, 12, 48)] == [0.01, 0.01, 0.0025]
+    assert default_learning_rate("dnn", 48) == default_learning_rate("dnn", 3)
 
 
 def test_din_goes_from_a_log_of_positives_to_an_export_that_ranks(cli, clicks, tmp_path):

@@ -197,6 +197,13 @@ def test_refusals_name_the_way_out(afm, schema, monkeypatch):
         ctr.explain(afm, ROWS)
 
 
+def test_long_names_that_differ_in_the_middle_keep_distinct_labels():
+    names = [f"the number of visits from region {region} in the last thirty days" for region in "AB"]
+    lines = pd.DataFrame({"kind": "pair", "column": names[:1], "other_column": names[1:], "weight": 1.0})
+    labels = sorted(label.get_text() for label in plot_fields(lines).get_xticklabels())
+    assert ["region A" in labels[0], "region B" in labels[1]] == [True, True]
+
+
 def test_the_pair_map_is_symmetric_and_its_labels_stay_text(afm):
     ax = plot_fields(ctr.explain(afm, ROWS), values="contribution")
     ax.figure.canvas.draw()
