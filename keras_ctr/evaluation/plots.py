@@ -158,7 +158,7 @@ def _distinct_labels(names: Sequence[str]) -> list[str]:
     result = []
     for name, label in zip(names, labels, strict=True):
         alike = [other for other, its_label in zip(names, labels, strict=True) if its_label == label]
-        start = max(0, len(os.path.commonprefix(alike)) - 8)
+        start = max(0, len(os.path.commonprefix(alike)) - 8)  # noqa: RUF071 (names, not paths)
         result.append(label if len(alike) == 1 else _label(f"…{name[start : start + _LABEL_LENGTH - 2]}…"))
     return result
 
