@@ -101,7 +101,8 @@ def _mlp_scores(layer: TargetAttention, queries: tf.Tensor, keys: tf.Tensor) -> 
 def _folded(layer: TargetAttention) -> tuple[list[tf.Tensor], list[tf.Tensor], list[Callable[..., Any]]]:
     """The attention MLP, with Dice rewritten so that it multiplies by no per-unit vector.
 
-    With u = s / std and c = 1 - alpha:  Dice(s) = (std c) * u * (sigmoid(u - mean / std) + alpha / c).
+    With d = 2 std, u = s / d and c = 1 - alpha:  Dice(s) = (std c) u (tanh(u - mean / d) + 1 + 2 alpha / c).
+    TensorFlow's tanh is faster than its sigmoid.
     """
     kernels = [keras.ops.convert_to_tensor(dense.kernel) for dense in layer._dense]
     biases = [keras.ops.convert_to_tensor(dense.bias) for dense in layer._dense]
@@ -111,13 +112,13 @@ def _folded(layer: TargetAttention) -> tuple[list[tf.Tensor], list[tf.Tensor], l
             std = tf.sqrt(dice.moving_variance + _EPSILON)
             slope = 1 - dice.alpha
             slope = tf.where(tf.equal(slope, 0), 1e-12, slope)
-            kernels[depth], biases[depth] = kernels[depth] / std, biases[depth] / std
+            kernels[depth], biases[depth] = kernels[depth] / (2 * std), biases[depth] / (2 * std)
             kernels[depth + 1] *= (std * slope)[:, None]
             activations[depth] = partial(
-                _unscaled_dice, shift=-dice.moving_mean / std, floor=dice.alpha / slope
+                _unscaled_dice, shift=-dice.moving_mean / (2 * std), floor=1 + 2 * dice.alpha / slope
             )
     return kernels, biases, activations
 
 
 def _unscaled_dice(scaled: tf.Tensor, shift: tf.Tensor, floor: tf.Tensor) -> tf.Tensor:
-    return tf.nn.bias_add(tf.sigmoid(tf.nn.bias_add(scaled, shift)), floor) * scaled
+    return tf.nn.bias_add(tf.tanh(tf.nn.bias_add(scaled, shift)), floor) * scaled
