@@ -4,7 +4,6 @@ A CPU gains from doing less work on shapes that vary. XLA and GPUs want static s
 `keras.ops` form.
 """
 
-import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -38,8 +37,11 @@ def on_tensorflow() -> bool:
     return bool(keras.backend.backend() == "tensorflow")
 
 
-def onednn_was_asked_for() -> bool:
-    return os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1"
+def onednn_is_on() -> bool:
+    # No public call tells. TensorFlow goes by the processor unless TF_ENABLE_ONEDNN_OPTS is set.
+    from tensorflow.python.util import _pywrap_util_port
+
+    return bool(_pywrap_util_port.IsMklEnabled())
 
 
 def under_xla() -> bool:

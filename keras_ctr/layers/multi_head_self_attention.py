@@ -114,9 +114,9 @@ class MultiHeadSelfAttention(keras.Layer):
             kept = ops.cast(draws >= self.dropout, self.compute_dtype) / (1 - self.dropout)
 
         is_large = (inputs.shape[1] or 0) > _FIELDS_THAT_FIT_IN_CACHE
+        may_use_blocks = is_large and not return_attention_scores and _tuning.use_xla_blocks(training)
         # oneDNN's products are fast enough that computing a block again for its gradient no longer pays.
-        blocks_pay = is_large and not (training and _tuning.onednn_was_asked_for())
-        if blocks_pay and not return_attention_scores and _tuning.use_xla_blocks(training):
+        if may_use_blocks and not (training and _tuning.onednn_is_on()):
             from keras_ctr.layers._blocks import in_blocks
 
             floats = fields * self.num_heads * max(fields, 4 * self.head_dim)
@@ -147,20 +147,18 @@ class MultiHeadSelfAttention(keras.Layer):
 def _attend(
     inputs: Tensor, kernels: list[Tensor], mask: Tensor | None, kept: Tensor | None, heads: int
 ) -> tuple[Tensor, Tensor]:
-    fields, width = ops.shape(inputs)[1], kernels[0].shape[1]
-    query, key, value = (
-        ops.transpose(
-            ops.reshape(ops.matmul(inputs, kernel), (-1, fields, heads, width // heads)), (0, 2, 1, 3)
-        )
-        for kernel in kernels[:3]
-    )  # each (B, heads, F, head_dim)
-    logits = ops.matmul(query, ops.transpose(key, (0, 1, 3, 2)))
-    scores = ops.cast(masked_softmax(logits, None if mask is None else mask[:, None, None, :]), inputs.dtype)
-    attended = ops.matmul(scores if kept is None else scores * kept, value)
-    outputs = ops.reshape(ops.transpose(attended, (0, 2, 1, 3)), (-1, fields, width))
+    # A head at a time: moving a head axis in and out would cost a sixth of a step on a CPU.
+    scores, attended = [], []
+    for head, of_head in enumerate(zip(*(ops.split(k, heads, axis=1) for k in kernels[:3]), strict=True)):
+        query, key, value = (ops.matmul(inputs, kernel) for kernel in of_head)  # each (B, F, head_dim)
+        logits = ops.matmul(query, ops.transpose(key, (0, 2, 1)))
+        weights = ops.cast(masked_softmax(logits, None if mask is None else mask[:, None, :]), inputs.dtype)
+        scores.append(weights)
+        attended.append(ops.matmul(weights if kept is None else weights * kept[:, head], value))
+    outputs = ops.concatenate(attended, axis=-1)
     for residual in kernels[3:]:
         outputs += ops.matmul(inputs, residual)
-    return ops.relu(outputs), scores
+    return ops.relu(outputs), ops.stack(scores, axis=1)
 
 
 def _outputs(inputs: Tensor, kernels: list[Tensor], mask: Tensor, kept: Tensor, heads: int) -> Tensor:

@@ -304,6 +304,7 @@ def test_cpu_path_equals_plain_path_in_training(case, monkeypatch):
     import tensorflow as tf
 
     monkeypatch.setattr(multi_head_self_attention, "_FIELDS_THAT_FIT_IN_CACHE", 0)
+    monkeypatch.setattr(_tuning, "onednn_is_on", lambda: False)  # so that any machine tests the blocks
 
     def step():
         model, _ = case.model()
