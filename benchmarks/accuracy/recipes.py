@@ -29,7 +29,7 @@ FRAPPE = {
 
 FRAPPE_RMSE = {
     "AFM": Recipe(
-        "AFM", {"embedding_dim": 64, "attention_units": 32, "dropout": 0.1}, 1e-2, 4096, 15, table_decay=0.5
+        "AFM", {"embedding_dim": 128, "attention_units": 32, "dropout": 0.2}, 1e-2, 4096, 15, table_decay=0.5
     ),
 }
 
