@@ -86,18 +86,9 @@ def test_a_run_killed_with_sigkill_resumes_and_finishes(start, clicks_file, tmp_
 def test_two_workers_match_one_process_and_only_the_chief_writes(start, cli, clicks_file, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
         cluster = {"worker": [f"127.0.0.1:{listener.getsockname()[1]}" for listener in (first, second)]}
-    command = [
-        "train",
-        clicks_file,
-        "--label",
-        "clicked",
-        "--model",
-        "fm",
-        "--epochs",
-        3,
-        "--batch-size",
-        256,
-    ]
+    # One batch holds every row, since a distributed `fit` shuffles in another order than a plain one.
+    command = ["train", clicks_file, "--label", "clicked", "--model", "fm"]
+    command += ["--epochs", 8, "--batch-size", 4096]
     workers = [
         start(
             *(*command, "--out", tmp_path / str(index), "--strategy", "multi-worker"),
