@@ -5,6 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_ctr.layers import _tuning
 from keras_ctr.layers._common import Shape, Tensor, check_shape, non_negative, register
 from keras_ctr.layers._events import PaddedEvents, events_of
 from keras_ctr.layers.gru_cells import GRUCell
@@ -19,7 +20,7 @@ class InterestExtractor(keras.Layer):
 
     The mean is over the batch's real steps that have a next event. `n` is a real event drawn from the batch,
     so an item keeps its own category; a draw equal to the true next event adds nothing. In training the layer
-    adds `L_aux` to the model's loss, and `fit` logs it as `auxiliary_loss`.
+    adds `L_aux` to the model's loss, and on TensorFlow `fit` logs it as `auxiliary_loss`.
 
     Args:
         auxiliary_loss_weight: The factor on `L_aux`. With 0 it is not computed.
@@ -44,6 +45,11 @@ class InterestExtractor(keras.Layer):
             self._draws = keras.random.SeedGenerator(seed)
             self._logged_loss = keras.metrics.Mean(name="auxiliary_loss")
 
+    @property
+    def metrics(self) -> list[keras.Metric]:
+        # JAX's trainer keeps metrics out of the forward pass, so there the log would read 0.
+        return list(super().metrics) if _tuning.on_tensorflow() else []
+
     def build(self, inputs_shape: Shape) -> None:
         check_shape(self, "inputs", inputs_shape, ("batch", "time", "dim"))
         self.cell = GRUCell(inputs_shape[-1] or 0, dtype=self.dtype_policy, name="cell")
@@ -66,7 +72,8 @@ class InterestExtractor(keras.Layer):
                 drawn = events.pack(negatives)
             loss = _auxiliary_loss(events, states, keys, drawn)
             self.add_loss(self.auxiliary_loss_weight * loss)
-            self._logged_loss.update_state(loss)
+            if self.metrics:
+                self._logged_loss.update_state(loss)
         return events.unpack(states)
 
     def compute_output_shape(self, inputs_shape: Shape) -> Shape:
