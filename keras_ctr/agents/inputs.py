@@ -15,7 +15,7 @@ import pandas as pd
 from keras_ctr.agents.memory import Memory, Request
 from keras_ctr.agents.settings import Settings
 from keras_ctr.agents.slate import Slate
-from keras_ctr.layers._graph import task_of
+from keras_ctr.layers._graph import candidate_columns_of, task_of
 from keras_ctr.tables import Batch, Table, open_table
 from keras_ctr.tables.source import find_columns
 
@@ -41,9 +41,8 @@ def check_network(network: keras.Model, settings: Settings) -> None:
 def candidate_columns(network: keras.Model, given: Iterable[str] | None) -> Iterable[str]:
     if given is not None:
         return given
-    for layer in network.layers:
-        if layer.name == "candidate_fields":
-            return layer.columns
+    if columns := candidate_columns_of(network):
+        return columns
     raise ValueError(
         f"Model {network.name!r} was not built by models.DRN, so it does not say which columns differ "
         "between candidates. Pass candidate_columns."

@@ -15,14 +15,6 @@ from keras_ctr.features.roles import split_state_and_candidates
 from keras_ctr.tables import Batch
 
 
-def stack(matrices: Sequence[np.ndarray]) -> np.ndarray:
-    """Join the rows of packed matrices, whose widths differ where their multi-valued cells do."""
-    width = max(matrix.shape[1] for matrix in matrices)
-    return np.concatenate(
-        [m if m.shape[1] == width else np.pad(m, ((0, 0), (0, width - m.shape[1]))) for m in matrices]
-    )
-
-
 class Layout:
     """Where each column of a schema lies in the packed states and candidates."""
 

@@ -9,8 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from keras_ctr.agents import exploration
-from keras_ctr.agents.layout import Layout, stack
+from keras_ctr.agents.layout import Layout
 from keras_ctr.data._tracing import traced
+from keras_ctr.data.encoder import stack
 from keras_ctr.layers import _tuning
 
 ROWS = tf.TensorSpec((None, None), tf.int32)

@@ -76,7 +76,7 @@ class RunFolder:
             reason = str(error).strip().splitlines()[0][:200]
             raise ValueError(
                 f"{path} cannot be loaded: {reason}\nThe commands open only models that `train` wrote, "
-                "and run no code from them."
+                "and run no code from them. If a newer Keras saved this one, upgrade Keras."
             ) from None
 
     def check_writable(self) -> None:

@@ -1,6 +1,6 @@
 """The one encoder from raw values to model inputs, for tables and inside an export alike."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -217,11 +217,12 @@ def encode(table: Table, schema: Schema) -> dict[str, np.ndarray]:
         [3, 0, 1]
     """
     batches = [encoded for _, encoded in encoded_batches(table, schema)]
-    return {name: _stack([batch[name] for batch in batches]) for name in batches[0]}
+    return {name: stack([batch[name] for batch in batches]) for name in batches[0]}
 
 
-def _stack(parts: list[np.ndarray]) -> np.ndarray:
-    if parts[0].ndim == 2:
+def stack(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """Joins encoded rows, padding matrices whose widths differ because their multi-valued cells do."""
+    if len({part.shape[1:] for part in parts}) > 1:
         width = max(part.shape[1] for part in parts)
         parts = [np.pad(part, [(0, 0), (0, width - part.shape[1])]) for part in parts]
     return np.concatenate(parts)

@@ -5,12 +5,12 @@ import os
 import random
 import weakref
 from collections.abc import Iterator
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from keras_ctr.data._event_log import check_positive_count
 from keras_ctr.data.encoder import encoded_batches
 from keras_ctr.data.labels import LabelReader
 from keras_ctr.data.spool import Spool
@@ -65,8 +65,7 @@ def make_dataset(
         >>> [labels.numpy().tolist() for _, labels in dataset]
         [[[1.0], [0.0]], [[0.0]]]
     """
-    if isinstance(batch_size, bool) or not isinstance(batch_size, Integral) or batch_size < 1:
-        raise ValueError(f"Got batch_size={batch_size!r}. Pass a whole number of at least 1.")
+    check_positive_count("batch_size", batch_size)
     if weight is not None and label is None:
         raise ValueError(f"Got weight={weight!r} without a label. Pass label= too.")
     if isinstance(schema, Schema) and label in schema:

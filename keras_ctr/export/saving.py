@@ -14,7 +14,7 @@ from keras_ctr.export.versions import base_folder
 from keras_ctr.export.writing import tables_of, write_version
 from keras_ctr.features import Schema
 from keras_ctr.features.roles import split_state_and_candidates
-from keras_ctr.layers._graph import task_of
+from keras_ctr.layers._graph import candidate_columns_of, task_of
 from keras_ctr.tables import Table
 
 _OUTPUT_NAMES = {"binary": "probability", "regression": "prediction", "q_value": "q_value"}
@@ -69,8 +69,7 @@ def describe(
     _check_model(model)
     schema, task = Schema.from_model(model), task_of(model)
     if candidate_columns is None:
-        named = [layer for layer in model.layers if layer.name == "candidate_fields"]
-        candidate_columns = getattr(named[0], "columns", ()) if named else ()
+        candidate_columns = candidate_columns_of(model)
     if len(candidate_columns):
         _, candidate_columns = split_state_and_candidates(schema, candidate_columns)
     if not 0 < negative_sample_rate <= 1:

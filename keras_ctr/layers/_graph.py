@@ -19,6 +19,12 @@ def task_of(model: keras.Model) -> str:
     return "binary" if is_sigmoid or type(last).__name__ == "Sigmoid" else "regression"
 
 
+def candidate_columns_of(model: keras.Model) -> tuple[str, ...]:
+    """The columns that a DRN or two-tower model names as its candidates'. Other models name none."""
+    named = (layer for layer in model.layers if layer.name == "candidate_fields")
+    return getattr(next(named, None), "columns", ())
+
+
 def replay(model: keras.Model, inputs: Mapping[str, Tensor], call: Callable[..., Any]) -> Any:
     """Run a functional model on encoded tensors, each node as `call(operation, *args, **kwargs)`."""
     tensors = [keras.ops.convert_to_tensor(inputs[symbol.name]) for symbol in model.inputs]

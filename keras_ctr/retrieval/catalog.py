@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from keras_ctr.data.encoder import _stack, encoded_batches
+from keras_ctr.data.encoder import encoded_batches, stack
 from keras_ctr.features import Schema
 from keras_ctr.tables import Source, Table, open_table
 
@@ -29,7 +29,7 @@ class Catalog:
         batches = [encoded for _, encoded in encoded_batches(chosen, schema, columns=columns)]
         order = np.searchsorted(np.sort(rows), rows)
         self._inputs = {
-            name: tf.Variable(_stack([batch[name] for batch in batches])[order], trainable=False)
+            name: tf.Variable(stack([batch[name] for batch in batches])[order], trainable=False)
             for name in batches[0]
         }
         ids = tf.constant(list(last_rows))
