@@ -224,5 +224,5 @@ def stack(parts: Sequence[np.ndarray]) -> np.ndarray:
     """Joins encoded rows, padding matrices whose widths differ because their multi-valued cells do."""
     if len({part.shape[1:] for part in parts}) > 1:
         width = max(part.shape[1] for part in parts)
-        parts = [np.pad(part, [(0, 0), (0, width - part.shape[1])]) for part in parts]
+        parts = [p if p.shape[1] == width else np.pad(p, [(0, 0), (0, width - p.shape[1])]) for p in parts]
     return np.concatenate(parts)
