@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from keras_ctr.data.encoder import encoded_batches
 from keras_ctr.features.schema import Schema
-from keras_ctr.layers._tuning import inner_xla
+from keras_ctr.layers._tuning import kernels_in_inference
 from keras_ctr.tables import Batch, Table
 
 ROWS_PER_CALL = 2048
@@ -55,7 +55,7 @@ def score(model: keras.Model, encoded: Mapping[str, np.ndarray]) -> np.ndarray:
     scores = np.empty(rows, np.float32)
     for start in range(0, rows, ROWS_PER_CALL):
         part = slice(start, start + ROWS_PER_CALL)
-        with inner_xla():
+        with kernels_in_inference():
             output = forward({name: values[part] for name, values in encoded.items()})
         scores[part] = _one_number_a_row(output, len(scores[part]))
     return scores

@@ -17,13 +17,13 @@ Prepare = Callable[..., list[Tensor]]
 Step = Callable[[list[Tensor], Tensor], Tensor]
 
 
-def events_of(sequences: Tensor, mask: Tensor | None, for_dice: bool = False) -> "PaddedEvents":
-    """The best layout for `sequences` where the layer is being traced. `for_dice`: Dice will train on it."""
+def events_of(sequences: Tensor, mask: Tensor | None) -> "PaddedEvents":
+    """The best layout for `sequences` where the layer is being traced."""
     mask = ops.ones(ops.shape(sequences)[:2], dtype="bool") if mask is None else ops.cast(mask, "bool")
     if _tuning.use_cpu_path():
-        from keras_ctr.layers._packed_events import PackedEvents, RoundedEvents
+        from keras_ctr.layers._packed_events import PackedEvents
 
-        return RoundedEvents(mask) if for_dice else PackedEvents(mask)
+        return PackedEvents(mask)
     return PaddedEvents(mask)
 
 
@@ -55,6 +55,14 @@ class PaddedEvents:
     def sum(self, packed: Tensor) -> Tensor:
         """Add up each row's events."""
         return ops.sum(self.pack(packed), axis=1)
+
+    def weighted_sum(self, packed: Tensor, weights: Tensor, training: bool | None) -> Tensor:
+        """Add up each row's events, each times its own number."""
+        return self.sum(ops.expand_dims(weights, -1) * packed)
+
+    def dot(self, packed: Tensor, per_row: Tensor, training: bool | None) -> Tensor:
+        """Each event's dot product with the vector of its row."""
+        return ops.sum(packed * self.spread(per_row), axis=-1)
 
     def mean(self, packed: Tensor) -> Tensor:
         """Average each row's events. A row with none gives zeros."""

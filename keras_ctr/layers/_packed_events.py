@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from keras_ctr.layers._blocks import spare_rows
+from keras_ctr.layers import _tuning
 from keras_ctr.layers._common import Tensor
 from keras_ctr.layers._events import PaddedEvents, Prepare, Step
 
@@ -56,6 +56,20 @@ class PackedEvents(PaddedEvents):
     def sum(self, packed: Tensor) -> Tensor:
         return _linear(self._sum, self._spread, packed)
 
+    def weighted_sum(self, packed: Tensor, weights: Tensor, training: bool | None) -> Tensor:
+        if not _tuning.use_kernels(training):
+            return super().weighted_sum(packed, weights, training)
+        from keras_ctr.layers._kernels import pooling
+
+        return pooling.weighted_sum(packed, weights, self.lengths())
+
+    def dot(self, packed: Tensor, per_row: Tensor, training: bool | None) -> Tensor:
+        if not _tuning.use_kernels(training):
+            return super().dot(packed, per_row, training)
+        from keras_ctr.layers._kernels import pooling
+
+        return pooling.dot(packed, per_row, self.lengths())
+
     def _spread(self, per_row: Tensor) -> Tensor:
         return tf.gather(per_row, self._rows)
 
@@ -71,7 +85,7 @@ class PackedEvents(PaddedEvents):
 
     def scan(self, prepare: Prepare, step: Step, inputs: list[Tensor], units: int) -> tuple[Tensor, Tensor]:
         # With the longest rows first, the rows that still have events at a step are a prefix of the batch.
-        lengths = tf.reduce_sum(tf.cast(self.mask, tf.int32), axis=1)
+        lengths = self.lengths()
         row_rank = tf.math.invert_permutation(tf.argsort(lengths, direction="DESCENDING"))
         steps = tf.maximum(tf.reduce_max(lengths), 1)
         live = tf.reduce_sum(tf.cast(tf.range(steps)[:, None] < lengths, tf.int32), axis=1)
@@ -99,22 +113,12 @@ class PackedEvents(PaddedEvents):
             shape_invariants=(tf.TensorShape(()), tf.TensorShape((None, units)), tf.TensorShape(None)),
         )
         states = _permute(states.concat(), to_row_order, to_step_order)
-        after_start = tf.pad(states, ((1, 0), (0, 0)))  # row 0 is the state of a row without events
-        return states, _take(after_start, tf.where(lengths > 0, ends, 0))
+        return states, self.last(states)
 
+    def lengths(self) -> Tensor:
+        return tf.reduce_sum(tf.cast(self.mask, tf.int32), axis=1)
 
-class RoundedEvents(PackedEvents):
-    """Packed events followed by a few spare zero rows, which saves Dice from padding its far wider inputs."""
-
-    def __init__(self, mask: Tensor) -> None:
-        super().__init__(mask)
-        self._count = tf.size(self._rows)
-        self._spare = spare_rows(self._count)
-        self._rows = tf.pad(self._rows, [(0, self._spare)], constant_values=tf.shape(mask)[0] - 1)
-        self.real = tf.range(self._count + self._spare) < self._count
-
-    def pack(self, padded: Tensor) -> Tensor:
-        return tf.pad(super().pack(padded), [(0, self._spare)] + [(0, 0)] * (len(padded.shape) - 2))
-
-    def unpack(self, packed: Tensor) -> Tensor:
-        return super().unpack(packed[: self._count])
+    def last(self, packed: Tensor) -> Tensor:
+        """Each row's last entry, or zeros for a row without events."""
+        lengths = self.lengths()
+        return _take(tf.pad(packed, ((1, 0), (0, 0))), tf.where(lengths > 0, tf.cumsum(lengths), 0))

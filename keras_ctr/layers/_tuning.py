@@ -10,7 +10,7 @@ from contextvars import ContextVar
 
 import keras
 
-_inner_xla = ContextVar("inner_xla", default=False)
+_kernels_in_inference = ContextVar("kernels_in_inference", default=False)
 _plain = ContextVar("plain", default=False)
 
 
@@ -23,9 +23,9 @@ def _switched_on(switch: ContextVar[bool]) -> Iterator[None]:
         switch.reset(token)
 
 
-def inner_xla() -> AbstractContextManager[None]:
-    """Allow XLA blocks outside training. Never around an export: the server cannot run them."""
-    return _switched_on(_inner_xla)
+def kernels_in_inference() -> AbstractContextManager[None]:
+    """Allow our kernels outside training. Never around an export: the server cannot run them."""
+    return _switched_on(_kernels_in_inference)
 
 
 def plain() -> AbstractContextManager[None]:
@@ -35,13 +35,6 @@ def plain() -> AbstractContextManager[None]:
 
 def on_tensorflow() -> bool:
     return bool(keras.backend.backend() == "tensorflow")
-
-
-def onednn_is_on() -> bool:
-    # No public call tells. TensorFlow goes by the processor unless TF_ENABLE_ONEDNN_OPTS is set.
-    from tensorflow.python.util import _pywrap_util_port
-
-    return bool(_pywrap_util_port.IsMklEnabled())
 
 
 def under_xla() -> bool:
@@ -58,5 +51,5 @@ def use_cpu_path() -> bool:
     return not tf.config.get_visible_devices("GPU")
 
 
-def use_xla_blocks(training: bool | None) -> bool:
-    return (bool(training) or _inner_xla.get()) and use_cpu_path()
+def use_kernels(training: bool | None) -> bool:
+    return (bool(training) or _kernels_in_inference.get()) and use_cpu_path()

@@ -29,11 +29,17 @@ class _AttentionalGRU(keras.Layer):
             )
         self.cell.build((None, (sequences_shape[-1] or 0) + self.cell._score_channels))
 
-    def call(self, sequences: Tensor, scores: Tensor, sequences_mask: Tensor | None = None) -> Tensor:
+    def call(
+        self,
+        sequences: Tensor,
+        scores: Tensor,
+        sequences_mask: Tensor | None = None,
+        training: bool | None = None,
+    ) -> Tensor:
         events = events_of(sequences, sequences_mask)
         features, scores = events.pack(sequences), ops.expand_dims(events.pack(scores), -1)
         inputs = (features, scores) if self.cell._score_channels else (features * scores,)
-        states, last = self.cell._run(events, *inputs)
+        states, last = self.cell._run(events, *inputs, training=training)
         return events.unpack(states) if self.return_sequences else last
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> Tensor | None:

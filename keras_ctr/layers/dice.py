@@ -68,10 +68,11 @@ class Dice(keras.Layer):
             else ops.reshape(ops.cast(mask, "bool"), (-1, 1))
         )
         count = ops.sum(ops.cast(real, "float32"))
-        if _tuning.use_xla_blocks(training):
-            from keras_ctr.layers._dice_kernel import dice_in_training
+        if mask is None and _tuning.use_kernels(training):
+            from keras_ctr.layers._kernels.dice import dice_in_training
 
-            result, mean, variance = dice_in_training(rows, real, self.alpha, _EPSILON)
+            result, statistics = dice_in_training(rows, self.alpha)
+            mean, variance = ops.unstack(statistics)
         else:
             mean = ops.sum(ops.where(real, rows, 0), axis=0) / ops.maximum(count, 1.0)
             variance = ops.sum(ops.square(ops.where(real, rows - mean, 0)), axis=0) / ops.maximum(count, 1.0)

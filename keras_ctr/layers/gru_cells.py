@@ -15,6 +15,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_ctr.layers import _tuning
 from keras_ctr.layers._common import Shape, Tensor, positive_int, register
 from keras_ctr.layers._events import PaddedEvents
 
@@ -49,8 +50,14 @@ class GRUCell(keras.Layer):
         state = self._step(self._project(features, *score), state, self._by_gate(self.recurrent_kernel))
         return state, [state]
 
-    def _run(self, events: PaddedEvents, features: Tensor, *score: Tensor) -> tuple[Tensor, Tensor]:
+    def _run(
+        self, events: PaddedEvents, features: Tensor, *score: Tensor, training: bool | None
+    ) -> tuple[Tensor, Tensor]:
         """The state after each event, and each row's last."""
+        if _tuning.use_kernels(training):
+            from keras_ctr.layers._kernels.recurrence import run_gru
+
+            return run_gru(events, features, *score, weights=(self.kernel, self.bias, self.recurrent_kernel))
         step = partial(self._step, recurrent_kernels=self._by_gate(self.recurrent_kernel))
         return events.scan(self._project, step, [features, *score], self.units)
 

@@ -64,7 +64,7 @@ class InterestExtractor(keras.Layer):
     ) -> Tensor:
         events = events_of(inputs, mask)
         keys = events.pack(inputs)
-        states, _ = self.cell._run(events, keys)
+        states, _ = self.cell._run(events, keys, training=training)
         if training and self.auxiliary_loss_weight:
             if negatives is None:  # one random shift pairs each event with a uniformly drawn one
                 drawn = events.rotate(keys, keras.random.randint((), 0, 2**30, seed=self._draws))

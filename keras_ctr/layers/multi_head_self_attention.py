@@ -17,9 +17,6 @@ from keras_ctr.layers._common import (
     register,
 )
 
-# With so few, TensorFlow's own products are as fast as XLA's blocks, or twice as fast with oneDNN.
-_FIELDS_THAT_FIT_IN_CACHE = 12
-
 
 @register
 class MultiHeadSelfAttention(keras.Layer):
@@ -113,16 +110,10 @@ class MultiHeadSelfAttention(keras.Layer):
             draws = keras.random.uniform((batch, self.num_heads, fields, fields), seed=self._draws)
             kept = ops.cast(draws >= self.dropout, self.compute_dtype) / (1 - self.dropout)
 
-        is_large = (inputs.shape[1] or 0) > _FIELDS_THAT_FIT_IN_CACHE
-        may_use_blocks = is_large and not return_attention_scores and _tuning.use_xla_blocks(training)
-        # oneDNN's products are fast enough that computing a block again for its gradient no longer pays.
-        if may_use_blocks and not (training and _tuning.onednn_is_on()):
-            from keras_ctr.layers._blocks import in_blocks
+        if mask is None and not return_attention_scores and inputs.shape[1] and _tuning.use_kernels(training):
+            from keras_ctr.layers._kernels.self_attention import attend_to_fields
 
-            floats = fields * self.num_heads * max(fields, 4 * self.head_dim)
-            outputs = in_blocks(
-                _outputs, inputs, kernels, (mask, kept), floats_per_row=floats, heads=self.num_heads
-            )
+            outputs = attend_to_fields(inputs, kernels, kept, self.num_heads)
         else:
             outputs, scores = _attend(inputs, kernels, mask, kept, self.num_heads)
 
@@ -159,7 +150,3 @@ def _attend(
     for residual in kernels[3:]:
         outputs += ops.matmul(inputs, residual)
     return ops.relu(outputs), ops.stack(scores, axis=1)
-
-
-def _outputs(inputs: Tensor, kernels: list[Tensor], mask: Tensor, kept: Tensor, heads: int) -> Tensor:
-    return _attend(inputs, kernels, mask, kept, heads)[0]

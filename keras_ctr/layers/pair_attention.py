@@ -15,8 +15,8 @@ class PairAttention(AttentionPooling):
     def call(  # type: ignore[override]
         self, inputs: Tensor, return_attention_scores: bool = False, training: bool | None = None
     ) -> Any:
-        if not return_attention_scores and inputs.shape[1] > 2 and _tuning.use_xla_blocks(training):
-            from keras_ctr.layers._pair_blocks import attend_to_pairs
+        if not return_attention_scores and inputs.shape[1] > 1 and _tuning.use_kernels(training):
+            from keras_ctr.layers._kernels.pair_attention import attend_to_pairs
 
             return attend_to_pairs(inputs, self.kernel, self.bias, self.projection)
         return super().call(pair_products(inputs), return_attention_scores=return_attention_scores)

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_ctr.layers import _tuning
 from keras_ctr.layers._activations import activation_layer
 from keras_ctr.layers._common import (
     Shape,
@@ -100,17 +101,16 @@ class TargetAttention(keras.Layer):
         return_attention_scores: bool = False,
         training: bool | None = None,
     ) -> Any:
-        trains_dice = bool(training) and self.score == "mlp" and self.activation == "dice"
-        events = events_of(value, value_mask, for_dice=trains_dice)
+        events = events_of(value, value_mask)
         keys = events.pack(value)
         if self.score == "bilinear":
-            logits = ops.sum(keys * events.spread(ops.matmul(query, self.kernel)), axis=-1)
+            logits = events.dot(keys, ops.matmul(query, self.kernel), training)
         else:
             logits = self._mlp(query, keys, events, training)
         scores = events.unpack(logits)  # (B, T)
         if self.use_softmax:
             scores = ops.cast(masked_softmax(scores, events.mask), self.compute_dtype)
-        pooled = events.sum(ops.expand_dims(events.pack(scores), -1) * keys)
+        pooled = events.weighted_sum(keys, events.pack(scores) if self.use_softmax else logits, training)
         return (pooled, scores) if return_attention_scores else pooled
 
     def _mlp(self, query: Tensor, keys: Tensor, events: PaddedEvents, training: bool | None) -> Tensor:
@@ -118,10 +118,10 @@ class TargetAttention(keras.Layer):
         first = self._dense[0]
         of_query, of_key, of_difference, of_product = ops.split(ops.cast(first.kernel, query.dtype), 4)
         per_row = ops.matmul(query, of_query + of_difference) + ops.cast(first.bias, query.dtype)
-        per_event = ops.matmul(
-            ops.concatenate([keys, keys * events.spread(query)], axis=-1),
-            ops.concatenate([of_key - of_difference, of_product]),
-        )
+        of_event = ops.concatenate([of_key - of_difference, of_product])
+        if self._fits_kernel(training):
+            return self._mlp_in_kernel(query, keys, events, per_row, of_event, training)
+        per_event = ops.matmul(ops.concatenate([keys, keys * events.spread(query)], axis=-1), of_event)
         hidden = per_event + events.spread(per_row)
         for activation, dense in zip(self._activations, self._dense[1:], strict=True):
             if isinstance(activation, Dice):
@@ -132,6 +132,33 @@ class TargetAttention(keras.Layer):
                 )
             hidden = dense(hidden)
         return ops.squeeze(hidden, axis=-1)
+
+    def _fits_kernel(self, training: bool | None) -> bool:
+        has_dice = self.activation == "dice" and bool(self.units)
+        frozen_in_training = training and not all(dice.trainable for dice in self._activations)
+        return has_dice and not frozen_in_training and _tuning.use_kernels(training)
+
+    def _mlp_in_kernel(
+        self,
+        query: Tensor,
+        keys: Tensor,
+        events: Any,
+        per_row: Tensor,
+        of_event: Tensor,
+        training: bool | None,
+    ) -> Tensor:
+        from keras_ctr.layers._kernels.target_attention import score_events
+
+        dices = self._activations
+        later = [
+            (dice.alpha, dense.kernel, dense.bias) for dice, dense in zip(dices, self._dense[1:], strict=True)
+        ]
+        own = None if training else [(dice.moving_mean, dice.moving_variance) for dice in dices]
+        logits, statistics = score_events(keys, events.lengths(), query, per_row, of_event, later, own)
+        if training:
+            for dice, of_batch in zip(dices, statistics, strict=True):
+                dice._remember(*ops.unstack(of_batch), ops.size(logits))
+        return logits
 
     def compute_mask(self, inputs: Tensor, previous_mask: Any = None) -> None:
         return None

@@ -18,8 +18,7 @@ def sum_repeats(gradient: tf.IndexedSlices) -> tf.IndexedSlices:
     """The same gradient with each row listed once."""
     if not _tuning.under_xla():
         rows, groups = tf.unique(gradient.indices)
-        sums = tf.math.unsorted_segment_sum(gradient.values, groups, tf.size(rows))
-        return tf.IndexedSlices(sums, rows, gradient.dense_shape)
+        return tf.IndexedSlices(_sums(gradient.values, groups, tf.size(rows)), rows, gradient.dense_shape)
     # XLA needs a fixed length. The spare entries point past the table's end, where XLA drops a write.
     order = tf.argsort(gradient.indices)
     listed = tf.gather(gradient.indices, order)
@@ -28,6 +27,18 @@ def sum_repeats(gradient: tf.IndexedSlices) -> tf.IndexedSlices:
     rows = tf.math.unsorted_segment_min(listed, groups, tf.size(listed))
     return tf.IndexedSlices(
         sums, tf.minimum(rows, tf.cast(gradient.dense_shape[0], rows.dtype)), gradient.dense_shape
+    )
+
+
+def _sums(values: Tensor, groups: Tensor, count: Tensor) -> Tensor:
+    if values.shape.rank != 2 or not _tuning.use_cpu_path():
+        return tf.math.unsorted_segment_sum(values, groups, count)
+    # The same as a product with a sparse matrix of ones, which a CPU computes twice as fast.
+    return tf.raw_ops.SparseTensorDenseMatMul(
+        a_indices=tf.stack([groups, tf.range(tf.size(groups))], axis=1),
+        a_values=tf.ones_like(groups, values.dtype),
+        a_shape=tf.cast([count, tf.size(groups)], tf.int64),
+        b=values,
     )
 
 

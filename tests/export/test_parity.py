@@ -92,7 +92,7 @@ def trained(request, schema, log):
 @pytest.mark.slow
 def test_each_model_scores_as_it_does_offline(trained, tmp_path):
     name, model = trained
-    ctr.predict(model, awkward_rows())  # its XLA blocks must not leak into a later export
+    ctr.predict(model, awkward_rows())  # its kernels must not leak into a later export
     if name == "custom":
         model.save(tmp_path / "model.keras")
         model = keras.models.load_model(tmp_path / "model.keras")

@@ -19,7 +19,7 @@ from encoded_arrays import (
 )
 
 from keras_ctr import History, MultiValued, layers
-from keras_ctr.layers import _tuning, multi_head_self_attention
+from keras_ctr.layers import _tuning
 from keras_ctr.layers.pair_attention import PairAttention
 
 SCHEMA = make_schema()
@@ -300,11 +300,8 @@ def test_mixed_precision_stays_near_float32(case, name, tolerance):
 
 @needs_tensorflow
 @every_case
-def test_cpu_path_equals_plain_path_in_training(case, monkeypatch):
+def test_cpu_path_equals_plain_path_in_training(case):
     import tensorflow as tf
-
-    monkeypatch.setattr(multi_head_self_attention, "_FIELDS_THAT_FIT_IN_CACHE", 0)
-    monkeypatch.setattr(_tuning, "onednn_is_on", lambda: False)  # so that any machine tests the blocks
 
     def step():
         model, _ = case.model()

@@ -1,0 +1,36 @@
+"""Compiles a kernel on first use, and keeps the result on disk for later processes."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+
+# Numba checks only a function's own file for changes, and would go on running an old helper inside it.
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_EDITION = hashlib.sha256(_SOURCES).hexdigest()[:12]
+
+
+def _has_cache_folder() -> bool:
+    try:
+        numba.njit(cache=True)(_has_cache_folder)
+    except RuntimeError:  # as in a read-only container
+        return False
+    return True
+
+
+_OPTIONS = {"nogil": True, "cache": _has_cache_folder(), "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def kernel_with(*signature: Any, **options: Any) -> Callable[[Any], Any]:
+    """A helper with a signature is compiled once for all layouts of its arrays."""
+
+    def decorate(function: Any) -> Any:
+        function.__qualname__ += f"_{_EDITION}"  # which names its files
+        return numba.njit(*signature, **_OPTIONS, **options)(function)
+
+    return decorate
+
+
+kernel = kernel_with()

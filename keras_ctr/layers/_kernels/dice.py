@@ -1,0 +1,155 @@
+"""Dice on a batch's own statistics: as a layer, and as steps that other kernels take on a block of rows.
+
+The steps share a matrix `dice`, whose rows are each unit's mean, `1 / sqrt(variance + epsilon)` and alpha.
+"""
+
+import numpy as np
+from numba import types
+
+from keras_ctr.layers._common import Tensor
+from keras_ctr.layers._kernels.compiling import kernel, kernel_with
+from keras_ctr.layers._kernels.lanes import LANES, exp, filled, load, prefetch, store
+from keras_ctr.layers._kernels.matrices import MATRIX, RESULT, Array, room
+from keras_ctr.layers._kernels.running import empty, in_parallel, run, shares
+from keras_ctr.layers.dice import _EPSILON
+
+BLOCK = 80  # rows that stay in the fastest cache, and a multiple of every tile's height but one
+ROWS_A_THREAD = 1024
+
+
+def dice_in_training(signal: Tensor, alpha: Tensor) -> tuple[Tensor, Tensor]:
+    """Dice on `(rows, units)`, and the `(2, units)` mean and variance that it used."""
+    result, statistics = run(
+        _forward, _backward, [(signal, "rows units"), (alpha, "units")], ["rows units", "2 units"]
+    )
+    return result, statistics
+
+
+def _forward(signal: Array, alpha: Array) -> list[Array]:
+    edges, result = shares(len(signal), ROWS_A_THREAD), empty(*signal.shape)
+    statistics = statistics_of(in_parallel(_measure, edges, signal)[0], len(signal))
+    in_parallel(_activate, edges, signal, parameters(statistics, alpha), result)
+    return [result, statistics]
+
+
+def _backward(upstream: Array, _: Array, statistics: Array, signal: Array, alpha: Array) -> list[Array]:
+    edges, d_signal = shares(len(signal), ROWS_A_THREAD), empty(*signal.shape)
+    dice = parameters(statistics, alpha)
+    (sums,) = in_parallel(_unactivate, edges, signal, dice, upstream, d_signal)
+    in_parallel(_correct, edges, signal, correction_of(sums, dice, len(signal)), d_signal)
+    return [d_signal, sums[2]]
+
+
+def statistics_of(moments: Array, count: int) -> Array:
+    mean, mean_square = moments / max(count, 1)
+    return np.array([mean, np.maximum(mean_square - mean**2, 0)], np.float32)
+
+
+def parameters(statistics: Array, alpha: Array) -> Array:
+    return np.array([statistics[0], (statistics[1] + _EPSILON) ** -0.5, alpha], np.float32)
+
+
+def correction_of(sums: Array, dice: Array, count: int) -> Array:
+    """Every row also moves the batch's statistics, as in batch normalisation. `correct` takes that off."""
+    mean, scale, _ = dice
+    return np.array([mean, scale * sums[0] / max(count, 1), scale**2 * sums[1] / max(count, 1)], np.float32)
+
+
+@kernel_with(types.none(MATRIX, types.float64[:, ::1]))
+def add_moments(signal: Array, moments: Array) -> None:
+    """Adds the sums of the values and of their squares. Centring a block first keeps a small variance."""
+    rows, units = signal.shape
+    block = room(2, units)
+    for column in range(0, units, LANES):
+        sums, squares = filled(0), filled(0)
+        for row in range(rows):
+            sums += load(signal, row, column)
+        mean = sums / rows
+        for row in range(rows):
+            centred = load(signal, row, column) - mean
+            squares += centred * centred
+        store(block, 0, column, mean)
+        store(block, 1, column, squares)
+    for unit in range(units):
+        moments[0, unit] += rows * np.float64(block[0, unit])
+        moments[1, unit] += rows * np.float64(block[0, unit]) ** 2 + block[1, unit]
+
+
+@kernel_with(types.none(MATRIX, MATRIX, RESULT))
+def activate(signal: Array, dice: Array, result: Array) -> None:
+    for column in range(0, signal.shape[1], LANES):
+        mean, scale, alpha = load(dice, 0, column), load(dice, 1, column), load(dice, 2, column)
+        for row in range(len(signal)):
+            s = load(signal, row, column)
+            prefetch(signal, row + BLOCK, column)
+            store(result, row, column, s * (alpha + (1 - alpha) / (1 + exp((mean - s) * scale))))
+
+
+@kernel_with(types.none(MATRIX, MATRIX, MATRIX, RESULT, RESULT, RESULT))
+def unactivate(
+    signal: Array, dice: Array, upstream: Array, d_signal: Array, result: Array, sums: Array
+) -> None:
+    """The gradient with the statistics held fixed, and Dice's result again.
+
+    Adds to `sums` the two terms of `correction_of`, and alpha's gradient.
+    """
+    for column in range(0, signal.shape[1], LANES):
+        mean, scale, alpha = load(dice, 0, column), load(dice, 1, column), load(dice, 2, column)
+        by_mean, by_variance, by_alpha = filled(0), filled(0), filled(0)
+        for row in range(len(signal)):
+            s, d_result = load(signal, row, column), load(upstream, row, column)
+            prefetch(signal, row + BLOCK, column)
+            prefetch(d_signal, row + BLOCK, column)
+            standard = (s - mean) * scale
+            gate = 1 / (1 + exp(0 - standard))
+            slope = alpha + gate * (1 - alpha)
+            d_alpha = d_result * s * (1 - gate)
+            d_standard = d_alpha * gate * (1 - alpha)
+            store(result, row, column, s * slope)
+            store(d_signal, row, column, d_result * slope + d_standard * scale)
+            by_mean += d_standard
+            by_variance += d_standard * standard
+            by_alpha += d_alpha
+        store(sums, 0, column, load(sums, 0, column) + by_mean)
+        store(sums, 1, column, load(sums, 1, column) + by_variance)
+        store(sums, 2, column, load(sums, 2, column) + by_alpha)
+
+
+@kernel_with(types.none(MATRIX, MATRIX, MATRIX, RESULT))
+def correct(signal: Array, correction: Array, d_signal: Array, corrected: Array) -> None:
+    for row in range(len(signal)):
+        for column in range(0, signal.shape[1], LANES):
+            centred = load(signal, row, column) - load(correction, 0, column)
+            prefetch(signal, row + BLOCK, column)
+            prefetch(d_signal, row + BLOCK, column)
+            through = load(correction, 1, column) + load(correction, 2, column) * centred
+            store(corrected, row, column, load(d_signal, row, column) - through)
+
+
+@kernel
+def _measure(start: int, stop: int, signal: Array) -> tuple[Array]:
+    moments = np.zeros((2, signal.shape[1]))
+    for top in range(start, stop, BLOCK):
+        add_moments(signal[top : min(top + BLOCK, stop)], moments)
+    return (moments,)
+
+
+@kernel
+def _activate(start: int, stop: int, signal: Array, dice: Array, result: Array) -> None:
+    for top in range(start, stop, BLOCK):
+        activate(signal[top : min(top + BLOCK, stop)], dice, result[top:])
+
+
+@kernel
+def _unactivate(
+    start: int, stop: int, signal: Array, dice: Array, upstream: Array, d_signal: Array
+) -> tuple[Array]:
+    sums, unused = np.zeros(dice.shape, np.float32), room(BLOCK, signal.shape[1])
+    for top in range(start, stop, BLOCK):
+        unactivate(signal[top : min(top + BLOCK, stop)], dice, upstream[top:], d_signal[top:], unused, sums)
+    return (sums,)
+
+
+@kernel
+def _correct(start: int, stop: int, signal: Array, correction: Array, d_signal: Array) -> None:
+    correct(signal[start:stop], correction, d_signal[start:], d_signal[start:])

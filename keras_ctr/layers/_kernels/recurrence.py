@@ -1,0 +1,193 @@
+"""The GRU cells over packed events. A group of rows of similar length takes its steps together."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_ctr.layers._common import Tensor
+from keras_ctr.layers._kernels.compiling import kernel, kernel_with
+from keras_ctr.layers._kernels.lanes import (
+    LANES,
+    Lanes,
+    exp,
+    filled,
+    load,
+    prefetch,
+    store,
+    total,
+    where_positive,
+)
+from keras_ctr.layers._kernels.matrices import Array, product, room, widened
+from keras_ctr.layers._kernels.running import empty, in_parallel, run, shares
+
+_GROUP = 40
+_ROWS_A_THREAD = 64
+
+
+def run_gru(
+    events: Any, features: Tensor, score: Tensor | None = None, *, weights: Sequence[Tensor]
+) -> tuple[Tensor, Tensor]:
+    """`GRUCell._run` on `PackedEvents`. `weights` are the kernel, the bias and the recurrent kernel."""
+    w, bias, recurrent = map(tf.convert_to_tensor, weights)
+    score = tf.ones_like(features[:, 0]) if score is None else tf.reshape(score, [-1])
+    inputs = [
+        (features, f"events {w.shape[0]}"),
+        (score, "events"),
+        (tf.concat([w, bias[None]], axis=0), "dim+1 gates"),
+        (recurrent, "units gates"),
+    ]
+    (states,) = run(_forward, _backward, inputs, ["events units"], [(events.lengths(), "batch")])
+    states = tf.cast(states, features.dtype)
+    return states, events.last(states)
+
+
+def _schedule(lengths: Array) -> tuple[Array, Array, Array]:
+    """Each thread's share of the rows, and the rows' first events and lengths, longest first in a share."""
+    edges = shares(len(lengths), _ROWS_A_THREAD)
+    longest_first, threads = np.argsort(-lengths, kind="stable"), len(edges) - 1
+    dealt = [longest_first[thread::threads] for thread in reversed(range(threads))]
+    order = np.concatenate(dealt)
+    return np.cumsum([0, *map(len, dealt)]), (np.cumsum(lengths) - lengths)[order], lengths[order]
+
+
+def _forward(features: Array, score: Array, w: Array, recurrent: Array, lengths: Array) -> list[Array]:
+    states = empty(len(features), len(recurrent))
+    in_parallel(_advance, *_schedule(lengths), features, score, w, recurrent, states)
+    return [states]
+
+
+def _backward(
+    upstream: Array, states: Array, features: Array, score: Array, w: Array, recurrent: Array, lengths: Array
+) -> list[Array]:
+    gradients = [empty(*features.shape), empty(len(score))]
+    arguments = (features, score, w, recurrent, states, upstream, *gradients)
+    return [*gradients, *(d[:, : w.shape[1]] for d in in_parallel(_retrace, *_schedule(lengths), *arguments))]
+
+
+@kernel_with(inline="always")
+def _tanh(x: Lanes) -> Lanes:
+    # Embeddings start small, and near zero the quotient has few correct digits.
+    quotient, square = 2 / (1 + exp(-2 * x)) - 1, x * x
+    series = x * (1 + square * (-1 / 3 + square * (2 / 15 - square * (17 / 315))))
+    return quotient + where_positive(0.04 - square, series - quotient)
+
+
+@kernel_with(inline="always")
+def _gates(of_input: Array, of_state: Array, row: int, column: int, units: int) -> tuple[Lanes, ...]:
+    """u, r, `Uc s` and c. Lanes past `units` hold other gates' values, and are never stored."""
+    reset_at = column + (of_input.shape[1] // units - 2) * units
+    update = filled(1)
+    if reset_at > column:
+        update = 1 / (1 + exp(0 - load(of_input, row, column) - load(of_state, row, column)))
+    reset = 1 / (1 + exp(0 - load(of_input, row, reset_at) - load(of_state, row, reset_at)))
+    recalled = load(of_state, row, reset_at + units)
+    return update, reset, recalled, _tanh(load(of_input, row, reset_at + units) + reset * recalled)
+
+
+@kernel
+def _gather(source: Array, firsts: Array, step: int, target: Array) -> None:
+    """The entries of one step, for the rows that start at `firsts`."""
+    for row in range(len(firsts)):
+        for column in range(0, source.shape[1], LANES):
+            store(target, row, column, load(source, firsts[row] + step, column) if step >= 0 else filled(0))
+
+
+@kernel
+def _advance(
+    start: int,
+    stop: int,
+    firsts: Array,
+    lengths: Array,
+    features: Array,
+    score: Array,
+    w: Array,
+    u: Array,
+    states: Array,
+) -> None:
+    dim, (units, width) = features.shape[1], u.shape
+    weights, recurrent = widened(w), widened(u)
+    x, state = room(_GROUP, dim + 1)[:, : dim + 1], room(_GROUP, units)[:, :units]
+    of_input, of_state = room(_GROUP, width), room(_GROUP, width)
+    x[:, dim] = 1  # for the bias
+    for top in range(start, stop, _GROUP):
+        live = min(_GROUP, stop - top)
+        _gather(states, firsts[top : top + live], -1, state)
+        for step in range(lengths[top]):
+            while lengths[top + live - 1] <= step:
+                live -= 1
+            _gather(features, firsts[top : top + live], step, x[:, :dim])
+            product(x[:live], weights, of_input, False)
+            product(state[:live], recurrent, of_state, False)
+            for row in range(live):
+                event = firsts[top + row] + step
+                for column in range(0, units, LANES):
+                    prefetch(features, event + 1, column)
+                    update, _, _, c = _gates(of_input[:, :width], of_state, row, column, units)
+                    s = load(state, row, column)
+                    s += update * score[event] * (c - s)
+                    store(state, row, column, s)
+                    store(states, event, column, s)
+
+
+@kernel
+def _retrace(
+    start: int,
+    stop: int,
+    firsts: Array,
+    lengths: Array,
+    features: Array,
+    score: Array,
+    w: Array,
+    u: Array,
+    states: Array,
+    upstream: Array,
+    d_features: Array,
+    d_score: Array,
+) -> tuple[Array, Array]:
+    dim, (units, width) = features.shape[1], u.shape
+    weights, recurrent, back, recurrent_back = widened(w), widened(u), widened(w[:dim].T), widened(u.T)
+    x, state = room(_GROUP, dim + 1)[:, : dim + 1], room(_GROUP, units)[:, :units]
+    of_input, of_state = room(_GROUP, width), room(_GROUP, width)
+    d_of_input, d_of_state = room(_GROUP, width), room(_GROUP, width)
+    d_x, d_state, d_w, d_u = room(_GROUP, dim), room(_GROUP, units), room(dim + 1, width), room(units, width)
+    x[:, dim] = 1
+    reset_at, candidate_at = width - 2 * units, width - units
+    for top in range(start, stop, _GROUP):
+        size, live = min(_GROUP, stop - top), 0
+        _gather(states, firsts[top : top + size], -1, d_state)
+        for step in range(lengths[top] - 1, -1, -1):
+            while live < size and lengths[top + live] > step:
+                live += 1
+            _gather(features, firsts[top : top + live], step, x[:, :dim])
+            _gather(states, firsts[top : top + live], step - 1, state)
+            product(x[:live], weights, of_input, False)
+            product(state[:live], recurrent, of_state, False)
+            for row in range(live):
+                event, by_score = firsts[top + row] + step, filled(0)
+                for column in range(0, units, LANES):
+                    prefetch(features, event - 1, column)
+                    prefetch(states, event - 2, column)
+                    prefetch(upstream, event - 1, column)
+                    update, reset, recalled, c = _gates(of_input[:, :width], of_state, row, column, units)
+                    d_s = load(d_state, row, column) + load(upstream, event, column)
+                    d_share = d_s * (c - load(state, row, column)) * update
+                    d_c = d_s * update * score[event] * (1 - c * c)
+                    d_reset = d_c * recalled * reset * (1 - reset)
+                    by_score += d_share
+                    store(d_state, row, column, d_s * (1 - update * score[event]))
+                    for d_gates, d_candidate in ((d_of_input, d_c), (d_of_state, d_c * reset)):
+                        if reset_at:
+                            store(d_gates[:, :reset_at], row, column, d_share * score[event] * (1 - update))
+                        store(d_gates[:, :candidate_at], row, reset_at + column, d_reset)
+                        store(d_gates[:, :width], row, candidate_at + column, d_candidate)
+                d_score[event] = total(by_score)
+            product(x[:live].T, d_of_input, d_w, True)
+            product(state[:live].T, d_of_state, d_u, True)
+            product(d_of_state[:live, :width], recurrent_back, d_state, True)
+            product(d_of_input[:live, :width], back, d_x, False)
+            for row in range(live):
+                for column in range(0, dim, LANES):
+                    store(d_features, firsts[top + row] + step, column, load(d_x, row, column))
+    return d_w, d_u

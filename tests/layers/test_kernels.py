@@ -1,0 +1,184 @@
+"""Each CPU kernel against its layer's plain form, at sizes on both sides of a lane, a tile and a block."""
+
+import os
+import subprocess
+import sys
+from functools import partial
+
+import keras
+import numpy as np
+import pytest
+from encoded_arrays import make_batch, make_schema, needs_tensorflow, randomize
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from keras_ctr import layers, models
+from keras_ctr.layers import _tuning
+from keras_ctr.layers.pair_attention import PairAttention
+
+pytestmark = needs_tensorflow
+
+widths = st.sampled_from([1, 3, 15, 16, 17, 36, 48, 70])
+batches = st.sampled_from([1, 7, 200])
+few = settings(max_examples=12)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def three_threads():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("keras_ctr.layers._kernels.running._THREADS", 3)
+        yield
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype("float32")
+
+
+def ragged(rows, time):
+    random = np.random.default_rng(rows)
+    return random.uniform(size=(rows, time)) < random.uniform(-0.2, 1.2, (rows, 1))
+
+
+def results(make, arrays, training, **options):
+    """Outputs, gradients and the weights afterwards."""
+    import tensorflow as tf
+
+    layer, tensors = make(), [tf.constant(array) for array in arrays]
+    layer(*tensors, **options)
+    randomize(layer, scale=arrays[0].shape[-1] ** -0.5)
+    if not training:
+        with _tuning.kernels_in_inference():
+            return [layer(*tensors, **options)]
+    with tf.GradientTape() as tape:
+        tape.watch(tensors)
+        output = layer(*tensors, training=True, **options)
+    sources = [*tensors, *layer.trainable_weights]
+    gradients = tape.gradient(output, sources, tf.constant(normal(*output.shape)), "zero")
+    return [output, *map(tf.convert_to_tensor, gradients), *layer.get_weights()]
+
+
+def assert_same_as_plain(make, *arrays, **options):
+    for training in (True, False):
+        actual = results(make, arrays, training, **options)
+        with _tuning.plain():
+            expected = results(make, arrays, training, **options)
+        for mine, plain in zip(actual, expected, strict=True):
+            tolerance = 2e-4 * np.abs(plain).max(initial=1)
+            np.testing.assert_allclose(mine, plain, rtol=0, atol=tolerance, equal_nan=False)
+
+
+@few
+@given(batches, st.integers(2, 9), widths, widths)
+@example(200, 39, 16, 16)
+def test_pair_attention(rows, fields, dim, units):
+    assert_same_as_plain(lambda: PairAttention(units), normal(rows, fields, dim))
+
+
+@few
+@given(
+    batches, st.sampled_from([1, 5, 16, 39]), widths, st.integers(1, 3), widths, st.booleans(), st.booleans()
+)
+@example(100, 39, 16, 2, 32, True, True)
+def test_self_attention(rows, fields, dim, heads, head_dim, residual, drops):
+    options = {"use_residual": residual, "use_scale": True, "dropout": 0.3 * drops, "seed": 1}
+    assert_same_as_plain(
+        lambda: layers.MultiHeadSelfAttention(heads, head_dim, **options), normal(rows, fields, dim)
+    )
+
+
+@few
+@given(st.sampled_from([1, 81, 3100]), widths)
+def test_dice(rows, units):
+    assert_same_as_plain(layers.Dice, 3 + normal(rows, units))
+
+
+@few
+@given(batches, widths, st.lists(widths, max_size=3), st.booleans(), st.sampled_from(["mlp", "bilinear"]))
+@example(400, 36, [80, 40], False, "mlp")
+def test_target_attention(rows, dim, units, softmax, score):
+    assert_same_as_plain(
+        lambda: layers.TargetAttention(units, use_softmax=softmax, score=score),
+        normal(rows, dim),
+        normal(rows, 20, dim),
+        value_mask=ragged(rows, 20),
+    )
+
+
+@few
+@given(st.sampled_from(["AUGRU", "AGRU", "AIGRU"]), batches, widths, widths, st.booleans())
+@example("AUGRU", 200, 36, 36, False)
+def test_recurrences(name, rows, dim, units, sequences):
+    assert_same_as_plain(
+        lambda: getattr(layers, name)(units, return_sequences=sequences),
+        normal(rows, 6, dim),
+        abs(np.tanh(normal(rows, 6))),
+        sequences_mask=ragged(rows, 6),
+    )
+
+
+def test_a_batch_without_any_event():
+    nothing = np.zeros((3, 4), bool)
+    assert_same_as_plain(layers.TargetAttention, normal(3, 5), normal(3, 4, 5), value_mask=nothing)
+    assert_same_as_plain(lambda: layers.AUGRU(2), normal(3, 4, 5), normal(3, 4), sequences_mask=nothing)
+
+
+def test_small_states_keep_their_digits():
+    layer, events = layers.InterestExtractor(auxiliary_loss_weight=0), 1e-5 * normal(4, 3, 8)
+    np.testing.assert_allclose(layer(events, training=True), layer(events), rtol=0, atol=1e-10)
+
+
+def test_dice_keeps_a_small_variance_beside_a_large_mean():
+    dice, signal = layers.Dice(), 1000 + 0.1 * normal(3000, 4)
+    dice(signal, training=True)
+    np.testing.assert_allclose(dice.moving_variance.numpy(), signal.var(0, dtype="float64"), rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: PairAttention(3), layers.MultiHeadSelfAttention, layers.InterestExtractor]
+)
+def test_nan_shows_in_its_own_row_only_and_large_values_stay_finite(make):
+    inputs = 1000 * normal(3, 4, 5)
+    inputs[1, 0, 0] = np.nan
+    outputs = keras.ops.reshape(make()(inputs, training=True), (3, -1))
+    assert np.isfinite(outputs).all(axis=1).tolist() == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("make", "built_on", "called_on"),
+    [
+        (lambda: PairAttention(3), [(2, 4, 5)], [(2, 4, 9)]),
+        (layers.MultiHeadSelfAttention, [(2, 4, 5)], [(2, 4, 9)]),
+        (layers.Dice, [(2, 5)], [(2, 9)]),
+        (layers.InterestExtractor, [(2, 4, 5)], [(2, 4, 9)]),
+        (layers.TargetAttention, [(2, 5), (2, 4, 5)], [(2, 5), (6, 4, 5)]),
+        (lambda: layers.TargetAttention(score="bilinear"), [(2, 5), (2, 4, 5)], [(2, 5), (6, 4, 5)]),
+    ],
+)
+def test_sizes_that_disagree_are_refused_even_when_only_known_at_run_time(make, built_on, called_on):
+    import tensorflow as tf
+
+    layer = make()
+    layer(*(normal(*shape) for shape in built_on))
+    specs = [tf.TensorSpec([None, *shape[1:]]) for shape in called_on]
+    step = tf.function(lambda *tensors: layer(*tensors, training=True), input_signature=specs)
+    with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match="other inputs or weights"):
+        step(*(normal(*shape) for shape in called_on))
+
+
+@pytest.mark.parametrize(("name", "count"), [("AFM", 1), ("AutoInt", 3), ("DIN", 4), ("DIEN", 6)])
+def test_models_train_through_kernels_and_keep_them_out_of_a_plain_call(name, count):
+    import tensorflow as tf
+
+    schema = make_schema()
+    model, (inputs, _) = getattr(models, name)(schema), make_batch(schema)
+    for training in (True, False):
+        graph = tf.function(partial(model, training=training)).get_concrete_function(inputs).graph
+        assert sum(op.type.startswith("PyFunc") for op in graph.get_operations()) == count * training
+
+
+@pytest.mark.slow
+def test_kernels_hold_on_a_processor_with_narrow_vectors(tmp_path):
+    environment = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-m", "pytest", "-q", "-n0", __file__]
+    run = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout
