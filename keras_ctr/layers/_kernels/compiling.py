@@ -23,14 +23,15 @@ def _has_cache_folder() -> bool:
 _OPTIONS = {"nogil": True, "cache": _has_cache_folder(), "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-def kernel_with(*signature: Any, **options: Any) -> Callable[[Any], Any]:
+def kernel_with(*signature: Any) -> Callable[[Any], Any]:
     """A helper with a signature is compiled once for all layouts of its arrays."""
 
     def decorate(function: Any) -> Any:
         function.__qualname__ += f"_{_EDITION}"  # which names its files
-        return numba.njit(*signature, **_OPTIONS, **options)(function)
+        return numba.njit(*signature, **_OPTIONS)(function)
 
     return decorate
 
 
 kernel = kernel_with()
+inlined = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from numba import types
 
 from keras_ctr.layers._common import Tensor
-from keras_ctr.layers._kernels.compiling import kernel, kernel_with
+from keras_ctr.layers._kernels.compiling import inlined, kernel, kernel_with
 from keras_ctr.layers._kernels.lanes import (
     LANES,
     Lanes,
@@ -19,7 +20,7 @@ from keras_ctr.layers._kernels.lanes import (
     total,
     where_positive,
 )
-from keras_ctr.layers._kernels.matrices import Array, product, room, widened
+from keras_ctr.layers._kernels.matrices import MATRIX, RESULT, Array, product, room, widened
 from keras_ctr.layers._kernels.running import empty, in_parallel, run, shares
 
 _GROUP = 40
@@ -45,11 +46,17 @@ def run_gru(
 
 def _schedule(lengths: Array) -> tuple[Array, Array, Array]:
     """Each thread's share of the rows, and the rows' first events and lengths, longest first in a share."""
-    edges = shares(len(lengths), _ROWS_A_THREAD)
-    longest_first, threads = np.argsort(-lengths, kind="stable"), len(edges) - 1
-    dealt = [longest_first[thread::threads] for thread in reversed(range(threads))]
+    longest_first, threads = (
+        np.argsort(-lengths, kind="stable"),
+        len(shares(len(lengths), _ROWS_A_THREAD)) - 1,
+    )
+    dealt = [longest_first[thread::threads] for thread in range(threads)]
     order = np.concatenate(dealt)
-    return np.cumsum([0, *map(len, dealt)]), (np.cumsum(lengths) - lengths)[order], lengths[order]
+    return (
+        np.cumsum([0, *map(len, dealt)]),
+        (np.cumsum(lengths, dtype=np.intp) - lengths)[order],
+        lengths[order],
+    )
 
 
 def _forward(features: Array, score: Array, w: Array, recurrent: Array, lengths: Array) -> list[Array]:
@@ -66,7 +73,7 @@ def _backward(
     return [*gradients, *(d[:, : w.shape[1]] for d in in_parallel(_retrace, *_schedule(lengths), *arguments))]
 
 
-@kernel_with(inline="always")
+@inlined
 def _tanh(x: Lanes) -> Lanes:
     # Embeddings start small, and near zero the quotient has few correct digits.
     quotient, square = 2 / (1 + exp(-2 * x)) - 1, x * x
@@ -74,7 +81,7 @@ def _tanh(x: Lanes) -> Lanes:
     return quotient + where_positive(0.04 - square, series - quotient)
 
 
-@kernel_with(inline="always")
+@inlined
 def _gates(of_input: Array, of_state: Array, row: int, column: int, units: int) -> tuple[Lanes, ...]:
     """u, r, `Uc s` and c. Lanes past `units` hold other gates' values, and are never stored."""
     reset_at = column + (of_input.shape[1] // units - 2) * units
@@ -86,7 +93,7 @@ def _gates(of_input: Array, of_state: Array, row: int, column: int, units: int) 
     return update, reset, recalled, _tanh(load(of_input, row, reset_at + units) + reset * recalled)
 
 
-@kernel
+@kernel_with(types.none(MATRIX, types.intp[::1], types.intp, RESULT))
 def _gather(source: Array, firsts: Array, step: int, target: Array) -> None:
     """The entries of one step, for the rows that start at `firsts`."""
     for row in range(len(firsts)):
