@@ -176,6 +176,24 @@ def test_models_train_through_kernels_and_keep_them_out_of_a_plain_call(name, co
         assert sum(op.type.startswith("PyFunc") for op in graph.get_operations()) == count * training
 
 
+def test_a_buffer_is_used_again_only_when_nothing_looks_at_it():
+    import tensorflow as tf
+
+    from keras_ctr.layers._kernels.buffers import empty
+
+    layer, inputs = layers.Dice(), normal(1000, 100)
+    first = layer(inputs, training=True)
+    expected = first.numpy()
+    layer(-inputs, training=True)
+    assert tf.reduce_all(first == expected)
+
+    view = empty(300, 1000)[:1]
+    address = view.ctypes.data
+    assert empty(300, 1000).ctypes.data != address
+    del view
+    assert empty(299, 1000).ctypes.data == address
+
+
 @pytest.mark.slow
 def test_kernels_hold_on_a_processor_with_narrow_vectors(tmp_path):
     environment = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}

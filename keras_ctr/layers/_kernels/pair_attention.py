@@ -3,10 +3,11 @@
 import tensorflow as tf
 
 from keras_ctr.layers._common import Tensor
+from keras_ctr.layers._kernels.buffers import empty
 from keras_ctr.layers._kernels.compiling import kernel
 from keras_ctr.layers._kernels.lanes import LANES, exp, filled, load, maximum, store, total, where_positive
 from keras_ctr.layers._kernels.matrices import Array, product, room, widened
-from keras_ctr.layers._kernels.running import empty, in_parallel, run, shares
+from keras_ctr.layers._kernels.running import in_parallel, run, shares
 
 _ROWS_A_THREAD = 64
 

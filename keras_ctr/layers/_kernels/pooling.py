@@ -6,10 +6,11 @@ Any two of the three give the third, so these functions are also each other's gr
 import tensorflow as tf
 
 from keras_ctr.layers._common import Tensor
+from keras_ctr.layers._kernels.buffers import empty
 from keras_ctr.layers._kernels.compiling import kernel
 from keras_ctr.layers._kernels.lanes import LANES, filled, load, store, total
 from keras_ctr.layers._kernels.matrices import Array
-from keras_ctr.layers._kernels.running import empty, run
+from keras_ctr.layers._kernels.running import run
 
 
 def weighted_sum(events: Tensor, weights: Tensor, lengths: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import tensorflow as tf
 from numba import types
 
 from keras_ctr.layers._common import Tensor
+from keras_ctr.layers._kernels.buffers import empty
 from keras_ctr.layers._kernels.compiling import inlined, kernel, kernel_with
 from keras_ctr.layers._kernels.lanes import (
     LANES,
@@ -21,7 +22,7 @@ from keras_ctr.layers._kernels.lanes import (
     where_positive,
 )
 from keras_ctr.layers._kernels.matrices import MATRIX, RESULT, Array, product, room, widened
-from keras_ctr.layers._kernels.running import empty, in_parallel, run, shares
+from keras_ctr.layers._kernels.running import in_parallel, run, shares
 
 _GROUP = 40
 _ROWS_A_THREAD = 64

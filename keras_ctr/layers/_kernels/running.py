@@ -1,6 +1,5 @@
 """Runs kernels from a TensorFlow graph, on several threads."""
 
-import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -17,14 +16,6 @@ Named = tuple[Any, str]
 
 _THREADS = tf.config.threading.get_intra_op_parallelism_threads() or numba.config.NUMBA_NUM_THREADS
 _helpers = ThreadPoolExecutor(_THREADS, "keras_ctr")
-
-
-def empty(*shape: int) -> Array:
-    """Float32 memory that starts on a cache line, which TensorFlow takes over without a copy."""
-    size = math.prod(shape)
-    flat = np.empty(size + 16, np.float32)
-    start = -flat.ctypes.data % 64 // 4
-    return flat[start : start + size].reshape(shape)
 
 
 def shares(count: int, at_least: int) -> Array:

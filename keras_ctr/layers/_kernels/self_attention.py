@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from keras_ctr.layers._common import Tensor
+from keras_ctr.layers._kernels.buffers import empty
 from keras_ctr.layers._kernels.compiling import kernel
 from keras_ctr.layers._kernels.lanes import LANES, exp, filled, load, maximum, store, where_positive
 from keras_ctr.layers._kernels.matrices import (
@@ -21,7 +22,7 @@ from keras_ctr.layers._kernels.matrices import (
     whole_lanes,
     widened,
 )
-from keras_ctr.layers._kernels.running import empty, in_parallel, run, shares
+from keras_ctr.layers._kernels.running import in_parallel, run, shares
 
 _ROWS_A_THREAD = 32
 

@@ -12,11 +12,12 @@ import tensorflow as tf
 
 from keras_ctr.layers._common import Tensor
 from keras_ctr.layers._kernels import dice as steps
+from keras_ctr.layers._kernels.buffers import empty
 from keras_ctr.layers._kernels.compiling import kernel
 from keras_ctr.layers._kernels.dice import BLOCK, ROWS_A_THREAD, activate, add_moments, correct, unactivate
 from keras_ctr.layers._kernels.lanes import LANES, load, prefetch, store
 from keras_ctr.layers._kernels.matrices import Array, product, room, widened
-from keras_ctr.layers._kernels.running import empty, in_parallel, run, shares
+from keras_ctr.layers._kernels.running import in_parallel, run, shares
 
 
 def score_events(
