@@ -42,7 +42,14 @@ TOWER = {"embedding_dim": 18, "batch_norm": True, "dropout": 0.1, "embedding_l2"
 DIN = Recipe("DIN", {**TOWER, "use_softmax": True}, 5e-3, 1024, 5)
 DIEN = Recipe(
     "DIEN",
-    {**TOWER, "embedding_l2": 4e-4, "dropout": 0.3, "use_mean_history": True, "auxiliary_loss_weight": 0.1},
+    {
+        **TOWER,
+        "embedding_l2": 4e-4,
+        "dropout": 0.3,
+        "use_mean_history": True,
+        "history_scale": 10,
+        "auxiliary_loss_weight": 0.1,
+    },
     1e-2,
     1024,
     5,
@@ -57,7 +64,7 @@ BEAUTY = {
     "DIEN, AGRU": but(DIEN, cell="agru"),
     "DIEN, AIGRU": but(DIEN, cell="aigru"),
     "DIEN, no auxiliary loss": but(DIEN, auxiliary_loss_weight=0.0),
-    "DIEN, as in the paper": but(DIEN, use_mean_history=False, auxiliary_loss_weight=1.0),
+    "DIEN, as in the paper": but(DIEN, use_mean_history=False, history_scale=1, auxiliary_loss_weight=1.0),
 }
 
 TABLES = {

@@ -27,10 +27,10 @@ def _permute(values: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
     return _linear(lambda x: tf.gather(x, order), lambda g: tf.gather(g, inverse), values)
 
 
-def hand_over(parts: Sequence[Tensor], joined: Tensor) -> None:
+def hand_over(parts: Sequence[Tensor], joined: Tensor, join: Callable[[list[Tensor]], Tensor]) -> None:
     """Let `pack(joined)` use the events that `parts` were unpacked from. They ride along like a mask."""
     if not tf.executing_eagerly() and all(hasattr(part, "_ctr_unpacked_from") for part in parts):
-        joined._ctr_packed = tf.concat([part._ctr_unpacked_from for part in parts], axis=-1)
+        joined._ctr_packed = join([part._ctr_unpacked_from for part in parts])
 
 
 class PackedEvents(PaddedEvents):

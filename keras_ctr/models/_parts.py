@@ -49,8 +49,10 @@ def join(tensors: Sequence[Tensor]) -> Tensor:
     return keras.layers.Concatenate()(list(tensors)) if len(tensors) > 1 else tensors[0]
 
 
-def sequences_of(schema: Schema, inputs: Tensors, embedded: Tensors, model: str) -> list[tuple[Tensor, ...]]:
-    """For each sequence: the candidate `(batch, dim)`, the events `(batch, time, dim)` and their mask."""
+def sequences_of(
+    schema: Schema, inputs: Tensors, embedded: Tensors, model: str, scale: float = 1.0
+) -> list[tuple[Tensor, ...]]:
+    """For each sequence: the candidate `(batch, dim)`, the scaled events `(batch, time, dim)`, their mask."""
     if not schema.sequences:
         raise ValueError(
             f"{model} attends over a user's history, but the schema has no History column. Add one, such as "
@@ -59,7 +61,7 @@ def sequences_of(schema: Schema, inputs: Tensors, embedded: Tensors, model: str)
     return [
         (
             join([embedded[schema._owner(column)] for column in columns]),
-            JoinHistories()([embedded[column] for column in columns]),
+            JoinHistories(scale)([embedded[column] for column in columns]),
             schema.mask(inputs, columns[0]),
         )
         for columns in schema.sequences.values()

@@ -1,5 +1,6 @@
 """The deep interest evolution network."""
 
+import math
 from collections.abc import Sequence
 
 import keras
@@ -23,6 +24,7 @@ def DIEN(
     cell: str = "augru",
     auxiliary_loss_weight: float = 1.0,
     use_mean_history: bool = False,
+    history_scale: float = 1.0,
     dropout: float = 0.0,
     embedding_l2: float = 0.0,
     minibatch_l2: float = 0.0,
@@ -43,6 +45,8 @@ def DIEN(
         auxiliary_loss_weight: The factor on the auxiliary loss; see `layers.InterestExtractor`.
         use_mean_history: Also give the tower the mean event and its product with the candidate, and
             batch-normalise the tower's input, after the authors' code. The paper has neither.
+        history_scale: Multiplies the events, and the candidate that attends to them. A strong penalty keeps
+            embeddings so small that gates and attention hardly vary; try 10 then.
         dropout: The share of each tower layer's outputs dropped in training.
         embedding_l2: L2 on whole tables; see `layers.FeatureEmbedding`.
         minibatch_l2: The mini-batch-aware penalty, which keeps updates sparse; see there too.
@@ -53,8 +57,11 @@ def DIEN(
     inputs, embedded = _parts.embed(schema, embedding_dim, embedding_l2, minibatch_l2)
     if cell not in _EVOLVERS:
         raise ValueError(f"`cell` must be one of {list(_EVOLVERS)}, but got {cell!r}.")
+    if not 0 < history_scale < math.inf:
+        raise ValueError(f"`history_scale` must be a number above 0, but got {history_scale!r}.")
     features = [embedded[field] for field in schema.fields]
-    for index, (candidate, events, mask) in enumerate(_parts.sequences_of(schema, inputs, embedded, "DIEN")):
+    sequences = _parts.sequences_of(schema, inputs, embedded, "DIEN", float(history_scale))
+    for index, (candidate, events, mask) in enumerate(sequences):
         extractor = layers.InterestExtractor(
             auxiliary_loss_weight=auxiliary_loss_weight, name=f"interest_extractor_{index}"
         )
@@ -63,7 +70,8 @@ def DIEN(
         )
         evolver = _EVOLVERS[cell](events.shape[-1], name=f"interest_evolver_{index}")
         interests = JoinHistories()([extractor(events, mask=mask)])  # (B, T, D)
-        _, scores = attention(candidate, interests, value_mask=mask, return_attention_scores=True)  # (B, T)
+        query = candidate if history_scale == 1 else candidate * history_scale
+        _, scores = attention(query, interests, value_mask=mask, return_attention_scores=True)  # (B, T)
         features.append(evolver(interests, scores, sequences_mask=mask))
         if use_mean_history:
             mean = layers.MeanPooling()(events, mask=mask)

@@ -38,7 +38,7 @@ def build(name, schema=SCHEMA, **options):
     return randomize(getattr(models, name)(schema, embedding_dim=4, **{**SMALL[name], **options}), scale=0.3)
 
 
-def logit_by_hand(name, model, row):
+def logit_by_hand(name, model, row, scale=1):
     def weights(layer):
         return model.get_layer(layer).get_weights()
 
@@ -80,8 +80,9 @@ def logit_by_hand(name, model, row):
         )
         return tower(np.concatenate([fields[:6].ravel(), interest]))
     if name == "DIEN":
+        keys = scale * keys
         interests = equations.gru_states(keys, np.ones(length), weights("interest_extractor_0"), "gru")[1:]
-        scores = equations.softmax(interests @ (query @ weights("target_attention_0")[0]))
+        scores = equations.softmax(interests @ (scale * query @ weights("target_attention_0")[0]))
         evolved = equations.gru_states(interests, scores, weights("interest_evolver_0"), "augru")[-1]
         joined = np.concatenate([fields[:6].ravel(), evolved])
         if any(layer.name == "input_norm" for layer in model.layers):
@@ -110,9 +111,13 @@ def test_matches_the_equations(name):
     assert_close(build(name, task="regression")(INPUTS)[:6], expected)
 
 
-def test_dien_with_the_mean_history_matches_the_equations():
-    model = build("DIEN", use_mean_history=True, task="regression")
-    assert_close(model(INPUTS)[:6], np.array([logit_by_hand("DIEN", model, row) for row in range(6)]))
+@pytest.mark.parametrize("scale", [1, 3])
+def test_dien_with_the_mean_history_matches_the_equations(scale, tmp_path):
+    model = build("DIEN", use_mean_history=True, history_scale=scale, task="regression")
+    expected = np.array([logit_by_hand("DIEN", model, row, scale) for row in range(6)])
+    assert_close(model(INPUTS)[:6], expected)
+    model.save(tmp_path / "model.keras")
+    assert_close(keras.models.load_model(tmp_path / "model.keras").predict_on_batch(INPUTS)[:6], expected)
 
 
 @pytest.mark.slow
