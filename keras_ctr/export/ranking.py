@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from keras_ctr.export import shared_history
-from keras_ctr.layers import AGRU, AUGRU, FeatureEmbedding, TargetAttention
+from keras_ctr.layers import AGRU, AUGRU, FeatureEmbedding, InterestExtractor, TargetAttention
 from keras_ctr.layers._graph import replay
 
 Encoded = Mapping[str, tf.Tensor]
@@ -51,7 +51,7 @@ class _Sides:
             return self._embed(operation, *args)
         inputs = _tensors((args, kwargs))
         if inputs and all(map(self._is_of_user, inputs)):
-            outputs = operation(*args, **kwargs)
+            outputs = _for_few_rows(operation, args, kwargs)
             # An output without a batch axis in front, such as a shape, could not be repeated later.
             if all(tensor.shape.rank and tensor.shape[0] is None for tensor in _tensors(outputs)):
                 self.mark_as_user(outputs)
@@ -99,6 +99,17 @@ class _Sides:
 
     def _is_of_user(self, value: Any) -> bool:
         return isinstance(value, tf.Tensor) and value.ref() in self._of_user
+
+
+def _for_few_rows(operation: Any, args: Any, kwargs: Any) -> Any:
+    if type(operation) is InterestExtractor:
+        given = inspect.signature(operation.call).bind(*args, **kwargs).arguments
+        if given.get("mask") is not None:
+            mask = tf.cast(given["mask"], tf.bool)
+            interests = shared_history.extract(operation, tf.cast(given["inputs"], tf.float32), mask)
+            interests._keras_mask = mask
+            return interests
+    return operation(*args, **kwargs)
 
 
 def _tensors(structure: Any) -> list[tf.Tensor]:

@@ -11,8 +11,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_ctr.layers import AGRU, AUGRU, Dice, TargetAttention
+from keras_ctr.layers import AGRU, AUGRU, Dice, InterestExtractor, TargetAttention
 from keras_ctr.layers.dice import _EPSILON
+from keras_ctr.layers.gru_cells import GRUCell
+
+# A loop's own bookkeeping costs as much as a step of so few rows.
+_STEPS_A_TURN = 5
 
 
 def attend(
@@ -27,30 +31,55 @@ def attend(
             scores = _mlp_scores(layer, queries, keys)  # (N, events)
         if layer.use_softmax:
             scores = tf.nn.softmax(scores)
-        padded = tf.math.unsorted_segment_sum(tf.transpose(scores), times, tf.shape(value)[1])
-        return tf.matmul(scores, keys), tf.transpose(padded)
+        places = tf.cast(tf.equal(times[:, None], tf.range(tf.shape(value)[1])), tf.float32)
+        return tf.matmul(scores, keys), tf.matmul(scores, places)
 
     return _each_user(one_user, query, value, mask, widths=(value.shape[2], value.shape[1]))
 
 
 def evolve(layer: AUGRU | AGRU, sequences: tf.Tensor, scores: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
     """The last state of an attentional GRU, from scores for each candidate and a sequence for each user."""
-    cell = layer.cell
-    recurrent_kernels = cell._by_gate(cell.recurrent_kernel)
 
     def one_user(weights: tf.Tensor, events: tf.Tensor, times: tf.Tensor) -> tuple[tf.Tensor]:
-        by_step = [*cell._project(events), tf.gather(tf.transpose(weights), times)[:, :, None]]
+        by_step = [*layer.cell._project(events), tf.gather(tf.transpose(weights), times)[:, :, None]]
+        return (_recur(layer.cell, by_step, keeps_states=False),)
 
-        def advance(step: tf.Tensor, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            return step + 1, cell._step(
-                [tf.gather(tensor, step) for tensor in by_step], state, recurrent_kernels
-            )
+    return _each_user(one_user, scores, sequences, mask, widths=(layer.units,))[0]
 
-        start = (0, tf.zeros([tf.shape(weights)[0], cell.units]))
-        steps = tf.size(times)
-        return (tf.while_loop(lambda step, _: step < steps, advance, start)[1],)
 
-    return _each_user(one_user, scores, sequences, mask, widths=(cell.units,))[0]
+def extract(layer: InterestExtractor, events: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    """`InterestExtractor`'s output for the few rows of a request, where skipping padding does not pay."""
+    real, time = tf.cast(mask, tf.float32)[:, :, None], tf.shape(events)[1]
+    steps = tf.reduce_max(tf.where(mask, tf.range(time), 0)) + 1
+    by_step = [
+        tf.transpose(tensor[:, :steps], (1, 0, 2)) for tensor in (tf.where(real > 0, events, 0.0), real)
+    ]
+    states = _recur(layer.cell, layer.cell._project(*by_step), keeps_states=True)[:steps]
+    padded = tf.pad(tf.transpose(states, (1, 0, 2)), [(0, 0), (0, time - steps), (0, 0)])
+    return tf.ensure_shape(padded * real, events.shape)
+
+
+def _recur(cell: GRUCell, by_step: list[tf.Tensor], keeps_states: bool) -> tf.Tensor:
+    """All states or the last, from projections and scores with time first. A score of 0 keeps the state."""
+    kernels, turns = cell._by_gate(cell.recurrent_kernel), -(-tf.shape(by_step[0])[0] // _STEPS_A_TURN)
+
+    def by_turn(tensor: tf.Tensor) -> tf.Tensor:
+        steps, *others = tf.unstack(tf.shape(tensor))
+        padded = tf.pad(tensor, [(0, turns * _STEPS_A_TURN - steps)] + [(0, 0)] * len(others))
+        return tf.reshape(padded, [turns, _STEPS_A_TURN, *others])
+
+    grouped = [by_turn(tensor) for tensor in by_step]
+
+    def advance(turn: tf.Tensor, state: tf.Tensor, kept: tf.TensorArray) -> tuple[Any, ...]:
+        states = [state]
+        for now in zip(*(tf.unstack(tf.gather(tensor, turn)) for tensor in grouped), strict=True):
+            states.append(tf.ensure_shape(cell._step(list(now), states[-1], kernels), state.shape))
+        return turn + 1, states[-1], kept.write(turn, tf.stack(states[1:])) if keeps_states else kept
+
+    rows = tf.shape(by_step[-1])[1]
+    start = (0, tf.zeros([rows, cell.units]), tf.TensorArray(tf.float32, turns))
+    _, last, kept = tf.while_loop(lambda turn, *_: turn < turns, advance, start)
+    return tf.reshape(kept.stack(), [-1, rows, cell.units]) if keeps_states else last
 
 
 def _each_user(
@@ -87,15 +116,22 @@ def _mlp_scores(layer: TargetAttention, queries: tf.Tensor, keys: tf.Tensor) -> 
     kernels, biases, activations = _folded(layer)
     of_query, of_key, of_difference, of_product = tf.split(kernels[0], 4)
     # Given k the first layer is affine in q, so one product with all keys' matrices side by side computes it.
-    slopes = (of_query + of_difference)[:, None] + of_product[:, None] * tf.transpose(keys)[:, :, None]
-    offsets = tf.matmul(keys, of_key - of_difference) + biases[0]
-    pairs = tf.shape(queries)[0] * tf.shape(keys)[0]
-    hidden = tf.matmul(queries, tf.reshape(slopes, [keys.shape[1], tf.size(offsets)]))
-    hidden = tf.nn.bias_add(hidden, tf.reshape(offsets, [-1]))
-    hidden = tf.reshape(hidden, [pairs, kernels[0].shape[1]])
-    for activation, kernel, bias in zip(activations, kernels[1:], biases[1:], strict=True):
-        hidden = tf.nn.bias_add(tf.matmul(activation(hidden), kernel), bias)
-    return tf.reshape(hidden, [tf.shape(queries)[0], tf.shape(keys)[0]])
+    terms = tf.stack([keys, tf.ones_like(keys)], axis=2)
+    slopes = tf.einsum("tdk,dku->dtu", terms, tf.stack([of_product, of_query + of_difference], axis=1))
+    slopes = tf.reshape(slopes, [keys.shape[1], -1])
+    offsets = tf.reshape(tf.matmul(keys, of_key - of_difference) + biases[0], [-1])
+
+    def score(queries: tf.Tensor) -> tf.Tensor:
+        hidden = tf.reshape(tf.nn.bias_add(tf.matmul(queries, slopes), offsets), [-1, kernels[0].shape[1]])
+        for activation, kernel, bias in zip(activations, kernels[1:], biases[1:], strict=True):
+            hidden = tf.nn.bias_add(tf.matmul(activation(hidden), kernel), bias)
+        return tf.reshape(hidden, [-1, tf.shape(keys)[0]])
+
+    # Two chains of operations keep two cores busier than one chain that is split at every operation.
+    half = (tf.shape(queries)[0] + 1) // 2
+    return tf.concat(
+        [score(queries[:half]), score(queries[-half:])[2 * half - tf.shape(queries)[0] :]], axis=0
+    )
 
 
 def _folded(layer: TargetAttention) -> tuple[list[tf.Tensor], list[tf.Tensor], list[Callable[..., Any]]]:

@@ -6,6 +6,7 @@ import tensorflow as tf
 from serving_cases import CANDIDATE_COLUMNS, awkward_rows
 
 import keras_ctr as ctr
+from keras_ctr.export import shared_history
 from keras_ctr.export.ranking import score_candidates
 
 
@@ -30,13 +31,13 @@ def rank_two_users(model, schema):
 def test_diens_first_gru_runs_once_for_each_user(schema, monkeypatch):
     model = ctr.models.DIEN(schema, embedding_dim=2, hidden_units=(4,))
     batch_sizes = []
-    call = ctr.layers.InterestExtractor.call
+    extract = shared_history.extract
 
-    def recording_call(self, inputs, mask=None, negatives=None, training=None):
-        tf.numpy_function(batch_sizes.append, [tf.shape(inputs)[0]], [])
-        return call(self, inputs, mask, negatives, training)
+    def recording_extract(layer, events, mask):
+        tf.numpy_function(batch_sizes.append, [tf.shape(events)[0]], [])
+        return extract(layer, events, mask)
 
-    monkeypatch.setattr(ctr.layers.InterestExtractor, "call", recording_call)
+    monkeypatch.setattr(shared_history, "extract", recording_extract)
     rank_two_users(model, schema)
     assert batch_sizes == [2]
 
@@ -51,14 +52,18 @@ def test_diens_first_gru_runs_once_for_each_user(schema, monkeypatch):
     ],
     ids=["dice", "prelu", "linear", "bilinear"],
 )
-def test_sequence_layers_give_their_own_outputs_on_a_shared_history(options, evolver):
-    query, history = keras.Input((3,), name="query"), keras.Input((4, 3), name="history")
-    mask = keras.Input((4,), dtype="bool", name="mask")
+@pytest.mark.parametrize("offered", [1, 3])
+def test_sequence_layers_give_their_own_outputs_on_a_shared_history(options, evolver, offered):
+    query, history = keras.Input((3,), name="query"), keras.Input((12, 3), name="history")
+    mask = keras.Input((12,), dtype="bool", name="mask")
     attention = ctr.layers.TargetAttention(**options)
     pooled, scores = attention(query, history, value_mask=mask, return_attention_scores=True)
-    evolved = evolver(2)(history, keras.ops.sigmoid(scores), sequences_mask=mask)
+    interests = ctr.layers.InterestExtractor()(history, mask=mask)
+    evolved = evolver(2)(interests, keras.ops.sigmoid(scores), sequences_mask=mask)
     inputs = {"query": query, "history": history, "mask": mask}
-    model = keras.Model(inputs, keras.layers.Concatenate()([pooled, scores, evolved]))
+    model = keras.Model(
+        inputs, keras.layers.Concatenate()([pooled, scores, evolved, keras.ops.sum(interests, axis=1)])
+    )
     rng = np.random.default_rng(0)
     for weight in model.weights:
         values = rng.normal(0, 0.7, weight.shape)
@@ -66,9 +71,10 @@ def test_sequence_layers_give_their_own_outputs_on_a_shared_history(options, evo
             values[0] = 1  # where Dice is the identity, and its folded form would divide by zero
         weight.assign(np.exp(values) if weight.name == "moving_variance" else values)
 
-    masks = np.array([[1, 1, 1, 1], [0, 0, 0, 0], [0, 1, 0, 1], [1, 0, 0, 0]], bool)
-    users = {"history": rng.normal(size=(4, 4, 3)).astype("float32"), "mask": masks}
-    candidates, owners = {"query": rng.normal(size=(8, 3)).astype("float32")}, np.repeat(np.arange(4), 2)
+    masks = np.array([[1, 1, 1, 1], [0, 0, 0, 0], [0, 1, 0, 1], [1, 0, 0, 0]], bool).repeat(3, axis=1)
+    users = {"history": rng.normal(size=(4, 12, 3)).astype("float32"), "mask": masks}
+    owners = np.repeat(np.arange(4), offered)
+    candidates = {"query": rng.normal(size=(len(owners), 3)).astype("float32")}
     expected = model({name: values[owners] for name, values in users.items()} | candidates)
     np.testing.assert_allclose(
         traced_scores(model, users, candidates, owners), expected, atol=1e-5, rtol=1e-5
