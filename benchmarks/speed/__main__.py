@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.speed import report
 from benchmarks.speed.contenders import ROOT, WorkerFailed
-from benchmarks.speed.parts import PARTS
+from benchmarks.speed.parts import PARTS, compile_kernels
 
 
 def main() -> None:
@@ -19,6 +19,8 @@ def main() -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     results = options.out / "speed.json"
     records = json.loads(results.read_text()) if results.exists() else {}
+    if options.parts:
+        compile_kernels()
     for part in options.parts:
         print(part, file=sys.stderr)
         try:

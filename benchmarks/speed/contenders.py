@@ -56,7 +56,7 @@ class WorkerFailed(Exception):
 class Process:
     """A contender with a saved workload. It uses no CPU between requests, so several can take turns."""
 
-    def __init__(self, name: str, workload: Path, cache: Path) -> None:
+    def __init__(self, name: str, workload: Path, cache: Path, **variables: str) -> None:
         contender = CONTENDERS[name]
         python = python_of(contender.environment, cache)
         self.log = workload.with_name(f"{workload.stem}, {name}.log")
@@ -64,7 +64,7 @@ class Process:
             self._process = subprocess.Popen(
                 [python, "-m", "benchmarks.speed.worker", contender.library, workload.resolve()],
                 cwd=ROOT,
-                env={**os.environ, "CUDA_VISIBLE_DEVICES": "", **contender.variables},
+                env={**os.environ, "CUDA_VISIBLE_DEVICES": "", **contender.variables, **variables},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

@@ -1,6 +1,7 @@
 """The measurements. Each part returns a record of plain data."""
 
 import sys
+import tempfile
 import time
 from argparse import Namespace
 from collections.abc import Callable
@@ -60,8 +61,25 @@ def table_sizes(part: str, options: Namespace) -> dict:
 
 def long_histories(part: str, options: Namespace) -> dict:
     path = _save(history_workload("DIEN", BATCH_SIZE, max_length=200, full=True), part, options)
-    with Process(OURS, path, options.cache) as process:
-        return {"first_step": process.ask("start"), "peak": process.ask("peak")}
+    record = {}
+    with tempfile.TemporaryDirectory() as empty_cache:
+        for key in ("first_step_ever", "first_step"):
+            with Process(OURS, path, options.cache, NUMBA_CACHE_DIR=empty_cache) as process:
+                record |= {key: process.ask("start"), "peak": process.ask("peak")}
+    return record
+
+
+def compile_kernels() -> None:
+    """Fills Numba's disk cache, so that no part's first step depends on which parts ran before it."""
+    import keras_ctr as ctr
+
+    table = {"user": ["a", "b"], "item": ["a", "b"], "seen": [["b"], ["a"]]}
+    columns = {"user": ctr.Categorical(), "item": ctr.Categorical(), "seen": ctr.History(of="item")}
+    schema = ctr.Schema(columns).adapt(table)
+    for name in ("AFM", "AutoInt", "DIN", "DIEN"):
+        model = getattr(ctr.models, name)(schema)
+        model.compile("sgd", "mse")
+        model.train_on_batch(ctr.data.encode(table, schema), np.zeros((2, 1)))
 
 
 def time_to_auc(part: str, options: Namespace, *, model: str, learning_rate: float, target: float) -> dict:

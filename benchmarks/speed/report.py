@@ -92,7 +92,10 @@ def _table_sizes(runs: dict) -> str:
 
 
 def _long_histories(record: dict) -> str:
-    return f"DIEN's first step with full histories of 200 comes after {record['first_step']:.1f} s."
+    return (
+        f"DIEN's first step with full histories of 200 comes after {record['first_step']:.1f} s, or after "
+        f"{record['first_step_ever']:.1f} s when its kernels must be compiled first."
+    )
 
 
 def _times_to_auc(records: dict) -> str:

@@ -5,13 +5,14 @@ import reprlib
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import keras
 import numpy as np
 import pandas as pd
 
+from keras_ctr._checks import whole_number
 from keras_ctr.agents.memory import Memory, Request
 from keras_ctr.agents.settings import Settings
 from keras_ctr.agents.slate import Slate
@@ -52,9 +53,7 @@ def candidate_columns(network: keras.Model, given: Iterable[str] | None) -> Iter
 def seed(given: Any) -> int:
     if given is None:
         return secrets.randbits(63)
-    if not isinstance(given, Integral) or int(given) < 0:
-        raise ValueError(f"seed must be None or a whole number from 0, but it is {given!r}.")
-    return int(given)
+    return whole_number("seed", given, lowest=0)
 
 
 def seconds(time: Any) -> float:

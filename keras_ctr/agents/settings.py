@@ -5,6 +5,8 @@ from datetime import timedelta
 from numbers import Integral, Real
 from typing import Any
 
+from keras_ctr._checks import whole_number
+
 EXPLORATIONS = ("dueling_bandit", "epsilon_greedy", None)
 STEP_RULES = ("toward", "printed")
 MAX_COUNT = 10_000_000
@@ -85,9 +87,7 @@ class Schedule:
 
 
 def checked_count(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= MAX_COUNT:
-        raise ValueError(f"{name} must be a whole number from 1 to {MAX_COUNT:,}, but it is {value!r}.")
-    return int(value)
+    return whole_number(name, value, highest=MAX_COUNT)
 
 
 def _checked_interval(name: str, value: Any) -> Interval:

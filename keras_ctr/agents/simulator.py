@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from keras_ctr._checks import whole_number
 from keras_ctr.agents.metrics import DAY, HOUR
 from keras_ctr.agents.traffic import Visit
 from keras_ctr.features import Categorical, History, Numeric, Schema
@@ -78,8 +79,7 @@ class NewsSimulator:
     def __init__(self, *, users: int = 200, days: int = 10, log_days: int = 3, seed: int = 0) -> None:
         sizes = {"users": (users, MAX_USERS), "days": (days, MAX_DAYS), "log_days": (log_days, MAX_DAYS)}
         for name, (value, most) in sizes.items():
-            if not isinstance(value, int | np.integer) or not 1 <= value <= most:
-                raise ValueError(f"{name} must be a whole number from 1 to {most:,}, but it is {value!r}.")
+            whole_number(name, value, highest=most)
         self._start, self._end = log_days * DAY, (log_days + days) * DAY
         self._world, logger, *readers = np.random.default_rng(seed).spawn(users + 2)
 

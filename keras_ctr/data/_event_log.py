@@ -1,7 +1,6 @@
 """An event log in memory, with its ids, times and labels read as everywhere else in the library."""
 
 from collections.abc import Callable
-from numbers import Integral
 
 import numpy as np
 import pandas as pd
@@ -55,8 +54,3 @@ def run_starts(*keys: np.ndarray) -> np.ndarray:
     for key in keys:
         begins[1:] |= key[1:] != key[:-1]
     return np.maximum.accumulate(np.where(begins, np.arange(len(begins)), 0))
-
-
-def check_positive_count(argument: str, value: object) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise ValueError(f"Got {argument}={value!r}. Pass a whole number of at least 1.")

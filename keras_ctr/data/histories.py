@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from keras_ctr.data._event_log import EventLog, check_positive_count, run_starts
+from keras_ctr._checks import whole_number
+from keras_ctr.data._event_log import EventLog, run_starts
 from keras_ctr.tables import Table
 
 
@@ -112,7 +113,7 @@ class _Timeline:
                 f"Got columns={columns!r}. Pass a dict from each history's name to the column that it "
                 "collects, such as {'item_history': 'item_id'}."
             )
-        check_positive_count("max_length", max_length)
+        whole_number("max_length", max_length)
         collected = {name: log.frame[log.spelling(column)] for name, column in columns.items()}
         users, self.anonymous = log.users(user)
         times = log.times(time)

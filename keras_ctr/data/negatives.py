@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from keras_ctr.data._event_log import MISSING_CODE, EventLog, check_positive_count
+from keras_ctr._checks import whole_number
+from keras_ctr.data._event_log import MISSING_CODE, EventLog
 from keras_ctr.tables import Table
 
 # Below this many repeats of an item, a column may follow the item by chance.
@@ -52,7 +53,7 @@ def sample_negatives(
         2    b    y        1
         3    b    x        0
     """
-    check_positive_count("ratio", ratio)
+    whole_number("ratio", ratio)
     if by not in ("uniform", "popularity"):
         raise ValueError(f"Got by={by!r}. Pass 'uniform' or 'popularity'.")
     log = EventLog(rows)

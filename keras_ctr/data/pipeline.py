@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_ctr.data._event_log import check_positive_count
+from keras_ctr._checks import whole_number
 from keras_ctr.data.encoder import encoded_batches
 from keras_ctr.data.labels import LabelReader
 from keras_ctr.data.spool import Spool
@@ -65,7 +65,7 @@ def make_dataset(
         >>> [labels.numpy().tolist() for _, labels in dataset]
         [[[1.0], [0.0]], [[0.0]]]
     """
-    check_positive_count("batch_size", batch_size)
+    whole_number("batch_size", batch_size)
     if weight is not None and label is None:
         raise ValueError(f"Got weight={weight!r} without a label. Pass label= too.")
     if isinstance(schema, Schema) and label in schema:

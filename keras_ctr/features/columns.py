@@ -1,7 +1,8 @@
 """The kinds of column that a schema can hold."""
 
 from dataclasses import KW_ONLY, dataclass
-from numbers import Integral
+
+from keras_ctr._checks import whole_number
 
 MAX_COLUMNS = 2_000
 MAX_VOCABULARY_SIZE = 100_000_000
@@ -10,13 +11,7 @@ MAX_BINS = 10_000
 
 
 def _check_count(column: object, argument: str, lowest: int, highest: int) -> None:
-    value = getattr(column, argument)
-    if isinstance(value, bool) or not isinstance(value, Integral) or not lowest <= int(value) <= highest:
-        raise ValueError(
-            f"{type(column).__name__} got {argument}={value!r}. "
-            f"Pass a whole number from {lowest:,} to {highest:,}."
-        )
-    object.__setattr__(column, argument, int(value))  # NumPy integers do not go into JSON
+    object.__setattr__(column, argument, whole_number(argument, getattr(column, argument), lowest, highest))
 
 
 def _check_text(column: object, argument: str) -> None:

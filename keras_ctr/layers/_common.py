@@ -1,6 +1,5 @@
 """Small pieces that several layers share."""
 
-from numbers import Integral
 from typing import Any
 
 import keras
@@ -10,12 +9,6 @@ Tensor = Any
 Shape = tuple[int | None, ...]
 
 register = keras.saving.register_keras_serializable(package="keras_ctr")
-
-
-def positive_int(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise ValueError(f"`{name}` must be a whole number of at least 1, but got {value!r}.")
-    return int(value)
 
 
 def non_negative(name: str, value: float) -> float:

@@ -5,6 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_ctr._checks import whole_number
 from keras_ctr.layers._common import (
     Shape,
     Tensor,
@@ -12,7 +13,6 @@ from keras_ctr.layers._common import (
     masked_softmax,
     non_negative,
     output_spec,
-    positive_int,
     register,
 )
 
@@ -42,7 +42,7 @@ class AttentionPooling(keras.Layer):
 
     def __init__(self, units: int = 16, *, l2: float = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.units = positive_int("units", units)
+        self.units = whole_number("units", units)
         self.l2 = non_negative("l2", l2)
 
     def build(self, input_shape: Shape) -> None:

@@ -5,8 +5,9 @@ from typing import Any
 
 import keras
 
+from keras_ctr._checks import whole_number
 from keras_ctr.features import History, Schema
-from keras_ctr.layers._common import Tensor, positive_int, register
+from keras_ctr.layers._common import Tensor, register
 from keras_ctr.layers._schema_table import SchemaTable
 
 
@@ -47,7 +48,7 @@ class FeatureEmbedding(SchemaTable):
         embeddings_initializer: Any = None,
         **kwargs: Any,
     ) -> None:
-        width = positive_int("embedding_dim", embedding_dim)
+        width = whole_number("embedding_dim", embedding_dim)
         initializer = embeddings_initializer or keras.initializers.RandomNormal(stddev=0.01)
         super().__init__(schema, width, initializer, l2, minibatch_l2, **kwargs)
         self.embedding_dim = width

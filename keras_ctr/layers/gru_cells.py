@@ -15,8 +15,9 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_ctr._checks import whole_number
 from keras_ctr.layers import _tuning
-from keras_ctr.layers._common import Shape, Tensor, positive_int, register
+from keras_ctr.layers._common import Shape, Tensor, register
 from keras_ctr.layers._events import PaddedEvents
 
 
@@ -28,7 +29,7 @@ class GRUCell(keras.Layer):
 
     def __init__(self, units: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.units = self.state_size = self.output_size = positive_int("units", units)
+        self.units = self.state_size = self.output_size = whole_number("units", units)
 
     def build(self, input_shape: Shape) -> None:
         features = (input_shape[-1] or 0) - self._score_channels

@@ -1,10 +1,12 @@
 """AutoInt's interacting layer."""
 
+import math
 from typing import Any
 
 import keras
 from keras import ops
 
+from keras_ctr._checks import whole_number
 from keras_ctr.layers import _tuning
 from keras_ctr.layers._common import (
     Shape,
@@ -13,9 +15,11 @@ from keras_ctr.layers._common import (
     dropout_rate,
     masked_softmax,
     output_spec,
-    positive_int,
     register,
 )
+
+# In each matrix. The CPU kernel reads them all for every row, so past this TensorFlow's products are faster.
+_WEIGHTS_THAT_FIT_IN_CACHE = 128 * 128
 
 
 @register
@@ -60,8 +64,8 @@ class MultiHeadSelfAttention(keras.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.num_heads = positive_int("num_heads", num_heads)
-        self.head_dim = positive_int("head_dim", head_dim)
+        self.num_heads = whole_number("num_heads", num_heads)
+        self.head_dim = whole_number("head_dim", head_dim)
         self.use_residual = use_residual
         self.use_scale = use_scale
         self.use_layer_norm = use_layer_norm
@@ -110,7 +114,8 @@ class MultiHeadSelfAttention(keras.Layer):
             draws = keras.random.uniform((batch, self.num_heads, fields, fields), seed=self._draws)
             kept = ops.cast(draws >= self.dropout, self.compute_dtype) / (1 - self.dropout)
 
-        if mask is None and not return_attention_scores and inputs.shape[1] and _tuning.use_kernels(training):
+        is_small = math.prod(self.query_kernel.shape) <= _WEIGHTS_THAT_FIT_IN_CACHE
+        if is_small and mask is None and not return_attention_scores and _tuning.use_kernels(training):
             from keras_ctr.layers._kernels.self_attention import attend_to_fields
 
             outputs = attend_to_fields(inputs, kernels, kept, self.num_heads)

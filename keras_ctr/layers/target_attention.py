@@ -6,6 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_ctr._checks import whole_number
 from keras_ctr.layers import _tuning
 from keras_ctr.layers._activations import activation_layer
 from keras_ctr.layers._common import (
@@ -14,7 +15,6 @@ from keras_ctr.layers._common import (
     check_shape,
     masked_softmax,
     output_spec,
-    positive_int,
     register,
 )
 from keras_ctr.layers._events import PaddedEvents, events_of
@@ -65,7 +65,7 @@ class TargetAttention(keras.Layer):
             raise ValueError(
                 f"`units` lists the attention MLP's widths, such as (80, 40), but got {units!r}."
             )
-        self.units = tuple(positive_int("units", width) for width in units)
+        self.units = tuple(whole_number("units", width) for width in units)
         self.activation = activation
         self.use_softmax = use_softmax
         self.score = score

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 import keras
 
 from keras_ctr import layers
+from keras_ctr._checks import whole_number
 from keras_ctr.features import Schema
 from keras_ctr.layers._activations import activation_layer
-from keras_ctr.layers._common import Tensor, dropout_rate, positive_int
+from keras_ctr.layers._common import Tensor, dropout_rate
 from keras_ctr.layers.join_histories import JoinHistories
 
 Tensors = Mapping[str, Tensor]
@@ -86,7 +87,7 @@ def tower(
             f"`hidden_units` lists the tower's widths, such as (200, 80), but got {hidden_units!r}."
         )
     for depth, units in enumerate(hidden_units):
-        hidden = keras.layers.Dense(positive_int("hidden_units", units), name=f"{name}_dense_{depth}")(hidden)
+        hidden = keras.layers.Dense(whole_number("hidden_units", units), name=f"{name}_dense_{depth}")(hidden)
         if batch_norm:  # Keras's momentum of 0.99 leaves the averages unusable after a short run
             hidden = keras.layers.BatchNormalization(momentum=0.9, name=f"{name}_norm_{depth}")(hidden)
         hidden = drop(activation_layer(activation, name=f"{name}_activation_{depth}")(hidden), dropout)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import keras
 
 from keras_ctr import layers
+from keras_ctr._checks import whole_number
 from keras_ctr.features import Schema
-from keras_ctr.layers._common import positive_int
 from keras_ctr.models import _parts
 
 
@@ -55,7 +55,7 @@ def AutoInt(
     inputs, embedded = _parts.embed(schema, embedding_dim, embedding_l2, minibatch_l2)
     fields = _parts.drop(_parts.embed_fields(schema, inputs, embedded), dropout)  # (B, F, D)
     attended = fields
-    for depth in range(positive_int("num_layers", num_layers)):
+    for depth in range(whole_number("num_layers", num_layers)):
         attended = layers.MultiHeadSelfAttention(
             num_heads,
             head_dim,

@@ -8,6 +8,7 @@ import tensorflow as tf
 from keras_ctr import layers
 from keras_ctr.features import Categorical, History, Schema
 from keras_ctr.features.roles import split_state_and_candidates
+from keras_ctr.layers._graph import candidate_columns_of
 
 
 def TwoTower(
@@ -79,7 +80,7 @@ class Towers:
                 "'candidate_fields' (the StackFields of the item's columns)."
             )
         self.schema = Schema.from_model(retriever)
-        self.item_columns: list[str] = list(by_name["candidate_fields"].columns)
+        self.item_columns: list[str] = list(candidate_columns_of(retriever))
         self.item = self.item_columns[0]
         vectors = {side: by_name[f"{side}_vector"].output for side in ("user", "item")}
         self.model = keras.Model(retriever.input, vectors)

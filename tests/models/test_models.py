@@ -14,7 +14,7 @@ from encoded_arrays import (
 
 import keras_ctr as ctr
 from keras_ctr import layers, models
-from keras_ctr.layers import _tuning, multi_head_self_attention
+from keras_ctr.layers import _tuning
 
 SCHEMA = make_schema()
 INPUTS, LABELS = make_batch(SCHEMA)
@@ -166,8 +166,7 @@ def assert_same_step(first, second):
     ("name", "options"),
     [("AFM", {}), ("AutoInt", {}), ("DIN", {"use_softmax": True}), ("DIEN", {"cell": "agru"})],
 )
-def test_the_cpu_path_takes_the_same_step_as_the_plain_one(name, options, monkeypatch):
-    monkeypatch.setattr(multi_head_self_attention, "_FIELDS_THAT_FIT_IN_CACHE", 0)
+def test_the_cpu_path_takes_the_same_step_as_the_plain_one(name, options):
     tuned = one_step(name, **options)
     with _tuning.plain():
         assert_same_step(tuned, one_step(name, **options))
