@@ -81,7 +81,7 @@ def test_a_fifth_of_the_users_come_after_the_log():
 
 
 def test_misuse_is_refused():
-    with pytest.raises(ValueError, match=r"users=.* a whole number from 1 to 100,000"):
+    with pytest.raises(ValueError, match=r"users=1000000000\. Pass a whole number from 1 to 100,000"):
         NewsSimulator(users=10**9)
     news = small()
     visits = news.visits()

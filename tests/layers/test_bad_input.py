@@ -20,7 +20,7 @@ def embedded():
     ("call", "message"),
     [
         (lambda: layers.FeatureEmbedding(ctr.Schema({"a": ctr.Categorical()})), "not adapted.*'a'"),
-        (lambda: layers.FeatureEmbedding(SCHEMA, 0), "embedding_dim=0"),
+        (lambda: layers.FeatureEmbedding(SCHEMA, 0), "embedding_dim=0. Pass a whole number of at least 1"),
         (lambda: layers.Linear(SCHEMA, l2=-1), "l2.*got -1"),
         (lambda: layers.Linear(SCHEMA)({"user": shaped()}), "'user' is not in"),
         (lambda: layers.StackFields("user"), "list of at least one"),

@@ -5,6 +5,7 @@ Numba's own vectoriser gives up on loops as short as an embedding.
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -46,6 +47,10 @@ def call_llvm(builder: Any, name: str, result: Any, *arguments: Any, **options: 
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments, **options)
 
 
+def fused_multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    return call_llvm(builder, f"llvm.fmuladd.v{LANES}f32", VECTOR, a, b, c)
+
+
 def _vectors(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
     return [
         value if kind == _lanes else repeated(builder, context.cast(builder, value, kind, types.float32))
@@ -76,7 +81,6 @@ _define("fdiv", operator.truediv)
 
 # A NaN on the left stays a NaN.
 maximum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", b, a), b, a))
-minimum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", b, a), b, a))
 # where_positive(test, value): `value` in the lanes where `test` is above zero, and zero in the others.
 where_positive = _binary(
     lambda builder, test, value: builder.select(
@@ -104,9 +108,7 @@ def exp(_: Any, value: Any) -> Any:
     """`e^x = 2^n e^r` for a whole n and a small r, to float32's precision. x is held within ±87."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        def multiply_add(a: Any, b: Any, c: Any) -> Any:
-            return call_llvm(builder, f"llvm.fmuladd.v{LANES}f32", VECTOR, a, b, c)
-
+        multiply_add = partial(fused_multiply_add, builder)
         (x,) = values
         for comparison, limit in (("<", VECTOR(-87.0)), (">", VECTOR(87.0))):
             x = builder.select(builder.fcmp_ordered(comparison, x, limit), limit, x)

@@ -14,6 +14,7 @@ from keras_ctr.layers._kernels.lanes import (
     VECTOR,
     address,
     call_llvm,
+    fused_multiply_add,
     load,
     prefetch,
     repeated,
@@ -124,7 +125,7 @@ def _tiles(height: int, vectors: int) -> Any:
                     left = builder.load(cgutils.pointer_add(builder, along, builder.mul(row, row_bytes)))
                     for each, vector in zip(sums[r * vectors :], right, strict=False):
                         terms = (repeated(builder, left), vector, builder.load(each))
-                        builder.store(call_llvm(builder, f"llvm.fmuladd.v{LANES}f32", VECTOR, *terms), each)
+                        builder.store(fused_multiply_add(builder, *terms), each)
             for each, place in zip(sums, places, strict=True):
                 builder.store(builder.load(each), place, align=4)
 

@@ -47,10 +47,8 @@ def run_gru(
 
 def _schedule(lengths: Array) -> tuple[Array, Array, Array]:
     """Each thread's share of the rows, and the rows' first events and lengths, longest first in a share."""
-    longest_first, threads = (
-        np.argsort(-lengths, kind="stable"),
-        len(shares(len(lengths), _ROWS_A_THREAD)) - 1,
-    )
+    longest_first = np.argsort(-lengths, kind="stable")
+    threads = len(shares(len(lengths), _ROWS_A_THREAD)) - 1
     dealt = [longest_first[thread::threads] for thread in range(threads)]
     order = np.concatenate(dealt)
     return (
@@ -103,6 +101,14 @@ def _gather(source: Array, firsts: Array, step: int, target: Array) -> None:
 
 
 @kernel
+def _room_for_group(dim: int, units: int, width: int) -> tuple[Array, Array, Array, Array]:
+    """For one step's inputs and states, and the projections of each."""
+    x = room(_GROUP, dim + 1)[:, : dim + 1]
+    x[:, dim] = 1  # for the bias
+    return x, room(_GROUP, units)[:, :units], room(_GROUP, width), room(_GROUP, width)
+
+
+@kernel
 def _advance(
     start: int,
     stop: int,
@@ -116,9 +122,7 @@ def _advance(
 ) -> None:
     dim, (units, width) = features.shape[1], u.shape
     weights, recurrent = widened(w), widened(u)
-    x, state = room(_GROUP, dim + 1)[:, : dim + 1], room(_GROUP, units)[:, :units]
-    of_input, of_state = room(_GROUP, width), room(_GROUP, width)
-    x[:, dim] = 1  # for the bias
+    x, state, of_input, of_state = _room_for_group(dim, units, width)
     for top in range(start, stop, _GROUP):
         live = min(_GROUP, stop - top)
         _gather(states, firsts[top : top + live], -1, state)
@@ -156,11 +160,9 @@ def _retrace(
 ) -> tuple[Array, Array]:
     dim, (units, width) = features.shape[1], u.shape
     weights, recurrent, back, recurrent_back = widened(w), widened(u), widened(w[:dim].T), widened(u.T)
-    x, state = room(_GROUP, dim + 1)[:, : dim + 1], room(_GROUP, units)[:, :units]
-    of_input, of_state = room(_GROUP, width), room(_GROUP, width)
+    x, state, of_input, of_state = _room_for_group(dim, units, width)
     d_of_input, d_of_state = room(_GROUP, width), room(_GROUP, width)
     d_x, d_state, d_w, d_u = room(_GROUP, dim), room(_GROUP, units), room(dim + 1, width), room(units, width)
-    x[:, dim] = 1
     reset_at, candidate_at = width - 2 * units, width - units
     for top in range(start, stop, _GROUP):
         size, live = min(_GROUP, stop - top), 0

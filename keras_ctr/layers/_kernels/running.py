@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from keras_ctr.layers._common import Shape, Tensor
+from keras_ctr.layers._kernels.matrices import Array
 
-Array = np.ndarray
 Named = tuple[Any, str]
 
 _THREADS = tf.config.threading.get_intra_op_parallelism_threads() or numba.config.NUMBA_NUM_THREADS

@@ -50,7 +50,7 @@ def score_events(
     for i, (alpha, w, bias) in enumerate(later_layers):
         inputs += [(alpha, f"units{i}"), (w, f"units{i} units{i + 1}"), (bias, f"units{i + 1}")]
     outputs = ["events 1", *(f"{rows} units{i}" for rows in ("events", "2") for i in range(depth))]
-    given = [tf.convert_to_tensor(vector) for pair in statistics or () for vector in pair]
+    given = [vector for pair in statistics or () for vector in pair]
     constants = [(lengths, "batch"), *((vector, f"units{i // 2}") for i, vector in enumerate(given))]
     scores, *others = run(partial(_forward, depth), partial(_backward, depth), inputs, outputs, constants)
     return tf.cast(tf.reshape(scores, [-1]), keys.dtype), others[depth:]
