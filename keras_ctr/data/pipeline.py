@@ -4,7 +4,7 @@ import itertools
 import os
 import random
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -92,11 +92,10 @@ def make_dataset(
         labels.check_classes(source.name)
 
     # TensorFlow 2.21 never frees a Python callback, so the dataset owns the spool and callbacks do not.
-    borrowed, widths = weakref.proxy(spool), spool.widths
-    pools = _shuffled_pools(borrowed, seed) if shuffle else _ordered_pools(borrowed)
+    borrowed, example = weakref.proxy(spool), first_row[0]
+    pools = _shuffled_pools(borrowed, example, seed) if shuffle else _ordered_pools(borrowed, example)
     pools._spool = spool
-    dataset = pools.map(_as_written(lambda rows: _unpack(rows, first_row[0], widths))).prefetch(1)
-    dataset = dataset.rebatch(int(batch_size))
+    dataset = pools.prefetch(1).rebatch(int(batch_size))
     dataset = dataset.apply(tf.data.experimental.assert_cardinality(-(-spool.rows // batch_size)))
     options = tf.data.Options()
     options.autotune.enabled = False  # It can hold up the end of an epoch for seconds.
@@ -104,35 +103,46 @@ def make_dataset(
     return dataset.prefetch(2).with_options(options)
 
 
-def _ordered_pools(spool: Spool) -> tf.data.Dataset:
-    return tf.data.Dataset.range(spool.pools).map(
-        _as_written(lambda number: tf.numpy_function(lambda n: spool.pool(int(n)), [number], tf.int32))
-    )
+def _ordered_pools(spool: Spool, example: Any) -> tf.data.Dataset:
+    return _pools(spool, example, lambda number: spool.pool(number))
 
 
-def _shuffled_pools(spool: Spool, seed: int | None) -> tf.data.Dataset:
+def _shuffled_pools(spool: Spool, example: Any, seed: int | None) -> tf.data.Dataset:
     if seed is None:
         # Workers split each batch among them, so they must shuffle alike.
         seed = 0 if "TF_CONFIG" in os.environ else random.getrandbits(32)
     entropy, epochs = int(seed) % 2**64, itertools.count()
 
-    def read(number: np.ndarray, epoch: np.ndarray) -> np.ndarray:
-        return spool.shuffled_pool(int(number), entropy, int(epoch))
-
     def pools_of_next_epoch(_: tf.Tensor) -> tf.data.Dataset:
         epoch = tf.numpy_function(lambda: np.int64(next(epochs)), [], tf.int64)
-        return tf.data.Dataset.range(spool.pools).map(
-            _as_written(lambda number: tf.numpy_function(read, [number, epoch], tf.int32))
+        return _pools(
+            spool, example, lambda number, epoch: spool.shuffled_pool(number, entropy, epoch), epoch
         )
 
     return tf.data.Dataset.range(1).flat_map(_as_written(pools_of_next_epoch))
 
 
-def _unpack(rows: tf.Tensor, example: Any, widths: list[int]) -> Any:
-    """Cuts packed rows into tensors with the structure, types and ranks of `example`."""
-    parts = tf.split(tf.ensure_shape(rows, [None, sum(widths)]), widths, axis=1)
-    tensors = [
-        tf.bitcast(part if like.ndim == 2 else tf.squeeze(part, 1), like.dtype)
-        for part, like in zip(parts, tf.nest.flatten(example), strict=True)
-    ]
-    return tf.nest.pack_sequence_as(example, tensors)
+def _pools(
+    spool: Spool, example: Any, read: Callable[..., np.ndarray], *others: tf.Tensor
+) -> tf.data.Dataset:
+    """Each `read(number, *others)`, cut into tensors with the structure, types and ranks of `example`."""
+    likes, widths = tf.nest.flatten(example), spool.widths
+    shapes = [(width,) if like.ndim == 2 else () for like, width in zip(likes, widths, strict=True)]
+
+    # In NumPy, since TensorFlow optimises a graph of slices anew for every epoch.
+    def columns(*numbers: np.ndarray) -> list[np.ndarray]:
+        parts = np.split(read(*map(int, numbers)), np.cumsum(widths)[:-1], axis=1)
+        return [
+            part.view(like.dtype).reshape(-1, *shape)
+            for part, like, shape in zip(parts, likes, shapes, strict=True)
+        ]
+
+    def pool(number: tf.Tensor) -> Any:
+        tensors = tf.nest.flatten(
+            tf.numpy_function(columns, [number, *others], [like.dtype for like in likes])
+        )
+        for tensor, shape in zip(tensors, shapes, strict=True):
+            tensor.set_shape((None, *shape))
+        return tf.nest.pack_sequence_as(example, tensors)
+
+    return tf.data.Dataset.range(spool.pools).map(_as_written(pool))
