@@ -118,7 +118,7 @@ class MultiHeadSelfAttention(keras.Layer):
         if is_small and mask is None and not return_attention_scores and _tuning.use_kernels(training):
             from keras_ctr.layers._kernels.self_attention import attend_to_fields
 
-            outputs = attend_to_fields(inputs, kernels, kept, self.num_heads)
+            outputs = attend_to_fields(inputs, kernels, kept, self.num_heads, bool(training))
         else:
             outputs, scores = _attend(inputs, kernels, mask, kept, self.num_heads)
 

@@ -103,24 +103,31 @@ class TargetAttention(keras.Layer):
     ) -> Any:
         events = events_of(value, value_mask)
         keys = events.pack(value)
+        pooled = None
         if self.score == "bilinear":
             logits = events.dot(keys, ops.matmul(query, self.kernel), training)
+        elif self._fits_kernel(training):
+            logits, pooled = self._in_kernel(query, keys, events, training)
         else:
             logits = self._mlp(query, keys, events, training)
         scores = events.unpack(logits)  # (B, T)
         if self.use_softmax:
             scores = ops.cast(masked_softmax(scores, events.mask), self.compute_dtype)
-        pooled = events.weighted_sum(keys, events.pack(scores) if self.use_softmax else logits, training)
+            pooled = events.weighted_sum(keys, events.pack(scores), training)
+        elif pooled is None:
+            pooled = events.weighted_sum(keys, logits, training)
         return (pooled, scores) if return_attention_scores else pooled
 
-    def _mlp(self, query: Tensor, keys: Tensor, events: PaddedEvents, training: bool | None) -> Tensor:
-        # The first layer is linear in [q, k, q - k, q * k], so the query's share is computed once a row.
+    def _first_layer(self, dtype: str) -> tuple[Tensor, Tensor, Tensor]:
+        """Weights for `[k, q * k]` and for `q`, whose share is then computed once a row; and the bias."""
         first = self._dense[0]
-        of_query, of_key, of_difference, of_product = ops.split(ops.cast(first.kernel, query.dtype), 4)
-        per_row = ops.matmul(query, of_query + of_difference) + ops.cast(first.bias, query.dtype)
+        of_query, of_key, of_difference, of_product = ops.split(ops.cast(first.kernel, dtype), 4)
         of_event = ops.concatenate([of_key - of_difference, of_product])
-        if self._fits_kernel(training):
-            return self._mlp_in_kernel(query, keys, events, per_row, of_event, training)
+        return of_event, of_query + of_difference, ops.cast(first.bias, dtype)
+
+    def _mlp(self, query: Tensor, keys: Tensor, events: PaddedEvents, training: bool | None) -> Tensor:
+        of_event, of_query, bias = self._first_layer(query.dtype)
+        per_row = ops.matmul(query, of_query) + bias
         per_event = ops.matmul(ops.concatenate([keys, keys * events.spread(query)], axis=-1), of_event)
         hidden = per_event + events.spread(per_row)
         for activation, dense in zip(self._activations, self._dense[1:], strict=True):
@@ -138,27 +145,22 @@ class TargetAttention(keras.Layer):
         frozen_in_training = training and not all(dice.trainable for dice in self._activations)
         return has_dice and not frozen_in_training and _tuning.use_kernels(training)
 
-    def _mlp_in_kernel(
-        self,
-        query: Tensor,
-        keys: Tensor,
-        events: Any,
-        per_row: Tensor,
-        of_event: Tensor,
-        training: bool | None,
-    ) -> Tensor:
-        from keras_ctr.layers._kernels.target_attention import score_events
+    def _in_kernel(
+        self, query: Tensor, keys: Tensor, events: Any, training: bool | None
+    ) -> tuple[Tensor, Tensor]:
+        from keras_ctr.layers._kernels.target_attention import attend_to_events
 
         dices = self._activations
         later = [
             (dice.alpha, dense.kernel, dense.bias) for dice, dense in zip(dices, self._dense[1:], strict=True)
         ]
-        own = None if training else [(dice.moving_mean, dice.moving_variance) for dice in dices]
-        logits, statistics = score_events(keys, events.lengths(), query, per_row, of_event, later, own)
+        own = [] if training else [(dice.moving_mean, dice.moving_variance) for dice in dices]
+        first = self._first_layer("float32")
+        logits, pooled, statistics = attend_to_events(keys, events.lengths(), query, first, later, own)
         if training:
             for dice, of_batch in zip(dices, statistics, strict=True):
                 dice._remember(*ops.unstack(of_batch), ops.size(logits))
-        return logits
+        return logits, pooled
 
     def compute_mask(self, inputs: Tensor, previous_mask: Any = None) -> None:
         return None

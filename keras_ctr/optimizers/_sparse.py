@@ -35,7 +35,7 @@ def _sums(values: Tensor, groups: Tensor, count: Tensor) -> Tensor:
         return tf.math.unsorted_segment_sum(values, groups, count)
     # The same as a product with a sparse matrix of ones, which a CPU computes twice as fast.
     return tf.raw_ops.SparseTensorDenseMatMul(
-        a_indices=tf.stack([groups, tf.range(tf.size(groups))], axis=1),
+        a_indices=tf.transpose(tf.stack([groups, tf.range(tf.size(groups))])),  # faster than axis=1
         a_values=tf.ones_like(groups, values.dtype),
         a_shape=tf.cast([count, tf.size(groups)], tf.int64),
         b=values,

@@ -165,7 +165,7 @@ def test_sizes_that_disagree_are_refused_even_when_only_known_at_run_time(make, 
         step(*(normal(*shape) for shape in called_on))
 
 
-@pytest.mark.parametrize(("name", "count"), [("AFM", 1), ("AutoInt", 3), ("DIN", 4), ("DIEN", 6)])
+@pytest.mark.parametrize(("name", "count"), [("AFM", 1), ("AutoInt", 3), ("DIN", 3), ("DIEN", 6)])
 def test_models_train_through_kernels_and_keep_them_out_of_a_plain_call(name, count):
     import tensorflow as tf
 

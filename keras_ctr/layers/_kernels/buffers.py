@@ -7,7 +7,7 @@ from collections import defaultdict
 import numpy as np
 
 _LINE = 16  # floats in a cache line
-_REUSED = range(2**15, 2**24)  # floats; a one-off giant batch must not hold on to its memory
+_REUSED = range(2**15, 2**26)  # floats; a one-off giant batch must not hold on to its memory
 
 _spare: defaultdict[int, list[np.ndarray]] = defaultdict(list)
 

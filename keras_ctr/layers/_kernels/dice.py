@@ -9,13 +9,13 @@ from numba import types
 from keras_ctr.layers._common import Tensor
 from keras_ctr.layers._kernels.buffers import empty
 from keras_ctr.layers._kernels.compiling import kernel, kernel_with
-from keras_ctr.layers._kernels.lanes import LANES, exp, filled, load, prefetch, store
+from keras_ctr.layers._kernels.lanes import LANES, exp, filled, load, store
 from keras_ctr.layers._kernels.matrices import MATRIX, RESULT, Array, room
 from keras_ctr.layers._kernels.running import in_parallel, run, shares
 from keras_ctr.layers.dice import _EPSILON
 
 BLOCK = 80  # rows that stay in the fastest cache, and a multiple of every tile's height but one
-ROWS_A_THREAD = 1024
+ROWS_A_SHARE = 1024
 
 
 def dice_in_training(signal: Tensor, alpha: Tensor) -> tuple[Tensor, Tensor]:
@@ -27,14 +27,14 @@ def dice_in_training(signal: Tensor, alpha: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _forward(signal: Array, alpha: Array) -> list[Array]:
-    edges, result = shares(len(signal), ROWS_A_THREAD), empty(*signal.shape)
+    edges, result = shares(len(signal), ROWS_A_SHARE), empty(*signal.shape)
     statistics = statistics_of(in_parallel(_measure, edges, signal)[0], len(signal))
     in_parallel(_activate, edges, signal, parameters(statistics, alpha), result)
     return [result, statistics]
 
 
 def _backward(upstream: Array, _: Array, statistics: Array, signal: Array, alpha: Array) -> list[Array]:
-    edges, d_signal = shares(len(signal), ROWS_A_THREAD), empty(*signal.shape)
+    edges, d_signal = shares(len(signal), ROWS_A_SHARE), empty(*signal.shape)
     dice = parameters(statistics, alpha)
     (sums,) = in_parallel(_unactivate, edges, signal, dice, upstream, d_signal)
     in_parallel(_correct, edges, signal, correction_of(sums, dice, len(signal)), d_signal)
@@ -82,7 +82,6 @@ def activate(signal: Array, dice: Array, result: Array) -> None:
         mean, scale, alpha = load(dice, 0, column), load(dice, 1, column), load(dice, 2, column)
         for row in range(len(signal)):
             s = load(signal, row, column)
-            prefetch(signal, row + BLOCK, column)
             store(result, row, column, s * (alpha + (1 - alpha) / (1 + exp((mean - s) * scale))))
 
 
@@ -99,8 +98,6 @@ def unactivate(
         by_mean, by_variance, by_alpha = filled(0), filled(0), filled(0)
         for row in range(len(signal)):
             s, d_result = load(signal, row, column), load(upstream, row, column)
-            prefetch(signal, row + BLOCK, column)
-            prefetch(d_signal, row + BLOCK, column)
             standard = (s - mean) * scale
             gate = 1 / (1 + exp(0 - standard))
             slope = alpha + gate * (1 - alpha)
@@ -121,8 +118,6 @@ def correct(signal: Array, correction: Array, d_signal: Array, corrected: Array)
     for row in range(len(signal)):
         for column in range(0, signal.shape[1], LANES):
             centred = load(signal, row, column) - load(correction, 0, column)
-            prefetch(signal, row + BLOCK, column)
-            prefetch(d_signal, row + BLOCK, column)
             through = load(correction, 1, column) + load(correction, 2, column) * centred
             store(corrected, row, column, load(d_signal, row, column) - through)
 

@@ -172,12 +172,15 @@ def store(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
     return types.none(matrix, row, column, _lanes), emit
 
 
+def prefetch_at(builder: Any, pointer: Any) -> None:
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, *map(cgutils.int32_t, (0, 2, 1)))
+
+
 @intrinsic
 def prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     """Asks for `matrix[row, column]` to be brought into the cache. Any row is safe."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        pointer = _place(context, builder, signature, values)[0]
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, *map(cgutils.int32_t, (0, 2, 1)))
+        prefetch_at(builder, _place(context, builder, signature, values)[0])
 
     return types.none(matrix, row, column), emit

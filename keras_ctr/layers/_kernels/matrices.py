@@ -16,7 +16,7 @@ from keras_ctr.layers._kernels.lanes import (
     call_llvm,
     fused_multiply_add,
     load,
-    prefetch,
+    prefetch_at,
     repeated,
     store,
 )
@@ -51,14 +51,6 @@ def copy(source: Array, target: Array) -> None:
         else:
             for column in range(source.shape[1]):
                 target[row, column] = source[row, column]
-
-
-@kernel_with(types.none(MATRIX))
-def fetch(matrix: Array) -> None:
-    """Starts to bring a matrix into the cache, for use a little later."""
-    for row in range(matrix.shape[0]):
-        for column in range(0, matrix.shape[1], LANES):
-            prefetch(matrix, row, column)
 
 
 def _row_or_last(builder: Any, matrix: Any, top: Any, offset: int) -> Any:
@@ -102,14 +94,15 @@ def widened(source: Array) -> Array:
 def _tiles(height: int, vectors: int) -> Any:
     """`vectors` times 16 columns of a product, `height` rows at a time, with the sums in registers."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         a, b, out = (context.make_array(signature.args[i])(context, builder, values[i]) for i in range(3))
-        first_column, adds = values[3:]
+        first_column, adds, ahead, last_line = values[3:]
         index = first_column.type
         count, depth = cgutils.unpack_tuple(builder, a.shape)
         row_bytes, column_bytes = cgutils.unpack_tuple(builder, a.strides)
         columns = [builder.add(first_column, index(LANES * v)) for v in range(vectors)]
         sums = [cgutils.alloca_once(builder, VECTOR) for _ in range(height * vectors)]
+        cursor = cgutils.alloca_once_value(builder, ahead)
         with cgutils.for_range_slice(builder, index(0), count, index(height)) as (top, _):
             rows = [_row_or_last(builder, a, top, r) for r in range(height)]
             places = [address(builder, out, row, column) for row in rows for column in columns]
@@ -119,6 +112,9 @@ def _tiles(height: int, vectors: int) -> Any:
                 for each, place in zip(sums, places, strict=True):
                     builder.store(builder.load(place, align=4), each)
             with cgutils.for_range(builder, depth) as step:
+                line = call_llvm(builder, "llvm.smin.i64", index, builder.load(cursor), last_line)
+                prefetch_at(builder, builder.inttoptr(line, VECTOR.as_pointer()))
+                builder.store(builder.add(line, index(4 * LANES)), cursor)
                 right = [builder.load(address(builder, b, step.index, column), align=4) for column in columns]
                 along = cgutils.pointer_add(builder, a.data, builder.mul(step.index, column_bytes))
                 for r, row in enumerate(rows):
@@ -128,10 +124,11 @@ def _tiles(height: int, vectors: int) -> Any:
                         builder.store(fused_multiply_add(builder, *terms), each)
             for each, place in zip(sums, places, strict=True):
                 builder.store(builder.load(each), place, align=4)
+        return builder.load(cursor)
 
     @intrinsic
-    def tiles(_: Any, a: Any, b: Any, out: Any, first_column: Any, adds: Any) -> Any:
-        return types.none(a, b, out, types.intp, types.boolean), emit
+    def tiles(_: Any, a: Any, b: Any, out: Any, first_column: Any, adds: Any, ahead: Any, last: Any) -> Any:
+        return types.intp(a, b, out, types.intp, types.boolean, types.intp, types.intp), emit
 
     return tiles
 
@@ -148,22 +145,29 @@ _four_wide, _three_wide, _two_wide, _one_wide = _tiles(5, 4), _tiles(8, 3), _til
 _narrow = _tiles(6, 1)
 
 
-@kernel_with(types.none(MATRIX, MATRIX, RESULT, types.boolean))
-def product(a: Array, b: Array, out: Array, adds: bool) -> None:
-    """`out = a @ b`, or `out += a @ b`. `a` may be any view; `b` and `out` are whole lanes wide."""
-    column = 0
+@kernel_with(types.none(MATRIX, MATRIX, RESULT, types.boolean, MATRIX))
+def product_fetching(a: Array, b: Array, out: Array, adds: bool, upcoming: Array) -> None:
+    """`product`, which meanwhile brings `upcoming` into the cache: a line a step, so that nothing waits."""
+    column, ahead = 0, np.intp(upcoming.ctypes.data)
+    last = ahead + max(len(upcoming) * upcoming.strides[0] - 1, 0)
     while column < out.shape[1]:
         left = (out.shape[1] - column) // LANES
         vectors = 3 if left == 5 else min(4, left)  # one alone is slow
         if not _has_wide_registers():
             vectors = 1
-            _narrow(a, b, out, column, adds)
+            ahead = _narrow(a, b, out, column, adds, ahead, last)
         elif vectors == 4:
-            _four_wide(a, b, out, column, adds)
+            ahead = _four_wide(a, b, out, column, adds, ahead, last)
         elif vectors == 3:
-            _three_wide(a, b, out, column, adds)
+            ahead = _three_wide(a, b, out, column, adds, ahead, last)
         elif vectors == 2:
-            _two_wide(a, b, out, column, adds)
+            ahead = _two_wide(a, b, out, column, adds, ahead, last)
         else:
-            _one_wide(a, b, out, column, adds)
+            ahead = _one_wide(a, b, out, column, adds, ahead, last)
         column += vectors * LANES
+
+
+@kernel_with(types.none(MATRIX, MATRIX, RESULT, types.boolean))
+def product(a: Array, b: Array, out: Array, adds: bool) -> None:
+    """`out = a @ b`, or `out += a @ b`. `a` may be any view; `b` and `out` are whole lanes wide."""
+    product_fetching(a, b, out, adds, b)

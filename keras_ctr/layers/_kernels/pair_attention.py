@@ -9,7 +9,7 @@ from keras_ctr.layers._kernels.lanes import LANES, exp, filled, load, maximum, s
 from keras_ctr.layers._kernels.matrices import Array, product, room, widened
 from keras_ctr.layers._kernels.running import in_parallel, run, shares
 
-_ROWS_A_THREAD = 64
+_ROWS_A_SHARE = 64
 
 
 def attend_to_pairs(fields: Tensor, weights: Tensor, bias: Tensor, projection: Tensor) -> Tensor:
@@ -22,12 +22,12 @@ def attend_to_pairs(fields: Tensor, weights: Tensor, bias: Tensor, projection: T
 
 def _forward(fields: Array, *weights: Array) -> list[Array]:
     pooled = empty(len(fields), fields.shape[2])
-    in_parallel(_pool, shares(len(fields), _ROWS_A_THREAD), fields, *weights, pooled)
+    in_parallel(_pool, shares(len(fields), _ROWS_A_SHARE), fields, *weights, pooled)
     return [pooled]
 
 
 def _backward(upstream: Array, _: Array, fields: Array, weights: Array, bias: Array, h: Array) -> list[Array]:
-    d_fields, edges = empty(*fields.shape), shares(len(fields), _ROWS_A_THREAD)
+    d_fields, edges = empty(*fields.shape), shares(len(fields), _ROWS_A_SHARE)
     by_pair, by_unit = in_parallel(_unpool, edges, fields, weights, bias, h, upstream, d_fields)
     # The kernel leaves out the factor h. And h * relu(W p + b) is linear in h, W and b where it is not zero.
     by_pair, by_unit = by_pair[:, : h.size], by_unit[:, : h.size]

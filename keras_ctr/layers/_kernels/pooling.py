@@ -28,11 +28,11 @@ def dot(events: Tensor, per_row: Tensor, lengths: Tensor) -> Tensor:
 
 
 def _sums(events: Array, weights: Array, lengths: Array) -> list[Array]:
-    return [_fill_sums(events, weights, lengths, empty(len(lengths), events.shape[1]))]
+    return [fill_sums(events, weights, lengths, empty(len(lengths), events.shape[1]))]
 
 
 def _dots(events: Array, per_row: Array, lengths: Array) -> list[Array]:
-    return [_fill_dots(events, per_row, lengths, empty(len(events)))]
+    return [fill_dots(events, per_row, lengths, empty(len(events)))]
 
 
 def _sums_backward(upstream: Array, _: Array, events: Array, weights: Array, lengths: Array) -> list[Array]:
@@ -44,7 +44,7 @@ def _dots_backward(upstream: Array, _: Array, events: Array, per_row: Array, len
 
 
 @kernel
-def _fill_sums(events: Array, weights: Array, lengths: Array, sums: Array) -> Array:
+def fill_sums(events: Array, weights: Array, lengths: Array, sums: Array) -> Array:
     end = 0
     for row in range(len(lengths)):
         end += lengths[row]
@@ -57,7 +57,7 @@ def _fill_sums(events: Array, weights: Array, lengths: Array, sums: Array) -> Ar
 
 
 @kernel
-def _fill_dots(events: Array, per_row: Array, lengths: Array, dots: Array) -> Array:
+def fill_dots(events: Array, per_row: Array, lengths: Array, dots: Array) -> Array:
     end = 0
     for row in range(len(lengths)):
         end += lengths[row]

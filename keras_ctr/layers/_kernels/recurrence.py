@@ -22,10 +22,10 @@ from keras_ctr.layers._kernels.lanes import (
     where_positive,
 )
 from keras_ctr.layers._kernels.matrices import MATRIX, RESULT, Array, product, room, widened
-from keras_ctr.layers._kernels.running import in_parallel, run, shares
+from keras_ctr.layers._kernels.running import in_parallel, run, shares_of_rows
 
 _GROUP = 40
-_ROWS_A_THREAD = 64
+_EVENTS_A_SHARE = 2048
 
 
 def run_gru(
@@ -46,16 +46,10 @@ def run_gru(
 
 
 def _schedule(lengths: Array) -> tuple[Array, Array, Array]:
-    """Each thread's share of the rows, and the rows' first events and lengths, longest first in a share."""
-    longest_first = np.argsort(-lengths, kind="stable")
-    threads = len(shares(len(lengths), _ROWS_A_THREAD)) - 1
-    dealt = [longest_first[thread::threads] for thread in range(threads)]
-    order = np.concatenate(dealt)
-    return (
-        np.cumsum([0, *map(len, dealt)]),
-        (np.cumsum(lengths, dtype=np.intp) - lengths)[order],
-        lengths[order],
-    )
+    """Shares of the rows, and the rows' first events and lengths, longest first."""
+    order = np.argsort(-lengths, kind="stable")
+    firsts = np.cumsum(lengths, dtype=np.intp) - lengths
+    return shares_of_rows(lengths[order], _EVENTS_A_SHARE), firsts[order], lengths[order]
 
 
 def _forward(features: Array, score: Array, w: Array, recurrent: Array, lengths: Array) -> list[Array]:

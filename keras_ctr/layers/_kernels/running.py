@@ -19,37 +19,56 @@ _helpers = ThreadPoolExecutor(_THREADS, "keras_ctr")
 
 
 def shares(count: int, at_least: int) -> Array:
-    """The edges that cut `range(count)` into a share a thread, unless shares would be too small to pay."""
-    parts = max(1, min(_THREADS, count // at_least))
-    return np.arange(parts + 1) * count // parts
+    """Edges that cut `range(count)` into ever smaller shares, so that threads of any speed end together."""
+    edges = [0]
+    while _THREADS > 1 and (left := count - edges[-1]) >= 2 * at_least:
+        edges.append(edges[-1] + max(at_least, left // (2 * _THREADS)))
+    return np.array([*edges, count])
+
+
+def shares_of_rows(lengths: Array, events_at_least: int) -> Array:
+    """`shares` of rows whose work is their number of events."""
+    ends = np.cumsum(lengths)
+    inner = np.searchsorted(ends, shares(int(lengths.sum()), events_at_least)[1:-1])
+    return np.array([0, *inner, len(lengths)])
 
 
 def in_parallel(kernel: Callable[..., Any], edges: Array, *arguments: Any) -> list[Array]:
     """Calls `kernel(start, stop, *arguments)` for each share, and adds up the tuples that they return."""
-    first, *others = pairwise(edges.tolist())
-    pending = [(share, _helpers.submit(kernel, *share, *arguments)) for share in others]
-    results = [kernel(*first, *arguments)]
-    for share, job in pending:  # on a busy machine a helper may not have started yet
-        results.append(kernel(*share, *arguments) if job.cancel() else job.result())
-    return [sum(parts[1:], parts[0]) for parts in zip(*(result or () for result in results), strict=True)]
+    waiting = iter(list(enumerate(pairwise(edges.tolist()))))
+    results: list[Any] = [()] * (len(edges) - 1)  # in a fixed order, so that sums repeat exactly
+
+    def work() -> None:
+        for number, share in waiting:
+            results[number] = kernel(*share, *arguments) or ()
+
+    jobs = [_helpers.submit(work) for _ in range(min(_THREADS, len(results)) - 1)]
+    work()
+    for job in jobs:
+        if not job.cancel():  # on a busy machine a helper may not have started yet
+            job.result()
+    return [sum(parts[1:], parts[0]) for parts in zip(*results, strict=True)]
 
 
 def run(
     forward: Callable[..., Sequence[Array]],
-    backward: Callable[..., Sequence[Array]],
+    backward: Callable[..., Sequence[Array]] | None,
     inputs: Sequence[Named],
     outputs: Sequence[str],
     constants: Sequence[Named] = (),
+    with_gradient: int = 1,
 ) -> list[Tensor]:
     """Makes a differentiable operation of two NumPy functions. It computes in float32.
 
     Args:
-        forward: `(*inputs, *constants) -> outputs`. Only the first output carries a gradient.
-        backward: `(its gradient, *outputs, *inputs, *constants) -> a gradient for each input`.
+        forward: `(*inputs, *constants) -> outputs`.
+        backward: `(*their gradients, *outputs, *inputs, *constants) -> a gradient for each input`, or None in
+            inference.
         inputs: Tensors and variables, each with the names of its axes, such as "batch dim". Axes of one name
             must be equally long, and a number stands for itself.
         outputs: The axes of each.
         constants: Further arguments, which get no gradient.
+        with_gradient: How many of the outputs, from the first on, carry a gradient.
     """
     tensors = [tf.cast(tf.convert_to_tensor(value), tf.float32) for value, _ in inputs]
     others = [tf.convert_to_tensor(value) for value, _ in constants]
@@ -63,13 +82,17 @@ def run(
         _sizes(axes, [array.shape for array in arrays])
         return forward(*arrays)
 
+    if backward is None:
+        return _call(checked_forward, [*tensors, *others], shapes)
+
     @tf.custom_gradient
     def operation(*tensors: Tensor) -> tuple[list[Tensor], Any]:
         results = _call(checked_forward, [*tensors, *others], shapes)
 
-        def gradients(upstream: Tensor, *_: Tensor) -> list[Tensor]:
-            upstream = tf.broadcast_to(upstream, tf.shape(results[0]))  # a tape's caller may supply any shape
-            return _call(backward, [upstream, *results, *tensors, *others], [each.shape for each in tensors])
+        def gradients(*upstream: Tensor) -> list[Tensor]:
+            # A tape's caller may supply any shape.
+            given = [tf.broadcast_to(upstream[i], tf.shape(results[i])) for i in range(with_gradient)]
+            return _call(backward, [*given, *results, *tensors, *others], [each.shape for each in tensors])
 
         return results, gradients
 

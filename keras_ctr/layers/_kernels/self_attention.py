@@ -1,10 +1,12 @@
 """AutoInt's self-attention, a row at a time.
 
-Attention weights are held with a row for each key and a column for each query, so that a softmax runs down
-the lanes and never across them.
+A row's work is one matrix: for each field, every head's query, then the keys, values and attention weights.
+Training keeps it for the gradient. Attention weights are held with a row for each key and a column for each
+query, so that a softmax runs down the lanes and never across them.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import tensorflow as tf
 
@@ -15,8 +17,8 @@ from keras_ctr.layers._kernels.lanes import LANES, exp, filled, load, maximum, s
 from keras_ctr.layers._kernels.matrices import (
     Array,
     copy,
-    fetch,
     product,
+    product_fetching,
     room,
     transpose,
     whole_lanes,
@@ -24,10 +26,14 @@ from keras_ctr.layers._kernels.matrices import (
 )
 from keras_ctr.layers._kernels.running import in_parallel, run, shares
 
-_ROWS_A_THREAD = 32
+_ROWS_A_SHARE = 32
+
+Sizes = tuple[int, int, int]  # the number of heads, and the widths of a key and of a value
 
 
-def attend_to_fields(inputs: Tensor, kernels: Sequence[Tensor], kept: Tensor | None, heads: int) -> Tensor:
+def attend_to_fields(
+    inputs: Tensor, kernels: Sequence[Tensor], kept: Tensor | None, heads: int, training: bool
+) -> Tensor:
     """`MultiHeadSelfAttention` on `(batch, fields, dim)`, without a mask or normalisation.
 
     Args:
@@ -35,47 +41,61 @@ def attend_to_fields(inputs: Tensor, kernels: Sequence[Tensor], kept: Tensor | N
         kernels: For the query, key, value and, if there is one, the residual.
         kept: Dropout's factors, `(batch, heads, queries, keys)`.
         heads: Their number.
+        training: Whether the result has a gradient.
     """
     dim, head_dim = kernels[0].shape[0], kernels[0].shape[1] // heads
-    width = whole_lanes(head_dim)
-    weights = tf.reshape(
-        tf.stack([tf.convert_to_tensor(each) for each in kernels], 1), (dim, -1, heads, head_dim)
-    )
-    weights = tf.pad(weights, [(0, 0), (0, 4 - len(kernels)), (0, 0), (0, width - head_dim)])
-    named = [(inputs, "batch fields dim"), (weights, "dim 4 heads width")]
+    parts = [tf.reshape(tf.cast(tf.convert_to_tensor(w), tf.float32), (dim, heads, -1)) for w in kernels]
+    parts += [tf.zeros((dim, heads, head_dim))] * (4 - len(parts))
+    if dim < head_dim:  # (x Wq) . (y Wk) = (x Wq Wk^T) . y, which is narrower
+        parts[:2] = tf.einsum("dhw,ehw->dhe", *parts[:2]), tf.stack([tf.eye(dim)] * heads, axis=1)
+    parts = [tf.pad(part, [(0, 0), (0, 0), (0, -part.shape[2] % LANES)]) for part in parts]
+    weights = tf.concat([tf.reshape(part, (dim, -1)) for part in parts], axis=1)
+    sizes = (heads, whole_lanes(min(dim, head_dim)), whole_lanes(head_dim))
+
     factors = (tf.zeros((0, 0, 0, 0)), "0 0 0 0")
     if kept is not None:
-        factors = (tf.cast(kept, tf.float32), "batch heads fields fields")
-    (outputs,) = run(_forward, _backward, named, [f"batch fields {heads * width}"], [factors])
-    if width > head_dim:
+        factors = (tf.cast(kept, tf.float32), f"batch {heads} fields fields")
+    outputs, _ = run(
+        partial(_forward, sizes, training),
+        partial(_backward, sizes) if training else None,
+        [(inputs, "batch fields dim"), (weights, "dim projections")],
+        [f"batch fields {heads * sizes[2]}", "kept_rows fields work"],
+        [factors],
+    )
+    if sizes[2] > head_dim:
         outputs = tf.concat([part[:, :, :head_dim] for part in tf.split(outputs, heads, axis=2)], axis=2)
     return tf.cast(outputs, inputs.dtype)
 
 
-def _forward(inputs: Array, weights: Array, kept: Array) -> list[Array]:
-    dim, _, heads, width = weights.shape
-    outputs, edges = empty(*inputs.shape[:2], heads * width), shares(len(inputs), _ROWS_A_THREAD)
-    in_parallel(_attend, edges, inputs, weights.reshape(dim, -1), kept, width, outputs)
-    return [outputs]
+def _forward(sizes: Sizes, training: bool, inputs: Array, weights: Array, kept: Array) -> list[Array]:
+    (batch, fields, _), (heads, key_width, width) = inputs.shape, sizes
+    outputs = empty(batch, fields, heads * width)
+    works = empty(batch if training else 0, fields, heads * (2 * key_width + width + whole_lanes(fields)))
+    in_parallel(_attend, shares(batch, _ROWS_A_SHARE), sizes, inputs, weights, kept, outputs, works)
+    return [outputs, works]
 
 
-def _backward(upstream: Array, outputs: Array, inputs: Array, weights: Array, kept: Array) -> list[Array]:
-    dim, _, _, width = weights.shape
-    d_inputs, edges = empty(*inputs.shape), shares(len(inputs), _ROWS_A_THREAD)
-    arguments = (inputs, weights.reshape(dim, -1), kept, width, outputs, upstream, d_inputs)
+def _backward(
+    sizes: Sizes, upstream: Array, outputs: Array, works: Array, inputs: Array, weights: Array, kept: Array
+) -> list[Array]:
+    d_inputs, edges = empty(*inputs.shape), shares(len(inputs), _ROWS_A_SHARE)
+    arguments = (sizes, inputs, widened(weights.T), kept, outputs, works, upstream, d_inputs)
     (d_weights,) = in_parallel(_unattend, edges, *arguments)
-    return [d_inputs, d_weights.reshape(weights.shape)]
+    return [d_inputs, d_weights]
 
 
 @kernel
-def _head(projected: Array, head: int, width: int) -> tuple[Array, Array, Array, Array]:
-    """One head's query, key, value and residual."""
-    start, step = head * width, projected.shape[1] // 4
+def _head(matrix: Array, head: int, sizes: Sizes) -> tuple[Array, Array, Array, Array]:
+    """One head's query, key and value, and its share of the columns after the values."""
+    heads, key_width, width = sizes
+    query, key = head * key_width, (heads + head) * key_width
+    value, rest = 2 * heads * key_width + head * width, heads * (2 * key_width + width)
+    rest_width = (matrix.shape[1] - rest) // heads
     return (
-        projected[:, start : start + width],
-        projected[:, start + step : start + step + width],
-        projected[:, start + 2 * step : start + 2 * step + width],
-        projected[:, start + 3 * step : start + 3 * step + width],
+        matrix[:, query : query + key_width],
+        matrix[:, key : key + key_width],
+        matrix[:, value : value + width],
+        matrix[:, rest + head * rest_width : rest + (head + 1) * rest_width],
     )
 
 
@@ -104,65 +124,66 @@ def _drop(a: Array, kept: Array, dropped: Array) -> None:
 
 
 @kernel
-def _attend(start: int, stop: int, inputs: Array, w: Array, kept: Array, width: int, outputs: Array) -> None:
-    fields, weights = inputs.shape[1], widened(w)
-    projected, turned, a = room(fields, w.shape[1]), room(width, fields), room(fields, fields)
+def _attend(
+    start: int, stop: int, sizes: Sizes, inputs: Array, w: Array, kept: Array, outputs: Array, works: Array
+) -> None:
+    fields, (heads, key_width, width) = inputs.shape[1], sizes
+    weights, offset = widened(w), w.shape[1] - heads * width
+    scratch, turned, dropped = room(fields, works.shape[2]), room(key_width, fields), room(fields, fields)
     for row in range(start, stop):
-        fetch(outputs[row])
-        product(inputs[row], weights, projected, False)
-        fetch(inputs[min(row + 1, stop - 1)])
-        for head in range(outputs.shape[2] // width):
-            query, key, value, result = _head(projected, head, width)
+        following, output = min(row + 1, stop - 1), outputs[row]
+        work = works[row] if len(works) else scratch
+        upcoming = works[following] if len(works) else scratch
+        product_fetching(inputs[row], weights, work[:, :offset], False, upcoming)
+        product_fetching(inputs[row], weights[:, offset:], output, False, outputs[following])
+        for head in range(heads):
+            query, key, value, a = _head(work, head, sizes)
             _weigh(query, key, turned, a)
             if len(kept):
-                _drop(a, kept[row, head], a)
-            product(a[:, :fields].T, value, result, True)
-        output, offset = outputs[row], 3 * outputs.shape[2]
+                _drop(a, kept[row, head], dropped)
+                a = dropped
+            result = output[:, head * width : (head + 1) * width]
+            product_fetching(a[:, :fields].T, value, result, True, inputs[following])
         for field in range(fields):
             for column in range(0, output.shape[1], LANES):
-                store(output, field, column, maximum(load(projected, field, offset + column), 0))
+                store(output, field, column, maximum(load(output, field, column), 0))
 
 
 @kernel
 def _unattend(
     start: int,
     stop: int,
+    sizes: Sizes,
     inputs: Array,
-    w: Array,
+    back: Array,
     kept: Array,
-    width: int,
     outputs: Array,
+    works: Array,
     upstream: Array,
     d_inputs: Array,
 ) -> tuple[Array]:
-    _, fields, dim = inputs.shape
-    weights, back, offset = widened(w), widened(w.T), 3 * outputs.shape[2]
-    projected, turned, a = room(fields, w.shape[1]), room(width, fields), room(fields, fields)
-    d_projected, d_a = room(fields, w.shape[1]), room(fields, fields)
-    d_row, d_weights = room(fields, dim), room(dim, w.shape[1])
-    dropped = room(fields, fields) if len(kept) else a
+    (_, fields, dim), (heads, _, width) = inputs.shape, sizes
+    turned, d_a, dropped = room(width, fields), room(fields, fields), room(fields, fields)
+    d_projected, d_row, d_weights = room(fields, len(back)), room(fields, dim), room(dim, len(back))
+    d_results = d_projected[:, len(back) - heads * width :]
 
     for row in range(start, stop):
-        following = min(row + 1, stop - 1)
-        fetch(inputs[following])
-        product(inputs[row], weights, projected[:, :offset], False)
-        fetch(d_inputs[row])
-        output, d_output = outputs[row], upstream[row]
+        following, output, d_output = min(row + 1, stop - 1), outputs[row], upstream[row]
         for field in range(fields):
             for column in range(0, output.shape[1], LANES):
                 active = where_positive(load(output, field, column), load(d_output, field, column))
-                store(d_projected, field, offset + column, active)
+                store(d_results, field, column, active)
 
-        for head in range(outputs.shape[2] // width):
-            query, key, value, _ = _head(projected, head, width)
-            d_query, d_key, d_value, d_result = _head(d_projected, head, width)
-            _weigh(query, key, turned, a)
+        for head in range(heads):
+            query, key, value, a = _head(works[row], head, sizes)
+            d_query, d_key, d_value, d_result = _head(d_projected, head, sizes)
             transpose(d_result, turned)
-            product(value, turned, d_a, False)
+            product_fetching(value, turned, d_a, False, inputs[row])
             if len(kept):
                 _drop(a, kept[row, head], dropped)
                 _drop(d_a, kept[row, head], d_a)
-            product(dropped[:, :fields], d_result, d_value, False)
+            used = dropped if len(kept) else a
+            product_fetching(used[:, :fields], d_result, d_value, False, d_inputs[row])
             for column in range(0, a.shape[1], LANES):  # back through the softmax
                 mean = filled(0)
                 for k in range(fields):
@@ -170,11 +191,9 @@ def _unattend(
                 for k in range(fields):
                     store(d_a, k, column, load(a, k, column) * (load(d_a, k, column) - mean))
             product(d_a[:, :fields], query, d_key, False)
-            product(d_a[:, :fields].T, key, d_query, False)
+            product_fetching(d_a[:, :fields].T, key, d_query, False, outputs[following])
 
-        fetch(outputs[following])
-        product(inputs[row].T, d_projected, d_weights, True)
-        fetch(upstream[following])
-        product(d_projected, back, d_row, False)
+        product_fetching(inputs[row].T, d_projected, d_weights, True, works[following])
+        product_fetching(d_projected, back, d_row, False, upstream[following])
         copy(d_row[:, :dim], d_inputs[row])
     return (d_weights,)
