@@ -10,13 +10,14 @@ import numpy as np
 from sklearn.metrics import roc_auc_score, root_mean_squared_error
 
 import keras_ctr as ctr
+from benchmarks.accuracy.averaging import WeightAverage
 from benchmarks.accuracy.encoded import Encoded, Split, load
 from keras_ctr.features.encodings import digest
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """A model and how to train it. The learning rate falls to zero along a cosine."""
+    """A model and how to train it. The learning rate falls along a cosine."""
 
     model: str
     options: dict[str, Any]
@@ -24,6 +25,8 @@ class Recipe:
     batch_size: int
     epochs: int
     table_decay: float | None = None
+    final_rate: float = 0.0  # as a share of the first
+    averaged_epochs: float = 0.0  # if set, what is scored is a moving average of the weights
 
 
 def quality(model: Any, split: Split, metric: str) -> float:
@@ -45,7 +48,9 @@ def train(recipe: Recipe, data: Encoded, metric: str, seed: int) -> tuple[Any, l
     model = getattr(ctr.models, recipe.model)(data.schema, task=task, **recipe.options)
 
     steps = len(labels) // recipe.batch_size
-    schedule = keras.optimizers.schedules.CosineDecay(recipe.learning_rate, steps * recipe.epochs)
+    schedule = keras.optimizers.schedules.CosineDecay(
+        recipe.learning_rate, steps * recipe.epochs, alpha=recipe.final_rate
+    )
     optimizer = ctr.optimizers.LazyAdam(schedule, weight_decay=recipe.table_decay)
     optimizer.exclude_from_weight_decay([w for w in model.trainable_weights if w.name != "embeddings"])
     model.compile(optimizer, loss)
@@ -59,12 +64,19 @@ def train(recipe: Recipe, data: Encoded, metric: str, seed: int) -> tuple[Any, l
     curve: list[float] = []
     best: list[np.ndarray] = []
 
+    average = WeightAverage(model, recipe.averaged_epochs * steps) if recipe.averaged_epochs else None
+
     def validate(epoch: int, logs: Any) -> None:
+        latest = model.get_weights()
+        model.set_weights(average.weights if average else latest)
         curve.append(quality(model, data.valid, metric))
         if curve[-1] == best_of(curve, metric):
             best[:] = model.get_weights()
+        model.set_weights(latest)
 
-    callback = keras.callbacks.LambdaCallback(on_epoch_end=validate)
+    callback = keras.callbacks.LambdaCallback(
+        on_epoch_end=validate, on_train_batch_end=average.after_step if average else None
+    )
     model.fit(
         batches(), steps_per_epoch=steps, epochs=recipe.epochs, callbacks=[callback], shuffle=False, verbose=0
     )
