@@ -18,7 +18,7 @@ class WeightAverage:
         self.least_share = min(1.0, STEPS_BETWEEN_UPDATES / horizon)
         self.weights: list[np.ndarray] = model.get_weights()
 
-    def after_step(self, *_: Any) -> None:
+    def after_step(self, batch: int, logs: Any) -> None:
         self.steps += 1
         if self.steps % STEPS_BETWEEN_UPDATES == 0:
             # A plain mean at first, so that the initial weights do not linger.
