@@ -104,6 +104,10 @@ def make_dataset(
 
 
 def _ordered_pools(spool: Spool, example: Any) -> tf.data.Dataset:
+    if spool.pools == 1:  # An epoch then starts at once, which is felt when it has few steps.
+        return tf.data.Dataset.from_tensors(
+            tf.nest.pack_sequence_as(example, _columns(spool.pool(0), spool, example))
+        )
     return _pools(spool, example, lambda number: spool.pool(number))
 
 
@@ -126,23 +130,27 @@ def _pools(
     spool: Spool, example: Any, read: Callable[..., np.ndarray], *others: tf.Tensor
 ) -> tf.data.Dataset:
     """Each `read(number, *others)`, cut into tensors with the structure, types and ranks of `example`."""
-    likes, widths = tf.nest.flatten(example), spool.widths
-    shapes = [(width,) if like.ndim == 2 else () for like, width in zip(likes, widths, strict=True)]
+    likes = tf.nest.flatten(example)
+    shapes = [(None, width)[: like.ndim] for like, width in zip(likes, spool.widths, strict=True)]
 
-    # In NumPy, since TensorFlow optimises a graph of slices anew for every epoch.
     def columns(*numbers: np.ndarray) -> list[np.ndarray]:
-        parts = np.split(read(*map(int, numbers)), np.cumsum(widths)[:-1], axis=1)
-        return [
-            part.view(like.dtype).reshape(-1, *shape)
-            for part, like, shape in zip(parts, likes, shapes, strict=True)
-        ]
+        return _columns(read(*map(int, numbers)), spool, example)
 
     def pool(number: tf.Tensor) -> Any:
         tensors = tf.nest.flatten(
             tf.numpy_function(columns, [number, *others], [like.dtype for like in likes])
         )
         for tensor, shape in zip(tensors, shapes, strict=True):
-            tensor.set_shape((None, *shape))
+            tensor.set_shape(shape)
         return tf.nest.pack_sequence_as(example, tensors)
 
     return tf.data.Dataset.range(spool.pools).map(_as_written(pool))
+
+
+def _columns(rows: np.ndarray, spool: Spool, example: Any) -> list[np.ndarray]:
+    """Cuts rows apart in NumPy, since TensorFlow optimises a graph of slices anew for every epoch."""
+    parts = np.split(rows, np.cumsum(spool.widths)[:-1], axis=1)
+    return [
+        part.view(like.dtype).reshape(part.shape[: like.ndim])
+        for part, like in zip(parts, tf.nest.flatten(example), strict=True)
+    ]

@@ -1,6 +1,6 @@
 """Keras layers for click models. They are written in `keras.ops`, and compose in the functional API."""
 
-from keras_ctr.layers import join_histories, pair_attention  # noqa: F401  (saved models hold these)
+from keras_ctr.layers import dice_tower, join_histories, pair_attention  # noqa: F401  (saved models hold them)
 from keras_ctr.layers.attention_pooling import AttentionPooling
 from keras_ctr.layers.attentional_gru import AGRU, AIGRU, AUGRU
 from keras_ctr.layers.bi_interaction import BiInteraction

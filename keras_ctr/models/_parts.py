@@ -9,6 +9,7 @@ from keras_ctr._checks import whole_number
 from keras_ctr.features import Schema
 from keras_ctr.layers._activations import activation_layer
 from keras_ctr.layers._common import Tensor, dropout_rate
+from keras_ctr.layers.dice_tower import DiceTower
 from keras_ctr.layers.join_histories import JoinHistories
 
 Tensors = Mapping[str, Tensor]
@@ -81,20 +82,23 @@ def tower(
     dropout: float,
     name: str = "tower",
 ) -> Tensor:
-    """An MLP whose layers are each dense, then normalised, activated and dropped."""
+    """The logit of an MLP whose layers are each dense, then normalised, activated and dropped."""
     if not isinstance(hidden_units, Sequence):
         raise ValueError(
             f"`hidden_units` lists the tower's widths, such as (200, 80), but got {hidden_units!r}."
         )
-    for depth, units in enumerate(hidden_units):
-        hidden = keras.layers.Dense(whole_number("hidden_units", units), name=f"{name}_dense_{depth}")(hidden)
+    widths = [whole_number("hidden_units", units) for units in hidden_units]
+    if widths and activation == "dice" and not batch_norm and not dropout_rate(dropout):
+        return DiceTower(widths, name=name)(hidden)
+    for depth, units in enumerate(widths):
+        hidden = keras.layers.Dense(units, name=f"{name}_dense_{depth}")(hidden)
         if batch_norm:  # Keras's momentum of 0.99 leaves the averages unusable after a short run
             hidden = keras.layers.BatchNormalization(momentum=0.9, name=f"{name}_norm_{depth}")(hidden)
         hidden = drop(activation_layer(activation, name=f"{name}_activation_{depth}")(hidden), dropout)
-    return hidden
+    return to_logit(hidden, f"{name}_logit")
 
 
-def to_logit(hidden: Tensor, name: str = "tower_logit") -> Tensor:
+def to_logit(hidden: Tensor, name: str) -> Tensor:
     return keras.layers.Dense(1, dtype="float32", name=name)(hidden)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from keras_ctr.features.encodings import FIRST_VALUE_INDEX, Encoding, Vocabulary
 from keras_ctr.layers._schema_table import SchemaTable
+from keras_ctr.layers.dice_tower import DiceTower
 
 
 def warm_start(new_model: keras.Model, old_model: keras.Model) -> None:
@@ -47,9 +48,9 @@ def warm_start(new_model: keras.Model, old_model: keras.Model) -> None:
         warnings.warn(f"warm_start left untouched: {'; '.join(dict.fromkeys(skipped))}.", stacklevel=2)
 
 
-def _layers_with_weights(model: keras.Model) -> Iterator[keras.Layer]:
+def _layers_with_weights(model: keras.Model | DiceTower) -> Iterator[keras.Layer]:
     for layer in model.layers:
-        if isinstance(layer, keras.Model):
+        if isinstance(layer, keras.Model | DiceTower):
             yield from _layers_with_weights(layer)
         elif layer.weights:
             yield layer

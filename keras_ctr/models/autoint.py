@@ -66,6 +66,5 @@ def AutoInt(
         )(attended)  # (B, F, num_heads * head_dim)
     logits = [_parts.to_logit(_parts.flatten(attended), name="attention_logit")]
     if hidden_units:
-        hidden = _parts.tower(_parts.flatten(fields), hidden_units, activation, batch_norm, dropout)
-        logits.append(_parts.to_logit(hidden))
+        logits.append(_parts.tower(_parts.flatten(fields), hidden_units, activation, batch_norm, dropout))
     return _parts.finish(inputs, logits, task, "autoint")

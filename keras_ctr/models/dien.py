@@ -79,5 +79,5 @@ def DIEN(
     hidden = _parts.join(features)
     if use_mean_history:  # Products of small embeddings are tiny, so the usual epsilon would drown them.
         hidden = keras.layers.BatchNormalization(momentum=0.9, epsilon=1e-8, name="input_norm")(hidden)
-    hidden = _parts.tower(hidden, hidden_units, activation, batch_norm, dropout)
-    return _parts.finish(inputs, [_parts.to_logit(hidden)], task, "dien")
+    logit = _parts.tower(hidden, hidden_units, activation, batch_norm, dropout)
+    return _parts.finish(inputs, [logit], task, "dien")

@@ -51,5 +51,5 @@ def DIN(
             attention_units, activation=activation, use_softmax=use_softmax, name=f"target_attention_{index}"
         )
         features.append(attention(candidate, events, value_mask=mask))
-    hidden = _parts.tower(_parts.join(features), hidden_units, activation, batch_norm, dropout)
-    return _parts.finish(inputs, [_parts.to_logit(hidden)], task, "din")
+    logit = _parts.tower(_parts.join(features), hidden_units, activation, batch_norm, dropout)
+    return _parts.finish(inputs, [logit], task, "din")

@@ -40,5 +40,5 @@ def DNN(
     """
     inputs, embedded = _parts.embed(schema, embedding_dim, embedding_l2, minibatch_l2)
     fields = _parts.embed_fields(schema, inputs, embedded)  # (B, F, D)
-    hidden = _parts.tower(_parts.flatten(fields), hidden_units, activation, batch_norm, dropout)
-    return _parts.finish(inputs, [_parts.to_logit(hidden)], task, "dnn")
+    logit = _parts.tower(_parts.flatten(fields), hidden_units, activation, batch_norm, dropout)
+    return _parts.finish(inputs, [logit], task, "dnn")

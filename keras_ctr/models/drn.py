@@ -57,7 +57,7 @@ def DRN(
 
     flat = [_parts.flatten(fields) for fields in (state, candidate, matches)]
     terms = [
-        _parts.to_logit(_parts.tower(features, hidden_units, activation, batch_norm, dropout, name), name)
+        _parts.tower(features, hidden_units, activation, batch_norm, dropout, name)
         for name, features in (("value", flat[0]), ("advantage", _parts.join(flat)))
     ]
     return keras.Model(inputs, keras.layers.Add(dtype="float32", name="q_value")(terms), name="drn")

@@ -43,5 +43,5 @@ def NFM(
     fields = _parts.embed_fields(schema, inputs, embedded)  # (B, F, D)
     linear = _parts.first_order(schema, inputs, embedding_l2, minibatch_l2)
     products = _parts.drop(layers.BiInteraction(name="bi_interaction")(fields), dropout)  # (B, D)
-    hidden = _parts.tower(products, hidden_units, activation, batch_norm, dropout)
-    return _parts.finish(inputs, [linear, _parts.to_logit(hidden)], task, "nfm")
+    logit = _parts.tower(products, hidden_units, activation, batch_norm, dropout)
+    return _parts.finish(inputs, [linear, logit], task, "nfm")

@@ -41,5 +41,5 @@ def WideDeep(
     inputs, embedded = _parts.embed(schema, embedding_dim, embedding_l2, minibatch_l2)
     fields = _parts.embed_fields(schema, inputs, embedded)  # (B, F, D)
     linear = _parts.first_order(schema, inputs, embedding_l2, minibatch_l2)
-    hidden = _parts.tower(_parts.flatten(fields), hidden_units, activation, batch_norm, dropout)
-    return _parts.finish(inputs, [linear, _parts.to_logit(hidden)], task, "wide_deep")
+    logit = _parts.tower(_parts.flatten(fields), hidden_units, activation, batch_norm, dropout)
+    return _parts.finish(inputs, [linear, logit], task, "wide_deep")

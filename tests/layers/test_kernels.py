@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from keras_ctr import layers, models
 from keras_ctr.layers import _tuning
+from keras_ctr.layers.dice_tower import DiceTower
 from keras_ctr.layers.pair_attention import PairAttention
 
 pytestmark = needs_tensorflow
@@ -93,6 +94,13 @@ def test_dice(rows, units):
 
 
 @few
+@given(st.sampled_from([1, 81, 700]), widths, st.lists(widths, min_size=1, max_size=3))
+@example(1024, 90, [200, 80])
+def test_dice_tower(rows, dim, units):
+    assert_same_as_plain(lambda: DiceTower(units), normal(rows, dim))
+
+
+@few
 @given(batches, widths, st.lists(widths, max_size=3), st.booleans(), st.sampled_from(["mlp", "bilinear"]))
 @example(400, 36, [80, 40], False, "mlp")
 def test_target_attention(rows, dim, units, softmax, score):
@@ -149,6 +157,7 @@ def test_nan_shows_in_its_own_row_only_and_large_values_stay_finite(make):
         (lambda: PairAttention(3), [(2, 4, 5)], [(2, 4, 9)]),
         (layers.MultiHeadSelfAttention, [(2, 4, 5)], [(2, 4, 9)]),
         (layers.Dice, [(2, 5)], [(2, 9)]),
+        (lambda: DiceTower([3]), [(2, 5)], [(2, 9)]),
         (layers.InterestExtractor, [(2, 4, 5)], [(2, 4, 9)]),
         (layers.TargetAttention, [(2, 5), (2, 4, 5)], [(2, 5), (6, 4, 5)]),
         (lambda: layers.TargetAttention(score="bilinear"), [(2, 5), (2, 4, 5)], [(2, 5), (6, 4, 5)]),
@@ -165,7 +174,7 @@ def test_sizes_that_disagree_are_refused_even_when_only_known_at_run_time(make, 
         step(*(normal(*shape) for shape in called_on))
 
 
-@pytest.mark.parametrize(("name", "count"), [("AFM", 1), ("AutoInt", 3), ("DIN", 3), ("DIEN", 6)])
+@pytest.mark.parametrize(("name", "count"), [("AFM", 1), ("AutoInt", 3), ("DIN", 2), ("DIEN", 5)])
 def test_models_train_through_kernels_and_keep_them_out_of_a_plain_call(name, count):
     import tensorflow as tf
 

@@ -36,7 +36,7 @@ def test_q_is_the_states_value_plus_the_advantage(schema, model):
     matches = np.einsum("bmd,bnd->bmn", state, candidate)
 
     def tower(name, *parts):
-        (w1, b1), (w2, b2) = (model.get_layer(n).get_weights() for n in (f"{name}_dense_0", name))
+        (w1, b1), (w2, b2) = (model.get_layer(n).get_weights() for n in (f"{name}_dense_0", f"{name}_logit"))
         return np.maximum(np.hstack([part.reshape(3, -1) for part in parts]) @ w1 + b1, 0) @ w2 + b2
 
     expected = tower("value", state) + tower("advantage", state, candidate, matches)

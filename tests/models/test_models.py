@@ -39,8 +39,10 @@ def build(name, schema=SCHEMA, **options):
 
 
 def logit_by_hand(name, model, row, scale=1):
+    named = {layer.name: layer for layer in model._flatten_layers()}
+
     def weights(layer):
-        return model.get_layer(layer).get_weights()
+        return named[layer].get_weights()
 
     def dense(x, layer):
         return x @ weights(layer)[0] + weights(layer)[1]
@@ -54,7 +56,7 @@ def logit_by_hand(name, model, row, scale=1):
 
     def tower(x):
         for depth in range(2):
-            x = activate(dense(x, f"tower_dense_{depth}"), model.get_layer(f"tower_activation_{depth}"))
+            x = activate(dense(x, f"tower_dense_{depth}"), named[f"tower_activation_{depth}"])
         return dense(x, "tower_logit")
 
     embedded = {column: to_numpy(x)[row] for column, x in model.get_layer("embedding")(INPUTS).items()}

@@ -7,14 +7,15 @@ rows from one dense layer's result, a signal, to the next one's.
 from collections.abc import Sequence
 
 import numpy as np
+from numba import types
 
 from keras_ctr.layers._common import Tensor
 from keras_ctr.layers._kernels import dice as steps
 from keras_ctr.layers._kernels.buffers import empty
-from keras_ctr.layers._kernels.compiling import kernel
+from keras_ctr.layers._kernels.compiling import kernel, kernel_with
 from keras_ctr.layers._kernels.dice import BLOCK, activate, add_moments, correct, unactivate
 from keras_ctr.layers._kernels.lanes import LANES, load, store
-from keras_ctr.layers._kernels.matrices import Array, product_fetching, room, widened
+from keras_ctr.layers._kernels.matrices import MATRIX, RESULT, Array, product_fetching, room, widened
 from keras_ctr.layers._kernels.running import Named, in_parallel
 
 Layers = Sequence[tuple[Tensor, Tensor, Tensor]]  # for each, Dice's alpha and then the dense kernel and bias
@@ -62,6 +63,15 @@ def backward(
     return above, d_weights
 
 
+@kernel_with(types.none(MATRIX, MATRIX, types.boolean, RESULT, types.float64[:, ::1]))
+def store_signal(dense: Array, bias: Array, measures: bool, signal: Array, moments: Array) -> None:
+    for row in range(len(signal)):
+        for column in range(0, signal.shape[1], LANES):
+            store(signal, row, column, load(dense, row, column) + load(bias, 0, column))
+    if measures:
+        add_moments(signal, moments)
+
+
 @kernel
 def _later(
     start: int, stop: int, signal: Array, dice: Array, w: Array, bias: Array, measures: bool, result: Array
@@ -72,11 +82,7 @@ def _later(
         size = min(BLOCK, stop - top)
         activate(signal[top : top + size], dice, activated)
         product_fetching(activated[:size, : len(w)], w, dense, False, signal[top + size : top + size + BLOCK])
-        for row in range(size):
-            for column in range(0, units, LANES):
-                store(result, top + row, column, load(dense, row, column) + load(bias, 0, column))
-        if measures:
-            add_moments(result[top : top + size], moments)
+        store_signal(dense, bias, measures, result[top : top + size], moments)
     return (moments,)
 
 
