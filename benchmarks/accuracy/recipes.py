@@ -39,7 +39,8 @@ MOVIELENS = {
 }
 
 TOWER = {"embedding_dim": 18, "batch_norm": True, "dropout": 0.1, "embedding_l2": 1e-3}
-DIN = Recipe("DIN", {**TOWER, "use_softmax": True}, 5e-3, 1024, 5)
+AVERAGED = {"final_rate": 0.6, "averaged_epochs": 0.5}
+DIN = Recipe("DIN", {**TOWER, "use_softmax": True}, 5e-3, 1024, 7, **AVERAGED)
 DIEN = Recipe(
     "DIEN",
     {
@@ -52,10 +53,11 @@ DIEN = Recipe(
     },
     1e-2,
     1024,
-    5,
+    8,
+    **AVERAGED,
 )
 BEAUTY = {
-    "DNN (base)": Recipe("DNN", TOWER, 5e-3, 1024, 5),
+    "DNN (base)": Recipe("DNN", TOWER, 5e-3, 1024, 7, **AVERAGED),
     "DIN": DIN,
     "DIN, PReLU for Dice": but(DIN, activation="prelu"),
     "DIN, mini-batch-aware penalty": but(DIN, embedding_l2=0.0, minibatch_l2=200),

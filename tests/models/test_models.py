@@ -215,8 +215,9 @@ def test_every_sequence_counts(name):
 @every_model
 def test_dropout_acts_in_training_only(name):
     model, without = build(name, dropout=0.5), build(name)
+    named = {layer.name: layer for layer in without._flatten_layers()}
     for layer in filter(lambda layer: layer.weights, model.layers):
-        without.get_layer(layer.name).set_weights(layer.get_weights())
+        named[layer.name].set_weights(layer.get_weights())
     assert_close(model(INPUTS), without(INPUTS))
     assert np.abs(model(INPUTS, training=True) - without(INPUTS, training=True)).max() > 1e-4
 
