@@ -14,7 +14,7 @@ _spare: defaultdict[int, list[np.ndarray]] = defaultdict(list)
 
 def empty(*shape: int) -> np.ndarray:
     """Float32 memory that starts on a cache line, which TensorFlow takes over without a copy."""
-    size = math.prod(shape)
+    size = int(math.prod(shape))
     if size not in _REUSED:
         return _aligned(size).reshape(shape)
     capacity = 1 << (size - 1).bit_length()

@@ -28,7 +28,7 @@ def dice_in_training(signal: Tensor, alpha: Tensor) -> tuple[Tensor, Tensor]:
 
 def _forward(signal: Array, alpha: Array) -> list[Array]:
     edges, result = shares(len(signal), ROWS_A_SHARE), empty(*signal.shape)
-    statistics = statistics_of(in_parallel(_measure, edges, signal)[0], len(signal))
+    statistics = statistics_of(in_parallel(_measure, edges, signal)[0][None], len(signal))
     in_parallel(_activate, edges, signal, parameters(statistics, alpha), result)
     return [result, statistics]
 
@@ -37,23 +37,42 @@ def _backward(upstream: Array, _: Array, statistics: Array, signal: Array, alpha
     edges, d_signal = shares(len(signal), ROWS_A_SHARE), empty(*signal.shape)
     dice = parameters(statistics, alpha)
     (sums,) = in_parallel(_unactivate, edges, signal, dice, upstream, d_signal)
-    in_parallel(_correct, edges, signal, correction_of(sums, dice, len(signal)), d_signal)
+    in_parallel(_correct, edges, signal, correction_of(sums[None], dice, len(signal)), d_signal)
     return [d_signal, sums[2]]
 
 
+@kernel_with(types.float32[:, ::1](types.float64[:, :, ::1], types.intp))
 def statistics_of(moments: Array, count: int) -> Array:
-    mean, mean_square = moments / max(count, 1)
-    return np.array([mean, np.maximum(mean_square - mean**2, 0)], np.float32)
+    """Each unit's mean and variance, from what `add_moments` gave for each share."""
+    statistics = np.zeros(moments.shape[1:], np.float32)
+    for unit in range(moments.shape[2]):
+        mean = mean_square = 0.0
+        for share in range(len(moments)):
+            mean += moments[share, 0, unit] / max(count, 1)
+            mean_square += moments[share, 1, unit] / max(count, 1)
+        statistics[0, unit], statistics[1, unit] = mean, np.maximum(mean_square - mean * mean, 0.0)
+    return statistics
 
 
+@kernel_with(RESULT(MATRIX, types.Array(types.float32, 1, "A", readonly=True)))
 def parameters(statistics: Array, alpha: Array) -> Array:
-    return np.array([statistics[0], (statistics[1] + _EPSILON) ** -0.5, alpha], np.float32)
+    dice = room(3, len(alpha))
+    for unit in range(len(alpha)):
+        dice[0, unit], dice[2, unit] = statistics[0, unit], alpha[unit]
+        dice[1, unit] = 1 / np.sqrt(statistics[1, unit] + _EPSILON)
+    return dice
 
 
+@kernel_with(RESULT(types.float32[:, :, ::1], MATRIX, types.intp))
 def correction_of(sums: Array, dice: Array, count: int) -> Array:
     """Every row also moves the batch's statistics, as in batch normalisation. `correct` takes that off."""
-    mean, scale, _ = dice
-    return np.array([mean, scale * sums[0] / max(count, 1), scale**2 * sums[1] / max(count, 1)], np.float32)
+    correction = room(3, sums.shape[2])
+    for unit in range(sums.shape[2]):
+        correction[0, unit], scale = dice[0, unit], dice[1, unit]
+        for share in range(len(sums)):
+            correction[1, unit] += scale * sums[share, 0, unit] / max(count, 1)
+            correction[2, unit] += scale * scale * sums[share, 1, unit] / max(count, 1)
+    return correction
 
 
 @kernel_with(types.none(MATRIX, types.float64[:, ::1]))
@@ -140,7 +159,7 @@ def _activate(start: int, stop: int, signal: Array, dice: Array, result: Array) 
 def _unactivate(
     start: int, stop: int, signal: Array, dice: Array, upstream: Array, d_signal: Array
 ) -> tuple[Array]:
-    sums, unused = np.zeros(dice.shape, np.float32), room(BLOCK, signal.shape[1])
+    sums, unused = np.zeros((3, signal.shape[1]), np.float32), room(BLOCK, signal.shape[1])
     for top in range(start, stop, BLOCK):
         unactivate(signal[top : min(top + BLOCK, stop)], dice, upstream[top:], d_signal[top:], unused, sums)
     return (sums,)

@@ -1,10 +1,12 @@
 """Dense layers with Dice between them, from the first one's result on.
 
 Dice needs the whole batch's statistics, so there is one pass for each dense layer. A pass takes a block of
-rows from one dense layer's result, a signal, to the next one's.
+rows from one dense layer's result, a signal, to the next one's. Each share has its own sums, which are added
+in a fixed order so that results repeat exactly.
 """
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
@@ -15,15 +17,37 @@ from keras_ctr.layers._kernels.buffers import empty
 from keras_ctr.layers._kernels.compiling import kernel, kernel_with
 from keras_ctr.layers._kernels.dice import BLOCK, activate, add_moments, correct, unactivate
 from keras_ctr.layers._kernels.lanes import LANES, load, store
-from keras_ctr.layers._kernels.matrices import MATRIX, RESULT, Array, product_fetching, room, widened
-from keras_ctr.layers._kernels.running import Named, in_parallel
+from keras_ctr.layers._kernels.matrices import MATRIX, RESULT, Array, copy, product_fetching, room, widened
+from keras_ctr.layers._kernels.running import Named
+from keras_ctr.layers._kernels.team import first_share, next_share
 
 Layers = Sequence[tuple[Tensor, Tensor, Tensor]]  # for each, Dice's alpha and then the dense kernel and bias
 Statistics = Sequence[tuple[Tensor, Tensor]]  # each Dice's mean and variance
+ByLayer = tuple[Array, ...]
+
+
+class Forward(NamedTuple):
+    alphas: ByLayer
+    kernels: ByLayer
+    biases: ByLayer
+    signals: ByLayer
+    moments: ByLayer  # of each signal, by share
+    statistics: ByLayer
+    measures: bool  # or else the statistics are given
+
+
+class Backward(NamedTuple):
+    alphas: ByLayer
+    kernels: ByLayer
+    signals: ByLayer
+    statistics: ByLayer
+    d_signals: ByLayer  # before `correct`
+    sums: ByLayer  # those of `unactivate`, by share
+    d_dense: ByLayer  # by share; the kernel's gradient, with the bias's as its last row
 
 
 def axes(layers: Layers, statistics: Statistics, rows: str) -> tuple[list[Named], list[str], list[Named]]:
-    """For `run`: the weights, the axes of what `forward` keeps, and the given statistics."""
+    """For `run`: the weights, the axes of what `kept` returns, and the given statistics."""
     weights: list[Named] = []
     for i, (alpha, w, bias) in enumerate(layers):
         weights += [(alpha, f"units{i}"), (w, f"units{i} units{i + 1}"), (bias, f"units{i + 1}")]
@@ -31,36 +55,47 @@ def axes(layers: Layers, statistics: Statistics, rows: str) -> tuple[list[Named]
     return weights, kept, [(vector, f"units{i}") for i, pair in enumerate(statistics) for vector in pair]
 
 
-def forward(
-    edges: Array, signal: Array, moments: Array, weights: Sequence[Array], given: Sequence[Array]
-) -> tuple[Array, list[Array]]:
-    """The last signal; and the earlier ones, followed by the statistics that each Dice used."""
-    signals, statistics = [signal], []
-    for layer in range(len(weights) // 3):
-        alpha, w, bias = weights[3 * layer : 3 * layer + 3]
-        own = given[2 * layer : 2 * layer + 2]
-        statistics.append(np.array(own) if own else steps.statistics_of(moments, len(signal)))
-        signals.append(empty(len(signal), len(bias)))
-        dice, measures = steps.parameters(statistics[-1], alpha), not own and 3 * layer + 3 < len(weights)
-        (moments,) = in_parallel(
-            _later, edges, signals[-2], dice, widened(w), bias[None], measures, signals[-1]
-        )
-    return signals[-1], [*signals[:-1], *statistics]
+def room_for_forward(edges: Array, weights: ByLayer, given: ByLayer) -> Forward:
+    alphas, kernels, biases = weights[0::3], weights[1::3], weights[2::3]
+    widths = [len(vector) for vector in (*alphas, biases[-1])]
+    own = [np.array(pair) for pair in zip(given[0::2], given[1::2], strict=True)]
+    return Forward(
+        alphas,
+        kernels,
+        biases,
+        signals=tuple(empty(edges[-1], width) for width in widths),
+        moments=tuple(np.zeros((len(edges) - 1, 2, width)) for width in widths),
+        statistics=tuple(own or (np.empty((2, len(alpha)), np.float32) for alpha in alphas)),
+        measures=not given,
+    )
 
 
-def backward(
-    edges: Array, upstream: Array, result: Array, kept: Sequence[Array], weights: Sequence[Array]
-) -> tuple[tuple[Array, Array, Array], list[Array]]:
-    """The arguments with which `correct` gives the first signal's gradient, and the weights' gradients."""
-    depth = len(kept) // 2
-    above, d_weights = (result, np.zeros((3, result.shape[1]), np.float32), upstream), list[Array]()
-    for layer in reversed(range(depth)):
-        signal, (alpha, w, _) = kept[layer], weights[3 * layer : 3 * layer + 3]
-        dice, d_signal = steps.parameters(kept[depth + layer], alpha), empty(*signal.shape)
-        d_w, sums = in_parallel(_unlater, edges, signal, dice, widened(w.T), *above, d_signal)
-        d_weights = [sums[2], d_w[:-1, : w.shape[1]], d_w[-1, : w.shape[1]], *d_weights]
-        above = (signal, steps.correction_of(sums, dice, len(signal)), d_signal)
-    return above, d_weights
+def kept(net: Forward) -> ByLayer:
+    """What the backward pass needs."""
+    return (*net.signals[:-1], *net.statistics)
+
+
+def room_for_backward(edges: Array, weights: ByLayer, kept: ByLayer, d_result: Array) -> Backward:
+    """`d_result` must be writable, like the other gradients beside it."""
+    kernels, shares = weights[1::3], len(edges) - 1
+    signals, statistics = kept[: len(kernels)], kept[len(kernels) :]
+    return Backward(
+        weights[0::3],
+        kernels,
+        signals,
+        statistics,
+        d_signals=(*(empty(*signal.shape) for signal in signals), d_result),
+        sums=tuple(np.zeros((shares, 3, len(w)), np.float32) for w in kernels),
+        d_dense=tuple(empty(shares, len(w) + 1, w.shape[1]) for w in kernels),
+    )
+
+
+def d_weights(net: Backward) -> list[Array]:
+    gradients = []
+    for sums, by_share in zip(net.sums, net.d_dense, strict=True):
+        d_dense = by_share.sum(0)
+        gradients += [sums[:, 2].sum(0), d_dense[:-1], d_dense[-1]]
+    return gradients
 
 
 @kernel_with(types.none(MATRIX, MATRIX, types.boolean, RESULT, types.float64[:, ::1]))
@@ -73,41 +108,54 @@ def store_signal(dense: Array, bias: Array, measures: bool, signal: Array, momen
 
 
 @kernel
-def _later(
-    start: int, stop: int, signal: Array, dice: Array, w: Array, bias: Array, measures: bool, result: Array
-) -> tuple[Array]:
-    units, moments = result.shape[1], np.zeros((2, result.shape[1]))
-    activated, dense = room(BLOCK, len(w)), room(BLOCK, units)
-    for top in range(start, stop, BLOCK):
-        size = min(BLOCK, stop - top)
-        activate(signal[top : top + size], dice, activated)
-        product_fetching(activated[:size, : len(w)], w, dense, False, signal[top + size : top + size + BLOCK])
-        store_signal(dense, bias, measures, result[top : top + size], moments)
-    return (moments,)
+def forward(progress: Array, edges: Array, net: Any) -> None:
+    """One pass for each Dice. The first signal and its moments must be there."""
+    depth = len(net.kernels)
+    for layer in range(depth):
+        signal, result, bias = net.signals[layer], net.signals[layer + 1], net.biases[layer][None]
+        statistics, measures = net.statistics[layer], net.measures and layer + 1 < depth
+        if net.measures:
+            statistics = steps.statistics_of(net.moments[layer], len(signal))
+        dice, w = steps.parameters(statistics, net.alphas[layer]), widened(net.kernels[layer])
+        activated, dense = room(BLOCK, len(w)), room(BLOCK, result.shape[1])
+        share = first_share(progress[layer])
+        while share >= 0:
+            if share == 0 and net.measures:
+                copy(statistics, net.statistics[layer])
+            for top in range(edges[share], edges[share + 1], BLOCK):
+                end = min(top + BLOCK, edges[share + 1])
+                activate(signal[top:end], dice, activated)
+                product_fetching(activated[: end - top, : len(w)], w, dense, False, signal[end : end + BLOCK])
+                store_signal(dense, bias, measures, result[top:end], net.moments[layer + 1][share])
+            share = next_share(progress[layer])
 
 
 @kernel
-def _unlater(
-    start: int,
-    stop: int,
-    signal: Array,
-    dice: Array,
-    back: Array,
-    result: Array,
-    correction: Array,
-    upstream: Array,
-    d_signal: Array,
-) -> tuple[Array, Array]:
-    width, units, sums = signal.shape[1], len(back), np.zeros(dice.shape, np.float32)
-    d_dense, d_activated = room(BLOCK, units), room(BLOCK, width)
-    activated, d_weights = room(BLOCK, width + 1), room(width + 1, units)
-    activated[:, width] = 1  # which makes the last row of `d_weights` the bias's gradient
-    for top in range(start, stop, BLOCK):
-        end = min(top + BLOCK, stop)
-        correct(result[top:end], correction, upstream[top:], d_dense)
-        product_fetching(d_dense[: end - top, :units], back, d_activated, False, d_signal[top:end])
-        unactivate(signal[top:end], dice, d_activated, d_signal[top:], activated[:, :width], sums)
-        product_fetching(
-            activated[: end - top, : width + 1].T, d_dense, d_weights, True, signal[end : end + BLOCK]
-        )
-    return d_weights, sums
+def backward(progress: Array, edges: Array, net: Any) -> Array:
+    """One pass for each Dice. Returns the correction of the first signal's gradient."""
+    depth = len(net.kernels)
+    correction = room(3, net.kernels[depth - 1].shape[1])
+    for layer in range(depth - 1, -1, -1):
+        signal, d_signal, upstream = net.signals[layer], net.d_signals[layer], net.d_signals[layer + 1]
+        dice, back = steps.parameters(net.statistics[layer], net.alphas[layer]), widened(net.kernels[layer].T)
+        width, units = signal.shape[1], len(back)
+        d_result, activated, d_activated = room(BLOCK, units), room(BLOCK, width + 1), room(BLOCK, width)
+        activated[:, width] = 1  # which makes the last row of `d_dense` the bias's gradient
+        share = first_share(progress[depth - 1 - layer])
+        while share >= 0:
+            d_dense, sums = room(width + 1, units), net.sums[layer][share]
+            for top in range(edges[share], edges[share + 1], BLOCK):
+                end = min(top + BLOCK, edges[share + 1])
+                if layer + 1 < depth:
+                    correct(net.signals[layer + 1][top:end], correction, upstream[top:], d_result)
+                else:
+                    copy(upstream[top:end], d_result)
+                product_fetching(d_result[: end - top, :units], back, d_activated, False, d_signal[top:end])
+                unactivate(signal[top:end], dice, d_activated, d_signal[top:], activated[:, :width], sums)
+                product_fetching(
+                    activated[: end - top, : width + 1].T, d_result, d_dense, True, signal[end : end + BLOCK]
+                )
+            copy(d_dense[:, :units], net.d_dense[layer][share])
+            share = next_share(progress[depth - 1 - layer])
+        correction = steps.correction_of(net.sums[layer], dice, len(signal))
+    return correction

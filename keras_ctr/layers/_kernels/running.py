@@ -1,7 +1,7 @@
 """Runs kernels from a TensorFlow graph, on several threads."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any
 
@@ -33,6 +33,11 @@ def shares_of_rows(lengths: Array, events_at_least: int) -> Array:
     return np.array([0, *inner, len(lengths)])
 
 
+def start_helpers(work: Callable[[], None], shares: int) -> list[Future]:
+    """Gives `work` to as many further threads as can have a share."""
+    return [_helpers.submit(work) for _ in range(min(_THREADS, shares) - 1)]
+
+
 def in_parallel(kernel: Callable[..., Any], edges: Array, *arguments: Any) -> list[Array]:
     """Calls `kernel(start, stop, *arguments)` for each share, and adds up the tuples that they return."""
     waiting = iter(list(enumerate(pairwise(edges.tolist()))))
@@ -42,7 +47,7 @@ def in_parallel(kernel: Callable[..., Any], edges: Array, *arguments: Any) -> li
         for number, share in waiting:
             results[number] = kernel(*share, *arguments) or ()
 
-    jobs = [_helpers.submit(work) for _ in range(min(_THREADS, len(results)) - 1)]
+    jobs = start_helpers(work, len(results))
     work()
     for job in jobs:
         if not job.cancel():  # on a busy machine a helper may not have started yet

@@ -2,19 +2,32 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from numba import types
 
 from keras_ctr.layers._common import Tensor
 from keras_ctr.layers._kernels import dice_network
 from keras_ctr.layers._kernels.buffers import empty
-from keras_ctr.layers._kernels.compiling import kernel
-from keras_ctr.layers._kernels.dice import BLOCK, add_moments, correct
+from keras_ctr.layers._kernels.compiling import kernel, kernel_with
+from keras_ctr.layers._kernels.dice import BLOCK, correct
+from keras_ctr.layers._kernels.dice_network import store_signal
 from keras_ctr.layers._kernels.lanes import LANES, load, store
-from keras_ctr.layers._kernels.matrices import Array, copy, product, product_fetching, room, widened
+from keras_ctr.layers._kernels.matrices import (
+    MATRIX,
+    RESULT,
+    Array,
+    copy,
+    product,
+    product_fetching,
+    room,
+    widened,
+)
 from keras_ctr.layers._kernels.pooling import fill_dots, fill_sums
-from keras_ctr.layers._kernels.running import in_parallel, run, shares_of_rows
+from keras_ctr.layers._kernels.running import run, shares_of_rows
+from keras_ctr.layers._kernels.team import first_share, next_share, together
 
 _EVENTS_A_SHARE = 1024
 
@@ -55,131 +68,169 @@ def attend_to_events(
     return tf.cast(scores, keys.dtype), tf.cast(pooled, keys.dtype), others[depth:]
 
 
-def _layout(lengths: Array) -> tuple[Array, Array, Array]:
-    """Shares of whole rows, each row's first event and then their number, and each event's row."""
-    firsts = np.concatenate([[0], np.cumsum(lengths)])
-    return shares_of_rows(lengths, _EVENTS_A_SHARE), firsts, np.repeat(np.arange(len(lengths)), lengths)
+class _Events(NamedTuple):
+    keys: Array
+    query: Array
+    lengths: Array
+    firsts: Array  # each row's first event, and then their number
+    row_edges: Array  # shares are whole rows
 
 
-def _forward(
-    depth: int, keys: Array, query: Array, of_event: Array, of_query: Array, bias: Array, *others: Array
-) -> list[Array]:
-    weights, lengths, given = others[: 3 * depth], others[3 * depth], others[3 * depth + 1 :]
-    (edges, firsts, rows), signal = _layout(lengths), empty(len(keys), len(bias))
-    first_layer = (widened(of_event), widened(of_query), bias[None])
-    (moments,) = in_parallel(_first, edges, firsts, rows, keys, query, *first_layer, not given, signal)
-    scores, kept = dice_network.forward(firsts[edges], signal, moments, weights, given)
-    return [scores[:, 0], fill_sums(keys, scores[:, 0], lengths, empty(*query.shape)), *kept]
+def _layout(keys: Array, query: Array, lengths: Array) -> tuple[_Events, Array]:
+    """The inputs, and the events at which their shares start."""
+    firsts, row_edges = np.concatenate([[0], np.cumsum(lengths)]), shares_of_rows(lengths, _EVENTS_A_SHARE)
+    return _Events(keys, query, lengths, firsts, row_edges), firsts[row_edges]
+
+
+def _forward(depth: int, keys: Array, query: Array, *others: Array) -> list[Array]:
+    first_layer, weights = others[:3], others[3 : 3 + 3 * depth]
+    events, edges = _layout(keys, query, lengths=others[3 + 3 * depth])
+    net, pooled = dice_network.room_for_forward(edges, weights, others[4 + 3 * depth :]), empty(*query.shape)
+    together(_forward_passes, depth + 2, edges, events, *first_layer, net, pooled)
+    return [net.signals[-1][:, 0], pooled, *dice_network.kept(net)]
 
 
 def _backward(
     depth: int, d_scores: Array, d_pooled: Array, scores: Array, _: Array, *others: Array
 ) -> list[Array]:
-    kept, (keys, query, of_event, of_query, bias, *weights, lengths) = (
-        others[: 2 * depth],
-        others[2 * depth :],
-    )
-    edges, firsts, rows = _layout(lengths)
-    d_scores = d_scores + fill_dots(keys, d_pooled, lengths, empty(len(keys)))
-    above, d_weights = dice_network.backward(firsts[edges], d_scores[:, None], scores[:, None], kept, weights)
-    gradients, backs = [empty(*keys.shape), empty(*query.shape)], (widened(of_event.T), widened(of_query.T))
-    arguments = (firsts, rows, keys, query, *backs, *above, scores, d_pooled, *gradients)
-    d_of_event, d_of_query, d_bias = (d[:, : len(bias)] for d in in_parallel(_unfirst, edges, *arguments))
-    return [*gradients, d_of_event, d_of_query, d_bias[0], *d_weights]
+    keys, query, of_event, of_query, bias, *weights, lengths = others[2 * depth :]
+    (events, edges), dim = _layout(keys, query, lengths), keys.shape[1]
+    net = dice_network.room_for_backward(edges, tuple(weights), others[: 2 * depth], empty(len(keys), 1))
+    gradients = (empty(*keys.shape), empty(*query.shape), empty(len(edges) - 1, 3 * dim + 1, len(bias)))
+    arguments = (events, of_event, of_query, net, scores, d_scores, d_pooled, *gradients)
+    together(_backward_passes, depth + 2, edges, *arguments)
+    d_first = gradients[2].sum(0)
+    d_first_layer = [d_first[: 2 * dim], d_first[2 * dim : -1], d_first[-1]]
+    return [*gradients[:2], *d_first_layer, *dice_network.d_weights(net)]
 
 
-@kernel
-def _fill_features(keys: Array, rows: Array, query: Array, features: Array) -> None:
+@kernel_with(types.intp(MATRIX, MATRIX, types.intp[::1], types.intp, types.intp, RESULT, types.intp[::1]))
+def _fill_features(
+    keys: Array, query: Array, firsts: Array, top: int, row: int, features: Array, rows: Array
+) -> int:
+    """`[key, key * query]` and the row of each of the events from `top` on. Returns the last one's row."""
     dim = keys.shape[1]
     plain, products = features[:, :dim], features[:, dim : 2 * dim]
-    for event in range(len(keys)):
+    for event in range(len(features)):
+        while firsts[row + 1] <= top + event:
+            row += 1
+        rows[event] = row
         for column in range(0, dim, LANES):
-            key = load(keys, event, column)
+            key = load(keys, top + event, column)
             store(plain, event, column, key)
-            store(products, event, column, key * load(query, rows[event], column))
+            store(products, event, column, key * load(query, row, column))
+    return row
 
 
 @kernel
-def _first(
-    start: int,
-    stop: int,
-    firsts: Array,
-    rows: Array,
-    keys: Array,
-    query: Array,
+def _forward_passes(
+    progress: Array,
+    edges: Array,
+    events: Any,
     of_event: Array,
     of_query: Array,
     bias: Array,
-    measures: bool,
-    result: Array,
-) -> tuple[Array]:
-    units, moments = result.shape[1], np.zeros((2, result.shape[1]))
-    features, dense, per_row = room(BLOCK, len(of_event)), room(BLOCK, units), room(stop - start, units)
-    product(query[start:stop], of_query, per_row, False)
-    for top in range(firsts[start], firsts[stop], BLOCK):
-        end = min(top + BLOCK, firsts[stop])
-        _fill_features(keys[top:end], rows[top:], query, features)
-        product_fetching(features[: end - top, : len(of_event)], of_event, dense, False, result[top:end])
-        for event in range(top, end):
-            for column in range(0, units, LANES):
-                of_row = load(per_row, rows[event] - start, column) + load(bias, 0, column)
-                store(result, event, column, load(dense, event - top, column) + of_row)
-        if measures:
-            add_moments(result[top:end], moments)
-    return (moments,)
+    net: Any,
+    pooled: Array,
+) -> None:
+    keys, query, lengths, firsts, row_edges = events
+    signal, units = net.signals[0], len(bias)
+    features, dense, rows = room(BLOCK, len(of_event)), room(BLOCK, units), np.zeros(BLOCK, np.intp)
+    from_event, from_query = widened(of_event), widened(of_query)
+    share = first_share(progress[0])
+    while share >= 0:
+        start = row = row_edges[share]
+        per_row = room(row_edges[share + 1] - start, units)
+        product(query[start : start + len(per_row)], from_query, per_row, False)
+        for top in range(edges[share], edges[share + 1], BLOCK):
+            size = min(BLOCK, edges[share + 1] - top)
+            row = _fill_features(keys, query, firsts, top, row, features[:size], rows)
+            for event in range(size):
+                for column in range(0, units, LANES):
+                    store(dense, event, column, load(per_row, rows[event] - start, column))
+            block = signal[top : top + size]
+            product_fetching(features[:size, : len(of_event)], from_event, dense, True, block)
+            store_signal(dense, bias[None], net.measures, block, net.moments[0][share])
+        share = next_share(progress[0])
+
+    dice_network.forward(progress[1:], edges, net)
+
+    share = first_share(progress[-1])
+    while share >= 0:
+        start, stop, top = row_edges[share], row_edges[share + 1], edges[share]
+        fill_sums(keys[top:], net.signals[-1][top:, 0], lengths[start:stop], pooled[start:])
+        share = next_share(progress[-1])
 
 
 @kernel
-def _unfirst(
-    start: int,
-    stop: int,
-    firsts: Array,
-    rows: Array,
-    keys: Array,
-    query: Array,
-    to_event: Array,
-    to_query: Array,
-    result: Array,
-    correction: Array,
-    upstream: Array,
+def _backward_passes(
+    progress: Array,
+    edges: Array,
+    events: Any,
+    of_event: Array,
+    of_query: Array,
+    net: Any,
     scores: Array,
+    d_scores: Array,
     d_pooled: Array,
     d_keys: Array,
     d_query: Array,
-) -> tuple[Array, Array, Array]:
-    dim, units = keys.shape[1], result.shape[1]
-    features, d_features, d_dense = room(BLOCK, 2 * dim), room(BLOCK, 2 * dim), room(BLOCK, units)
-    d_per_row, d_rows = room(stop - start, units), room(stop - start, dim)
-    d_of_event, d_of_query, d_bias = room(2 * dim, units), room(dim, units), room(1, units)
-    for top in range(firsts[start], firsts[stop], BLOCK):
-        end = min(top + BLOCK, firsts[stop])
-        correct(result[top:end], correction, upstream[top:], d_dense)
-        _fill_features(keys[top:end], rows[top:], query, features)
-        product_fetching(
-            features[: end - top, : 2 * dim].T, d_dense, d_of_event, True, result[end : end + BLOCK]
-        )
-        product_fetching(
-            d_dense[: end - top, :units], to_event, d_features, False, upstream[end : end + BLOCK]
-        )
-        for event in range(top, end):
-            row, place = rows[event], rows[event] - start
-            for column in range(0, dim, LANES):
-                d_product = load(d_features, event - top, dim + column)
-                d_key = load(d_features, event - top, column) + d_product * load(query, row, column)
-                store(d_keys, event, column, d_key + load(d_pooled, row, column) * scores[event])
-                store(
-                    d_rows, place, column, load(d_rows, place, column) + d_product * load(keys, event, column)
-                )
-            for column in range(0, units, LANES):
-                store(
-                    d_per_row,
-                    place,
-                    column,
-                    load(d_per_row, place, column) + load(d_dense, event - top, column),
-                )
+    by_share: Array,
+) -> None:
+    """`by_share` gets the gradients of `of_event`, `of_query` and the bias, one below the other."""
+    keys, query, lengths, firsts, row_edges = events
+    d_result = net.d_signals[-1][:, 0]
+    share = first_share(progress[0])
+    while share >= 0:
+        start, stop, top = row_edges[share], row_edges[share + 1], edges[share]
+        fill_dots(keys[top:], d_pooled[start:], lengths[start:stop], d_result[top:])
+        for event in range(top, edges[share + 1]):
+            d_result[event] += d_scores[event]
+        share = next_share(progress[0])
 
-    product(d_per_row[:, :units], to_query, d_rows, True)
-    copy(d_rows[:, :dim], d_query[start:stop])
-    product(query[start:stop].T, d_per_row, d_of_query, False)
-    product(np.ones((1, stop - start), np.float32), d_per_row, d_bias, False)
-    return d_of_event, d_of_query, d_bias
+    correction = dice_network.backward(progress[1:], edges, net)
+
+    signal, upstream, (dim, units) = net.signals[0], net.d_signals[0], of_query.shape
+    features, d_features, d_dense = room(BLOCK, 2 * dim), room(BLOCK, 2 * dim), room(BLOCK, units)
+    to_event, to_query, rows = widened(of_event.T), widened(of_query.T), np.zeros(BLOCK, np.intp)
+    share = first_share(progress[-1])
+    while share >= 0:
+        start, stop, row = row_edges[share], row_edges[share + 1], row_edges[share]
+        d_per_row, d_rows, d_first = (
+            room(stop - start, units),
+            room(stop - start, dim),
+            room(3 * dim + 1, units),
+        )
+        for top in range(edges[share], edges[share + 1], BLOCK):
+            end = min(top + BLOCK, edges[share + 1])
+            correct(signal[top:end], correction, upstream[top:], d_dense)
+            row = _fill_features(keys, query, firsts, top, row, features[: end - top], rows)
+            product_fetching(
+                features[: end - top, : 2 * dim].T, d_dense, d_first, True, signal[end : end + BLOCK]
+            )
+            product_fetching(
+                d_dense[: end - top, :units], to_event, d_features, False, upstream[end : end + BLOCK]
+            )
+            for i in range(end - top):
+                event, own, place = top + i, rows[i], rows[i] - start
+                for column in range(0, dim, LANES):
+                    d_product = load(d_features, i, dim + column)
+                    d_key = load(d_features, i, column) + d_product * load(query, own, column)
+                    store(d_keys, event, column, d_key + load(d_pooled, own, column) * scores[event])
+                    store(
+                        d_rows,
+                        place,
+                        column,
+                        load(d_rows, place, column) + d_product * load(keys, event, column),
+                    )
+                for column in range(0, units, LANES):
+                    store(d_per_row, place, column, load(d_per_row, place, column) + load(d_dense, i, column))
+
+        product(d_per_row[:, :units], to_query, d_rows, True)
+        copy(d_rows[:, :dim], d_query[start:stop])
+        with_ones = room(stop - start, dim + 1)[:, : dim + 1]
+        copy(query[start:stop], with_ones)
+        with_ones[:, dim] = 1
+        product(with_ones.T, d_per_row, d_first[2 * dim :], False)
+        copy(d_first[:, :units], by_share[share])
+        share = next_share(progress[-1])
