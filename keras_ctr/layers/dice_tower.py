@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
-from keras import ops
 
 from keras_ctr.layers import _tuning
 from keras_ctr.layers._common import Shape, Tensor, register
@@ -35,22 +34,13 @@ class DiceTower(keras.Layer):
             input_shape = layer.compute_output_shape(input_shape)
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        first, *later = self.layers[::2]
-        dices = self.layers[1::2]
-        if _tuning.use_kernels(training) and (not training or all(dice.trainable for dice in dices)):
+        first, later = self.layers[0], list(zip(self.layers[1::2], self.layers[2::2], strict=True))
+        if _tuning.use_kernels(training) and (not training or all(dice.trainable for dice, _ in later)):
             from keras_ctr.layers._kernels.tower import tower
 
-            weights = [
-                (dice.alpha, dense.kernel, dense.bias) for dice, dense in zip(dices, later, strict=True)
-            ]
-            own = [] if training else [(dice.moving_mean, dice.moving_variance) for dice in dices]
-            logits, statistics = tower(inputs, first.kernel, first.bias, weights, own)
-            if training:
-                for dice, of_batch in zip(dices, statistics, strict=True):
-                    dice._remember(*ops.unstack(of_batch), ops.size(logits))
-            return logits
+            return tower(inputs, first, later, training)
         hidden = first(inputs)
-        for dice, dense in zip(dices, later, strict=True):
+        for dice, dense in later:
             hidden = dense(dice(hidden, training=training))
         return hidden
 

@@ -150,17 +150,8 @@ class TargetAttention(keras.Layer):
     ) -> tuple[Tensor, Tensor]:
         from keras_ctr.layers._kernels.target_attention import attend_to_events
 
-        dices = self._activations
-        later = [
-            (dice.alpha, dense.kernel, dense.bias) for dice, dense in zip(dices, self._dense[1:], strict=True)
-        ]
-        own = [] if training else [(dice.moving_mean, dice.moving_variance) for dice in dices]
-        first = self._first_layer("float32")
-        logits, pooled, statistics = attend_to_events(keys, events.lengths(), query, first, later, own)
-        if training:
-            for dice, of_batch in zip(dices, statistics, strict=True):
-                dice._remember(*ops.unstack(of_batch), ops.size(logits))
-        return logits, pooled
+        later = list(zip(self._activations, self._dense[1:], strict=True))
+        return attend_to_events(keys, events.lengths(), query, self._first_layer("float32"), later, training)
 
     def compute_mask(self, inputs: Tensor, previous_mask: Any = None) -> None:
         return None

@@ -185,6 +185,30 @@ def test_models_train_through_kernels_and_keep_them_out_of_a_plain_call(name, co
         assert sum(op.type.startswith("PyFunc") for op in graph.get_operations()) == count * training
 
 
+def test_threads_repeat_a_result_exactly():
+    layer, arrays = DiceTower([20, 5]), [normal(2000, 9)]
+    layer(*arrays)
+    first, *others = (results(lambda: layer, arrays, training=True)[:10] for _ in range(10))
+    for other in others:
+        np.testing.assert_equal(*([np.asarray(part) for part in run] for run in (first, other)))
+
+
+@pytest.mark.parametrize("failing_share", [0, 1, 5])
+def test_a_thread_that_fails_leaves_no_other_waiting(failing_share):
+    from keras_ctr.layers._kernels.team import first_share, next_share, together
+
+    def kernel(progress, edges):
+        for of_pass in progress:
+            share = first_share(of_pass)
+            while share >= 0:
+                if share == failing_share:
+                    raise MemoryError("no room")
+                share = next_share(of_pass)
+
+    with pytest.raises(MemoryError, match="no room"):
+        together(kernel, 2, np.arange(7))
+
+
 def test_a_buffer_is_used_again_only_when_nothing_looks_at_it():
     import tensorflow as tf
 

@@ -17,7 +17,7 @@ FIXTURE = Path(__file__).parents[1] / "fixtures" / "model_v1"
 
 
 def every_layer(schema):
-    """A custom model that holds each layer that a stored file can."""
+    """A custom model that holds each layer that a stored file can, but for the built-in tower."""
     inputs = schema.inputs()
     embedded = layers.FeatureEmbedding(schema, 2, minibatch_l2=0.1)(inputs)
     fields = layers.StackFields(["user", "item", "price", "age", "tags"])(embedded)
@@ -49,6 +49,12 @@ def test_a_version_1_file_opens_whole():
     model = keras.models.load_model(FIXTURE / "every_layer.keras")
     np.testing.assert_allclose(ctr.predict(model, stored["rows"]), stored["scores"], atol=1e-5)
     assert model.optimizer.iterations.numpy() == 1
+
+
+def test_a_version_1_file_with_a_dice_tower_opens_whole():
+    stored = json.loads((FIXTURE / "din_scores.json").read_text())
+    model = keras.models.load_model(FIXTURE / "din.keras")
+    np.testing.assert_allclose(ctr.predict(model, stored["rows"]), stored["scores"], atol=1e-5)
 
 
 LOAD_AND_SCORE = """

@@ -46,6 +46,14 @@ def test_afm_with_even_attention_scores_as_the_fm_it_starts_from():
     assert_close(afm(inputs), fm(inputs))
 
 
+def test_a_dice_tower_is_matched_layer_by_layer_with_one_that_has_dropout():
+    schema = make_schema()
+    old, new = randomize(ctr.models.DIN(schema), scale=0.1), ctr.models.DIN(schema, dropout=0.5)
+    ctr.warm_start(new, old)
+    inputs, _ = make_batch(schema)
+    assert_close(new(inputs), old(inputs))
+
+
 def test_what_cannot_be_matched_is_named():
     old = ctr.Schema._with({"price": ctr.Numeric()}, {"price": Scale(0, 1)})
     new = ctr.Schema._with({**old, "ip": ctr.Categorical(hash_bins=3)}, {"price": Scale(5, 1)})

@@ -8,6 +8,7 @@ in a fixed order so that results repeat exactly.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 from numba import types
 
@@ -20,9 +21,9 @@ from keras_ctr.layers._kernels.lanes import LANES, load, store
 from keras_ctr.layers._kernels.matrices import MATRIX, RESULT, Array, copy, product_fetching, room, widened
 from keras_ctr.layers._kernels.running import Named
 from keras_ctr.layers._kernels.team import first_share, next_share
+from keras_ctr.layers.dice import Dice
 
-Layers = Sequence[tuple[Tensor, Tensor, Tensor]]  # for each, Dice's alpha and then the dense kernel and bias
-Statistics = Sequence[tuple[Tensor, Tensor]]  # each Dice's mean and variance
+Layers = Sequence[tuple[Dice, keras.layers.Dense]]  # each Dice, and the dense layer after it
 ByLayer = tuple[Array, ...]
 
 
@@ -46,13 +47,21 @@ class Backward(NamedTuple):
     d_dense: ByLayer  # by share; the kernel's gradient, with the bias's as its last row
 
 
-def axes(layers: Layers, statistics: Statistics, rows: str) -> tuple[list[Named], list[str], list[Named]]:
-    """For `run`: the weights, the axes of what `kept` returns, and the given statistics."""
+def axes(layers: Layers, training: bool | None, rows: str) -> tuple[list[Named], list[str], list[Named]]:
+    """For `run`: the weights, the axes of what `kept` returns, and in inference the statistics to use."""
     weights: list[Named] = []
-    for i, (alpha, w, bias) in enumerate(layers):
-        weights += [(alpha, f"units{i}"), (w, f"units{i} units{i + 1}"), (bias, f"units{i + 1}")]
-    kept = [f"{count} units{i}" for count in (rows, "2") for i in range(len(layers))]
-    return weights, kept, [(vector, f"units{i}") for i, pair in enumerate(statistics) for vector in pair]
+    given: list[Named] = []
+    for i, (dice, dense) in enumerate(layers):
+        width, units = f"units{i}", f"units{i + 1}"
+        weights += [(dice.alpha, width), (dense.kernel, f"{width} {units}"), (dense.bias, units)]
+        given += [] if training else [(dice.moving_mean, width), (dice.moving_variance, width)]
+    return weights, [f"{count} units{i}" for count in (rows, "2") for i in range(len(layers))], given
+
+
+def remember(layers: Layers, kept: Sequence[Tensor]) -> None:
+    """Moves each Dice's averages toward the statistics of this batch."""
+    for (dice, _), statistics in zip(layers, kept[len(layers) :], strict=True):
+        dice._remember(statistics[0], statistics[1], keras.ops.shape(kept[0])[0])
 
 
 def room_for_forward(edges: Array, weights: ByLayer, given: ByLayer) -> Forward:

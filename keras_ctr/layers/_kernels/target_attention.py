@@ -38,9 +38,9 @@ def attend_to_events(
     query: Tensor,
     first_layer: Sequence[Tensor],
     later_layers: dice_network.Layers,
-    statistics: dice_network.Statistics,
-) -> tuple[Tensor, Tensor, list[Tensor]]:
-    """Each event's score, each row's weighted sum, and each Dice's `(2, units)` mean and variance.
+    training: bool | None,
+) -> tuple[Tensor, Tensor]:
+    """Each event's score, and each row's weighted sum.
 
     Args:
         keys: `(events, dim)`.
@@ -48,13 +48,13 @@ def attend_to_events(
         query: `(batch, dim)`.
         first_layer: Its weights for `[key, key * query]`, those for the query, and its bias.
         later_layers: The rest of the MLP.
-        statistics: Empty for the batch's own. Only that case has a gradient.
+        training: Whether Dice uses the batch's own statistics. Only that case has a gradient.
     """
     depth, dim = len(later_layers), first_layer[1].shape[0]
-    weights, kept, given = dice_network.axes(later_layers, statistics, "events")
+    weights, kept, given = dice_network.axes(later_layers, training, "events")
     scores, pooled, *others = run(
         partial(_forward, depth),
-        None if given else partial(_backward, depth),
+        partial(_backward, depth) if training else None,
         [
             (keys, f"events {dim}"),
             (query, f"batch {dim}"),
@@ -65,7 +65,9 @@ def attend_to_events(
         [(lengths, "batch"), *given],
         with_gradient=2,
     )
-    return tf.cast(scores, keys.dtype), tf.cast(pooled, keys.dtype), others[depth:]
+    if training:
+        dice_network.remember(later_layers, others)
+    return tf.cast(scores, keys.dtype), tf.cast(pooled, keys.dtype)
 
 
 class _Events(NamedTuple):

@@ -20,7 +20,10 @@ from keras_ctr.layers._kernels.running import start_helpers
 
 _SHARES, _TAKEN, _DONE = range(3)  # the columns of `progress`, which has a row for each pass
 
-_native = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+if sys.platform == "win32":
+    _native = ctypes.windll.kernel32.SwitchToThread
+else:
+    _native = ctypes.CDLL(None).sched_yield
 binding.add_symbol("keras_ctr_give_way", ctypes.cast(_native, ctypes.c_void_p).value)
 _give_way = types.ExternalFunction("keras_ctr_give_way", types.int32())
 

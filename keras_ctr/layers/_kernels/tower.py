@@ -3,6 +3,8 @@
 from functools import partial
 from typing import Any
 
+import keras
+
 from keras_ctr.layers._common import Tensor
 from keras_ctr.layers._kernels import dice_network
 from keras_ctr.layers._kernels.buffers import empty
@@ -17,26 +19,20 @@ _ROWS_A_SHARE = 2 * BLOCK
 
 
 def tower(
-    rows: Tensor,
-    weights: Tensor,
-    bias: Tensor,
-    later_layers: dice_network.Layers,
-    statistics: dice_network.Statistics,
-) -> tuple[Tensor, list[Tensor]]:
-    """The last layer's result, and each Dice's `(2, units)` mean and variance.
-
-    `statistics` is empty for the batch's own. Only that case has a gradient.
-    """
-    depth = len(later_layers)
-    later, kept, given = dice_network.axes(later_layers, statistics, "rows")
+    rows: Tensor, first: keras.layers.Dense, later: dice_network.Layers, training: bool | None
+) -> Tensor:
+    """The last layer's result. It has a gradient only in training."""
+    weights, kept, given = dice_network.axes(later, training, "rows")
     result, *others = run(
-        partial(_forward, depth),
-        None if given else partial(_backward, depth),
-        [(rows, "rows dim"), (weights, "dim units0"), (bias, "units0"), *later],
-        [f"rows units{depth}", *kept],
+        partial(_forward, len(later)),
+        partial(_backward, len(later)) if training else None,
+        [(rows, "rows dim"), (first.kernel, "dim units0"), (first.bias, "units0"), *weights],
+        [f"rows units{len(later)}", *kept],
         given,
     )
-    return result, others[depth:]
+    if training:
+        dice_network.remember(later, others)
+    return result
 
 
 def _forward(depth: int, rows: Array, w: Array, bias: Array, *others: Array) -> list[Array]:
