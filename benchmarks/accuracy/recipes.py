@@ -23,7 +23,13 @@ FRAPPE = {
     "FM": Recipe("FM", {"embedding_dim": 32}, 1e-2, 4096, 12, table_decay=0.5),
     "AFM": Recipe("AFM", {"embedding_dim": 32}, 1e-2, 4096, 12, table_decay=0.5),
     "AutoInt": Recipe(
-        "AutoInt", {**AUTHORS_AUTOINT, "embedding_dim": 64, "embedding_l2": 1e-3}, 5e-3, 1024, 14
+        "AutoInt",
+        {**AUTHORS_AUTOINT, "embedding_dim": 64, "embedding_l2": 1e-3},
+        5e-3,
+        1024,
+        20,
+        final_rate=0.2,
+        averaged_epochs=0.5,
     ),
 }
 
@@ -35,7 +41,16 @@ FRAPPE_RMSE = {
 
 MOVIELENS = {
     "FM": Recipe("FM", {}, 1e-2, 4096, 15, table_decay=0.3),
-    "AutoInt": Recipe("AutoInt", {"use_scale": True, "dropout": 0.1}, 1e-2, 2048, 18, table_decay=0.02),
+    "AutoInt": Recipe(
+        "AutoInt",
+        {"use_scale": True, "dropout": 0.1},
+        1e-2,
+        2048,
+        14,
+        table_decay=0.02,
+        final_rate=0.5,
+        averaged_epochs=1,
+    ),
 }
 
 TOWER = {"embedding_dim": 18, "batch_norm": True, "dropout": 0.1, "embedding_l2": 1e-3}
