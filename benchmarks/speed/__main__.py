@@ -41,7 +41,7 @@ def _parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--parts", nargs="*", choices=PARTS, default=list(PARTS), help="none: only report earlier results")
     add("--steps", type=int, default=20, help="batches in a timed epoch")
-    add("--rounds", type=int, default=3, help="timed epochs")
+    add("--rounds", type=int, default=5, help="timed epochs")
     add("--limit", type=float, default=90, help="seconds of training allowed for reaching an AUC")
     add("--no-peers", action="store_true", help="measure only this library")
     add("--out", type=Path, default=ROOT / "build" / "speed", help="results of other parts in it are kept")
