@@ -1,4 +1,4 @@
-"""The rows of each table. Every setting here was chosen on validation data, with seed 0."""
+"""The rows of each table. Every setting here was chosen on validation data."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -46,9 +46,9 @@ MOVIELENS = {
         {"use_scale": True, "dropout": 0.1},
         1e-2,
         2048,
-        14,
+        24,
         table_decay=0.02,
-        final_rate=0.5,
+        final_rate=0.3,
         averaged_epochs=1,
     ),
 }
