@@ -35,3 +35,4 @@ def kernel_with(*signature: Any) -> Callable[[Any], Any]:
 
 kernel = kernel_with()
 inlined = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
+pasted = numba.njit(inline="always")  # for a large helper, which `inlined` would compile twice

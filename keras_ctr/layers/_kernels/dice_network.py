@@ -15,7 +15,7 @@ from numba import types
 from keras_ctr.layers._common import Tensor
 from keras_ctr.layers._kernels import dice as steps
 from keras_ctr.layers._kernels.buffers import empty
-from keras_ctr.layers._kernels.compiling import kernel, kernel_with
+from keras_ctr.layers._kernels.compiling import kernel_with, pasted
 from keras_ctr.layers._kernels.dice import BLOCK, activate, add_moments, correct, unactivate
 from keras_ctr.layers._kernels.lanes import LANES, load, store
 from keras_ctr.layers._kernels.matrices import MATRIX, RESULT, Array, copy, product_fetching, room, widened
@@ -116,7 +116,7 @@ def store_signal(dense: Array, bias: Array, measures: bool, signal: Array, momen
         add_moments(signal, moments)
 
 
-@kernel
+@pasted
 def forward(progress: Array, edges: Array, net: Any) -> None:
     """One pass for each Dice. The first signal and its moments must be there."""
     depth = len(net.kernels)
@@ -139,7 +139,7 @@ def forward(progress: Array, edges: Array, net: Any) -> None:
             share = next_share(progress[layer])
 
 
-@kernel
+@pasted
 def backward(progress: Array, edges: Array, net: Any) -> Array:
     """One pass for each Dice. Returns the correction of the first signal's gradient."""
     depth = len(net.kernels)
