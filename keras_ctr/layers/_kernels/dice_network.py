@@ -121,7 +121,7 @@ def forward(progress: Array, edges: Array, net: Any) -> None:
     """One pass for each Dice. The first signal and its moments must be there."""
     depth = len(net.kernels)
     for layer in range(depth):
-        signal, result, bias = net.signals[layer], net.signals[layer + 1], net.biases[layer][None]
+        signal, result, bias = net.signals[layer], net.signals[layer + 1], net.biases[layer].reshape(1, -1)
         statistics, measures = net.statistics[layer], net.measures and layer + 1 < depth
         if net.measures:
             statistics = steps.statistics_of(net.moments[layer], len(signal))

@@ -152,7 +152,7 @@ def _forward_passes(
                     store(dense, event, column, load(per_row, rows[event] - start, column))
             block = signal[top : top + size]
             product_fetching(features[:size, : len(of_event)], from_event, dense, True, block)
-            store_signal(dense, bias[None], net.measures, block, net.moments[0][share])
+            store_signal(dense, bias.reshape(1, -1), net.measures, block, net.moments[0][share])
         share = next_share(progress[0])
 
     dice_network.forward(progress[1:], edges, net)

@@ -60,7 +60,9 @@ def _forward_passes(progress: Array, edges: Array, rows: Array, w: Array, bias: 
         for top in range(edges[share], edges[share + 1], BLOCK):
             end = min(top + BLOCK, edges[share + 1])
             product(rows[top:end], wide, dense, False)
-            store_signal(dense, bias[None], net.measures, net.signals[0][top:end], net.moments[0][share])
+            store_signal(
+                dense, bias.reshape(1, -1), net.measures, net.signals[0][top:end], net.moments[0][share]
+            )
         share = next_share(progress[0])
     dice_network.forward(progress[1:], edges, net)
 
