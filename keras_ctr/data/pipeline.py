@@ -149,8 +149,7 @@ def _pools(
 
 def _columns(rows: np.ndarray, spool: Spool, example: Any) -> list[np.ndarray]:
     """Cuts rows apart in NumPy, since TensorFlow optimises a graph of slices anew for every epoch."""
-    parts = np.split(rows, np.cumsum(spool.widths)[:-1], axis=1)
     return [
         part.view(like.dtype).reshape(part.shape[: like.ndim])
-        for part, like in zip(parts, tf.nest.flatten(example), strict=True)
+        for part, like in zip(spool.columns(rows), tf.nest.flatten(example), strict=True)
     ]

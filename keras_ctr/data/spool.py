@@ -11,6 +11,25 @@ MEMORY_BYTES = 64 << 20
 POOL_BYTES = 32 << 20
 PIECES_PER_POOL = 2048
 
+_ROWS_IN_CACHE = 8192
+
+
+def _cells(matrix: np.ndarray) -> np.ndarray:
+    """A view with each row as one item, which NumPy copies several times faster than a short row."""
+    return matrix.view(f"V{4 * matrix.shape[1]}")
+
+
+def _joined(columns: list[np.ndarray]) -> np.ndarray:
+    widths = [column.shape[1] for column in columns]
+    rows = np.empty((len(columns[0]), sum(widths)), np.int32)
+    for place, column in zip(_parts(rows, widths), columns, strict=True):
+        _cells(place)[:] = _cells(np.ascontiguousarray(column))
+    return rows
+
+
+def _parts(rows: np.ndarray, widths: list[int]) -> list[np.ndarray]:
+    return np.split(rows, np.cumsum(widths)[:-1], axis=1)
+
 
 class Spool:
     """Rows of 4-byte words, read back a pool at a time, in order or shuffled.
@@ -30,7 +49,8 @@ class Spool:
         for arrays in batches:
             columns = [array.reshape(len(array), -1).view(np.int32) for array in arrays]
             shapes.append((len(arrays[0]), [column.shape[1] for column in columns]))
-            self._write(np.concatenate(columns, axis=1))
+            for start in range(0, len(columns[0]), _ROWS_IN_CACHE):
+                self._write(_joined([column[start : start + _ROWS_IN_CACHE] for column in columns]))
         self.rows = sum(rows for rows, _ in shapes)
         self.widths: list[int] = np.max([widths for _, widths in shapes], axis=0).tolist()
         if any(widths != self.widths for _, widths in shapes):
@@ -54,6 +74,10 @@ class Spool:
         else:
             rows = self._read(self._pieces(seed, epoch)[number].tolist(), self._piece_rows)
         return rows.take(np.random.default_rng([seed, epoch, number + 1]).permutation(len(rows)), axis=0)
+
+    def columns(self, pool: np.ndarray) -> list[np.ndarray]:
+        """A pool as int32 matrices, one for each array of a batch."""
+        return [_cells(part).copy().view(np.int32) for part in _parts(pool, self.widths)]
 
     def _pieces(self, seed: int, epoch: int) -> list[np.ndarray]:
         """For each pool, the first row of each of its pieces."""

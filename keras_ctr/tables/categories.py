@@ -55,13 +55,19 @@ def to_categories(array: pa.Array) -> Categories:
     values = _as_text(encoded.dictionary).fill_null("")
     if pa.types.is_integer(array.type):
         return Categories(values, codes)
-    if pc.any(pc.match_substring_regex(values, _ANY_RULE)).as_py():
+    if _breaks_a_rule(values):
         for pattern, replacement in SPELLING_RULES:
             values = pc.replace_substring_regex(values, pattern, replacement)
-    elif is_text(array.type) and not array.null_count:
+    elif is_text(array.type) and pc.sum(pc.equal(values, ""), min_count=0).as_py() < 2:  # null and "" merge
         return Categories(values, codes)
     merged = pc.dictionary_encode(values)
     return Categories(merged.dictionary, merged.indices.to_numpy()[codes])
+
+
+def _breaks_a_rule(values: pa.Array) -> bool:
+    """The patterns are slow, so they are spared ids in lower-case letters and digits, which none matches."""
+    plain = pc.or_(pc.ascii_is_decimal(values), pc.and_(pc.ascii_is_alnum(values), pc.ascii_is_lower(values)))
+    return bool(pc.any(pc.match_substring_regex(values.filter(pc.invert(plain)), _ANY_RULE)).as_py())
 
 
 def _as_text(values: pa.Array) -> pa.Array:

@@ -1,5 +1,6 @@
 """What a cell means, whichever type it comes in."""
 
+import re
 from datetime import date, datetime
 from decimal import Decimal
 from uuid import UUID
@@ -143,6 +144,20 @@ def test_epoch_units_may_be_mixed_and_nanoseconds_stay_exact():
 def test_a_counter_keeps_its_order(counter):
     times = batch_of([0, *sorted(set(counter) - {0})]).times("x")
     assert (np.diff(times) > 0).all()
+
+
+SPELLINGS = ["", " ", "7", "7.0", "0a", "a", "a ", "A", "true", "True", "FALSE", "false", "é"]
+
+
+@given(st.lists(st.none() | st.sampled_from(SPELLINGS), min_size=1))
+def test_each_category_is_listed_once_in_one_spelling(cells):
+    def spelled(cell):
+        text = re.sub(r"\.0$", "", (cell or "").strip())
+        return text.lower() if text in ("True", "FALSE") else text
+
+    categories = batch_of(cells).categories("x")
+    assert categories.text().to_pylist() == [spelled(cell) for cell in cells]
+    assert sorted(categories.values.to_pylist()) == sorted(set(map(spelled, cells)))
 
 
 def test_too_many_items():
