@@ -48,6 +48,10 @@ class PaddedEvents:
         """From this layout to `(batch, time, ...)`, with zeros as padding."""
         return self.pack(packed)
 
+    def unpack_columns(self, packed: Tensor) -> list[Tensor]:
+        """`unpack` for each of the columns in `(..., columns, dim)`."""
+        return [self.unpack(column) for column in ops.unstack(packed, axis=-2)]
+
     def spread(self, per_row: Tensor) -> Tensor:
         """Give each event the vector of its row."""
         return per_row[:, None, :]

@@ -29,8 +29,11 @@ def _permute(values: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
 
 def hand_over(parts: Sequence[Tensor], joined: Tensor, join: Callable[[list[Tensor]], Tensor]) -> None:
     """Let `pack(joined)` use the events that `parts` were unpacked from. They ride along like a mask."""
-    if not tf.executing_eagerly() and all(hasattr(part, "_ctr_unpacked_from") for part in parts):
-        joined._ctr_packed = join([part._ctr_unpacked_from for part in parts])
+    if tf.executing_eagerly() or not all(hasattr(part, "_ctr_unpacked_from") for part in parts):
+        return
+    packed = [part._ctr_unpacked_from for part in parts]
+    columns, side_by_side = getattr(parts[0], "_ctr_read_with", ([], None))
+    joined._ctr_packed = join([side_by_side] if list(map(id, columns)) == list(map(id, packed)) else packed)
 
 
 class PackedEvents(PaddedEvents):
@@ -49,6 +52,12 @@ class PackedEvents(PaddedEvents):
         padded.set_shape(self.mask.shape.concatenate(packed.shape[1:]))
         padded._ctr_unpacked_from = packed
         return padded
+
+    def unpack_columns(self, packed: Tensor) -> list[Tensor]:
+        parts = super().unpack_columns(packed)
+        side_by_side = tf.reshape(packed, [-1, packed.shape[1] * packed.shape[2]])  # joined, with no copy
+        parts[0]._ctr_read_with = [part._ctr_unpacked_from for part in parts], side_by_side
+        return parts
 
     def spread(self, per_row: Tensor) -> Tensor:
         return _linear(self._spread, self._sum, per_row)

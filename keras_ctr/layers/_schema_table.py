@@ -13,7 +13,7 @@ from keras_ctr.features import Categorical, History, MultiValued, Schema, storag
 from keras_ctr.features.encodings import FIRST_VALUE_INDEX, UNKNOWN_INDEX, Scale, Vocabulary, digest
 from keras_ctr.layers import _tuning
 from keras_ctr.layers._common import Shape, Tensor, non_negative
-from keras_ctr.layers._events import PaddedEvents, events_of
+from keras_ctr.layers._events import events_of
 from keras_ctr.layers._replicas import replicas_reading
 
 _SCHEMA_ASSET = "schema.json"
@@ -130,16 +130,17 @@ class SchemaTable(keras.Layer):
             for column in scaled:  # the sum is the value, or 1 when it is missing
                 vectors[column] *= ops.cast(ops.sum(encoded[column], 1, keepdims=True), self.compute_dtype)
 
-        events_by_mask: dict[str, PaddedEvents] = {}
-        for column in lists:
-            kind = schema[column]
-            first = schema.sequences[kind.sequence][0] if isinstance(kind, History) else column
-            if first not in events_by_mask:
-                events_by_mask[first] = events_of(encoded[first], ops.not_equal(encoded[first], 0))
-            events = events_by_mask[first]
-            rows = events.pack(ops.cast(encoded[column], "int32")) + offsets[column]
-            pool = pool_histories or isinstance(kind, MultiValued)
-            vectors[column] = events.mean(self._read(rows)) if pool else events.unpack(self._read(rows))
+        multi_valued = [[column] for column in lists if isinstance(schema[column], MultiValued)]
+        for parallel in (*multi_valued, *schema.sequences.values()):
+            if not (given := [column for column in parallel if column in encoded]):
+                continue
+            events = events_of(encoded[parallel[0]], ops.not_equal(encoded[parallel[0]], 0))
+            rows = ops.stack([events.pack(ops.cast(encoded[c], "int32")) + offsets[c] for c in given], -1)
+            if pool_histories or parallel in multi_valued:
+                parts = [events.mean(part) for part in ops.unstack(self._read(rows), axis=-2)]
+            else:
+                parts = events.unpack_columns(self._read(rows))
+            vectors.update(zip(given, parts, strict=True))
             rows_read.append(rows)
 
         if training and self.minibatch_l2 and self.trainable:
