@@ -11,7 +11,7 @@ MEMORY_BYTES = 64 << 20
 POOL_BYTES = 32 << 20
 PIECES_PER_POOL = 2048
 
-_ROWS_IN_CACHE = 8192
+_ROWS_IN_CACHE = 4096
 
 
 def _cells(matrix: np.ndarray) -> np.ndarray:
@@ -19,11 +19,17 @@ def _cells(matrix: np.ndarray) -> np.ndarray:
     return matrix.view(f"V{4 * matrix.shape[1]}")
 
 
+def _copy(sources: list[np.ndarray], targets: list[np.ndarray]) -> None:
+    pairs = list(zip(map(_cells, sources), map(_cells, targets), strict=True))
+    for start in range(0, len(sources[0]), _ROWS_IN_CACHE):
+        for source, target in pairs:
+            target[start : start + _ROWS_IN_CACHE] = source[start : start + _ROWS_IN_CACHE]
+
+
 def _joined(columns: list[np.ndarray]) -> np.ndarray:
     widths = [column.shape[1] for column in columns]
     rows = np.empty((len(columns[0]), sum(widths)), np.int32)
-    for place, column in zip(_parts(rows, widths), columns, strict=True):
-        _cells(place)[:] = _cells(np.ascontiguousarray(column))
+    _copy([np.ascontiguousarray(column) for column in columns], _parts(rows, widths))
     return rows
 
 
@@ -49,8 +55,7 @@ class Spool:
         for arrays in batches:
             columns = [array.reshape(len(array), -1).view(np.int32) for array in arrays]
             shapes.append((len(arrays[0]), [column.shape[1] for column in columns]))
-            for start in range(0, len(columns[0]), _ROWS_IN_CACHE):
-                self._write(_joined([column[start : start + _ROWS_IN_CACHE] for column in columns]))
+            self._write(_joined(columns))
         self.rows = sum(rows for rows, _ in shapes)
         self.widths: list[int] = np.max([widths for _, widths in shapes], axis=0).tolist()
         if any(widths != self.widths for _, widths in shapes):
@@ -77,7 +82,9 @@ class Spool:
 
     def columns(self, pool: np.ndarray) -> list[np.ndarray]:
         """A pool as int32 matrices, one for each array of a batch."""
-        return [_cells(part).copy().view(np.int32) for part in _parts(pool, self.widths)]
+        columns = [np.empty((len(pool), width), np.int32) for width in self.widths]
+        _copy(_parts(pool, self.widths), columns)
+        return columns
 
     def _pieces(self, seed: int, epoch: int) -> list[np.ndarray]:
         """For each pool, the first row of each of its pieces."""

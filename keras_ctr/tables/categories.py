@@ -19,6 +19,7 @@ SPELLING_RULES = (
     (r"^F(alse|ALSE)$", "false"),
 )
 _ANY_RULE = "|".join(f"(?:{pattern})" for pattern, _ in SPELLING_RULES)
+_RULE_BYTES = b" \t\n\f\r\xa0.TF"  # No rule matches without one of these.
 
 
 class Categories(NamedTuple):
@@ -65,9 +66,10 @@ def to_categories(array: pa.Array) -> Categories:
 
 
 def _breaks_a_rule(values: pa.Array) -> bool:
-    """The patterns are slow, so they are spared ids in lower-case letters and digits, which none matches."""
-    plain = pc.or_(pc.ascii_is_decimal(values), pc.and_(pc.ascii_is_alnum(values), pc.ascii_is_lower(values)))
-    return bool(pc.any(pc.match_substring_regex(values.filter(pc.invert(plain)), _ANY_RULE)).as_py())
+    """The patterns are slow, so a look at the bytes comes first."""
+    text = values.buffers()[2].to_pybytes()
+    suspect = len(text.translate(None, _RULE_BYTES)) < len(text)
+    return suspect and pc.any(pc.match_substring_regex(values, _ANY_RULE)).as_py()
 
 
 def _as_text(values: pa.Array) -> pa.Array:

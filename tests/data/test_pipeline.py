@@ -43,6 +43,7 @@ def beyond_memory(monkeypatch):
     monkeypatch.setattr(spool, "MEMORY_BYTES", 100)
     monkeypatch.setattr(spool, "POOL_BYTES", 500)
     monkeypatch.setattr(spool, "PIECES_PER_POOL", 4)
+    monkeypatch.setattr(spool, "_ROWS_IN_CACHE", 3)
 
 
 @pytest.mark.parametrize("large", [False, True])

@@ -146,7 +146,7 @@ def test_a_counter_keeps_its_order(counter):
     assert (np.diff(times) > 0).all()
 
 
-SPELLINGS = ["", " ", "7", "7.0", "0a", "a", "a ", "A", "true", "True", "FALSE", "false", "é"]
+SPELLINGS = ["", " ", "7", "7.0", "A", "true", "True", "FALSE", "é", *(f"a{gap}" for gap in " \t\n\f\r\xa0")]
 
 
 @given(st.lists(st.none() | st.sampled_from(SPELLINGS), min_size=1))
@@ -158,6 +158,11 @@ def test_each_category_is_listed_once_in_one_spelling(cells):
     categories = batch_of(cells).categories("x")
     assert categories.text().to_pylist() == [spelled(cell) for cell in cells]
     assert sorted(categories.values.to_pylist()) == sorted(set(map(spelled, cells)))
+
+
+@pytest.mark.parametrize("gap", " \t\n\f\r\xa0")
+def test_each_kind_of_space_is_trimmed_when_it_is_the_only_flaw(gap):
+    assert batch_of([f"a{gap}", "a"]).categories("x").values.to_pylist() == ["a"]
 
 
 def test_too_many_items():
