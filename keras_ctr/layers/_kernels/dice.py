@@ -77,22 +77,21 @@ def correction_of(sums: Array, dice: Array, count: int) -> Array:
 
 @kernel_with(types.none(MATRIX, types.float64[:, ::1]))
 def add_moments(signal: Array, moments: Array) -> None:
-    """Adds the sums of the values and of their squares. Centring a block first keeps a small variance."""
+    """Adds the sums of the values and of their squares. Centring on one row keeps a small variance."""
     rows, units = signal.shape
     block = room(2, units)
     for column in range(0, units, LANES):
-        sums, squares = filled(0), filled(0)
-        for row in range(rows):
-            sums += load(signal, row, column)
-        mean = sums / rows
-        for row in range(rows):
-            centred = load(signal, row, column) - mean
-            squares += centred * centred
-        store(block, 0, column, mean)
+        first, sums, squares = load(signal, 0, column), filled(0), filled(0)
+        for row in range(1, rows):
+            distance = load(signal, row, column) - first
+            sums += distance
+            squares += distance * distance
+        store(block, 0, column, sums)
         store(block, 1, column, squares)
     for unit in range(units):
-        moments[0, unit] += rows * np.float64(block[0, unit])
-        moments[1, unit] += rows * np.float64(block[0, unit]) ** 2 + block[1, unit]
+        origin = np.float64(signal[0, unit])
+        moments[0, unit] += rows * origin + block[0, unit]
+        moments[1, unit] += rows * origin**2 + 2 * origin * block[0, unit] + block[1, unit]
 
 
 @kernel_with(types.none(MATRIX, MATRIX, RESULT))
