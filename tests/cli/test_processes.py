@@ -21,6 +21,8 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def start():
     processes = []
+    # In a background job Ctrl-C is ignored, and the children would inherit that.
+    on_interrupt = signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def started(*arguments, **variables):
         environment = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
@@ -30,6 +32,7 @@ def start():
         return processes[-1]
 
     yield started
+    signal.signal(signal.SIGINT, on_interrupt)
     for process in processes:
         process.kill()
         process.communicate()
