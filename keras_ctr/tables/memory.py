@@ -41,9 +41,6 @@ class FrameSource(Source):
             return
         positions = find_columns(columns, self.columns, self.name)
         whole = {name: self._frame.iloc[:, position] for name, position in positions.items()}
-        if len(self._frame) <= rows:  # Slicing would be a large part of a small request's time.
-            yield Batch(whole, self._frame.index, self.name)
-            return
         for start in range(0, len(self._frame), rows):
             part = slice(start, start + rows)
             cells = {name: column.iloc[part] for name, column in whole.items()}
