@@ -130,17 +130,20 @@ class SchemaTable(keras.Layer):
             for column in scaled:  # the sum is the value, or 1 when it is missing
                 vectors[column] *= ops.cast(ops.sum(encoded[column], 1, keepdims=True), self.compute_dtype)
 
-        multi_valued = [[column] for column in lists if isinstance(schema[column], MultiValued)]
-        for parallel in (*multi_valued, *schema.sequences.values()):
-            if not (given := [column for column in parallel if column in encoded]):
-                continue
-            events = events_of(encoded[parallel[0]], ops.not_equal(encoded[parallel[0]], 0))
-            rows = ops.stack([events.pack(ops.cast(encoded[c], "int32")) + offsets[c] for c in given], -1)
-            if pool_histories or parallel in multi_valued:
-                parts = [events.mean(part) for part in ops.unstack(self._read(rows), axis=-2)]
+        by_mask: dict[str, list[str]] = {}
+        for column in lists:
+            kind = schema[column]
+            first = schema.sequences[kind.sequence][0] if isinstance(kind, History) else column
+            by_mask.setdefault(first, []).append(column)
+        for first, columns in by_mask.items():
+            events = events_of(encoded[first], ops.not_equal(encoded[first], 0))
+            rows = ops.stack([events.pack(ops.cast(encoded[c], "int32")) + offsets[c] for c in columns], -1)
+            read = self._read(rows)
+            if pool_histories or isinstance(schema[first], MultiValued):
+                parts = [events.mean(part) for part in ops.unstack(read, axis=-2)]
             else:
-                parts = events.unpack_columns(self._read(rows))
-            vectors.update(zip(given, parts, strict=True))
+                parts = events.unpack_columns(read)
+            vectors.update(zip(columns, parts, strict=True))
             rows_read.append(rows)
 
         if training and self.minibatch_l2 and self.trainable:
