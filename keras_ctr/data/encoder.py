@@ -21,6 +21,7 @@ from keras_ctr.features.hashing import hashed_indices
 from keras_ctr.features.quantiles import as_float32
 from keras_ctr.features.reading import read_categories, rows_per_batch
 from keras_ctr.tables import Batch, Lists, Table, open_table
+from keras_ctr.tables.ahead import map_ahead
 from keras_ctr.tables.categories import SPELLING_RULES
 from keras_ctr.tables.times import EPOCH_SECONDS
 
@@ -160,8 +161,8 @@ def encoded_batches(
         raise TypeError(f"Expected the table and then a Schema, but the second is {type(schema).__name__}.")
     names = tuple(schema if columns is None else columns)
     encode_batch = batch_encoder(schema, names)
-    for batch in open_table(table).batches([*names, *extra_columns], rows_per_batch(schema)):
-        yield batch, encode_batch(batch)
+    batches = open_table(table).batches([*names, *extra_columns], rows_per_batch(schema))
+    yield from map_ahead(lambda batch: (batch, encode_batch(batch)), batches)
 
 
 _shared_encoder = lru_cache(maxsize=4)(Encoder)

@@ -16,7 +16,6 @@ from keras_ctr.data.labels import LabelReader
 from keras_ctr.data.spool import Spool
 from keras_ctr.features import Schema
 from keras_ctr.tables import Table, open_table
-from keras_ctr.tables.ahead import one_ahead
 
 # AutoGraph would spend a second rewriting functions that have no control flow on tensors.
 _as_written = tf.autograph.experimental.do_not_convert
@@ -87,7 +86,7 @@ def make_dataset(
                 first_row.append(tf.nest.map_structure(lambda array: array[:1].copy(), element))
             yield tf.nest.flatten(element)
 
-    spool = Spool(one_ahead(elements()))
+    spool = Spool(elements())
     if labels is not None:
         labels.check_classes(source.name)
 

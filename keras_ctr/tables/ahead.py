@@ -1,10 +1,14 @@
 """Overlaps the stages of reading a table. Arrow, NumPy and TensorFlow work without the GIL."""
 
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
+R = TypeVar("R")
+
+_AT_ONCE = 2  # Each holds a batch in memory.
 
 
 def one_ahead(items: Iterator[T]) -> Iterator[T]:
@@ -17,3 +21,18 @@ def one_ahead(items: Iterator[T]) -> Iterator[T]:
             yield item
     finally:
         thread.shutdown(wait=False)
+
+
+def map_ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Yields `function(item)` in order, while other threads work on the next few."""
+    threads = ThreadPoolExecutor(_AT_ONCE)
+    coming: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            coming.append(threads.submit(function, item))
+            if len(coming) > _AT_ONCE:
+                yield coming.popleft().result()
+        while coming:
+            yield coming.popleft().result()
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
