@@ -27,7 +27,7 @@ few = settings(max_examples=12)
 @pytest.fixture(scope="module", autouse=True)
 def three_threads():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("keras_ctr.layers._kernels.running._THREADS", 3)
+        patch.setattr("keras_ctr.layers._kernels.threads.COUNT", 3)
         yield
 
 

@@ -1,29 +1,30 @@
 """Runs kernels from a TensorFlow graph, on several threads."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any
 
-import numba
 import numpy as np
 import tensorflow as tf
 
 from keras_ctr.layers._common import Shape, Tensor
+from keras_ctr.layers._kernels import threads
 from keras_ctr.layers._kernels.matrices import Array
 
 Named = tuple[Any, str]
 
-_THREADS = tf.config.threading.get_intra_op_parallelism_threads() or numba.config.NUMBA_NUM_THREADS
-_helpers = ThreadPoolExecutor(_THREADS, "keras_ctr")
-
 
 def shares(count: int, at_least: int) -> Array:
-    """Edges that cut `range(count)` into ever smaller shares, so that threads of any speed end together."""
-    edges = [0]
-    while _THREADS > 1 and (left := count - edges[-1]) >= 2 * at_least:
-        edges.append(edges[-1] + max(at_least, left // (2 * _THREADS)))
-    return np.array([*edges, count])
+    """Edges that cut `range(count)` into rounds of equal shares, one for each thread.
+
+    A round takes half of what is left, so that threads of any speed end together.
+    """
+    edges, team = [0], threads.COUNT
+    while team > 1 and (left := count - edges[-1]) >= 2 * team * at_least:
+        edges += [edges[-1] + left // (2 * team) * i for i in range(1, team + 1)]
+    left = count - edges[-1]
+    last_round = min(team, left // at_least) or 1
+    return np.array(edges + [edges[-1] + left * i // last_round for i in range(1, last_round + 1)])
 
 
 def shares_of_rows(lengths: Array, events_at_least: int) -> Array:
@@ -31,11 +32,6 @@ def shares_of_rows(lengths: Array, events_at_least: int) -> Array:
     ends = np.cumsum(lengths)
     inner = np.searchsorted(ends, shares(int(lengths.sum()), events_at_least)[1:-1])
     return np.array([0, *inner, len(lengths)])
-
-
-def start_helpers(work: Callable[[], None], shares: int) -> list[Future]:
-    """Gives `work` to as many further threads as can have a share."""
-    return [_helpers.submit(work) for _ in range(min(_THREADS, shares) - 1)]
 
 
 def in_parallel(kernel: Callable[..., Any], edges: Array, *arguments: Any) -> list[Array]:
@@ -47,7 +43,7 @@ def in_parallel(kernel: Callable[..., Any], edges: Array, *arguments: Any) -> li
         for number, share in waiting:
             results[number] = kernel(*share, *arguments) or ()
 
-    jobs = start_helpers(work, len(results))
+    jobs = threads.start_helpers(work, len(results))
     work()
     for job in jobs:
         if not job.cancel():  # on a busy machine a helper may not have started yet
