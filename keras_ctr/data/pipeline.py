@@ -104,9 +104,7 @@ def make_dataset(
 
 def _ordered_pools(spool: Spool, example: Any) -> tf.data.Dataset:
     if spool.pools == 1:  # An epoch then starts at once, which is felt when it has few steps.
-        return tf.data.Dataset.from_tensors(
-            tf.nest.pack_sequence_as(example, _columns(spool.pool(0), spool, example))
-        )
+        return tf.data.Dataset.from_tensors(tf.nest.pack_sequence_as(example, _typed(spool.pool(0), example)))
     return _pools(spool, example, lambda number: spool.pool(number))
 
 
@@ -126,14 +124,14 @@ def _shuffled_pools(spool: Spool, example: Any, seed: int | None) -> tf.data.Dat
 
 
 def _pools(
-    spool: Spool, example: Any, read: Callable[..., np.ndarray], *others: tf.Tensor
+    spool: Spool, example: Any, read: Callable[..., list[np.ndarray]], *others: tf.Tensor
 ) -> tf.data.Dataset:
-    """Each `read(number, *others)`, cut into tensors with the structure, types and ranks of `example`."""
+    """Each `read(number, *others)`, as tensors with the structure, types and ranks of `example`."""
     likes = tf.nest.flatten(example)
     shapes = [(None, width)[: like.ndim] for like, width in zip(likes, spool.widths, strict=True)]
 
     def columns(*numbers: np.ndarray) -> list[np.ndarray]:
-        return _columns(read(*map(int, numbers)), spool, example)
+        return _typed(read(*map(int, numbers)), example)
 
     def pool(number: tf.Tensor) -> Any:
         tensors = tf.nest.flatten(
@@ -146,9 +144,9 @@ def _pools(
     return tf.data.Dataset.range(spool.pools).map(_as_written(pool))
 
 
-def _columns(rows: np.ndarray, spool: Spool, example: Any) -> list[np.ndarray]:
-    """Cuts rows apart in NumPy, since TensorFlow optimises a graph of slices anew for every epoch."""
+def _typed(pool: list[np.ndarray], example: Any) -> list[np.ndarray]:
+    """In NumPy, since TensorFlow optimises a graph of slices and casts anew for every epoch."""
     return [
         part.view(like.dtype).reshape(part.shape[: like.ndim])
-        for part, like in zip(spool.columns(rows), tf.nest.flatten(example), strict=True)
+        for part, like in zip(pool, tf.nest.flatten(example), strict=True)
     ]

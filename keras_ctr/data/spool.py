@@ -3,7 +3,8 @@
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
 
 import numpy as np
 
@@ -14,27 +15,44 @@ PIECES_PER_POOL = 2048
 _ROWS_IN_CACHE = 4096
 
 
-def _cells(matrix: np.ndarray) -> np.ndarray:
-    """A view with each row as one item, which NumPy copies several times faster than a short row."""
-    return matrix.view(f"V{4 * matrix.shape[1]}")
+def _runs(rows: np.ndarray, widths: list[int]) -> list[np.ndarray]:
+    """Views of shape `(columns, rows)`, one for each run of equally wide columns, with a cell as one item.
+
+    NumPy copies such items several times faster than short rows. And a run takes one call, where a call for
+    each column would wait for the interpreter lock each time.
+    """
+    runs, start = [], 0
+    for width, columns in groupby(widths):
+        stop = start + width * len(list(columns))
+        runs.append(rows[:, start:stop].view(f"V{4 * width}").T)
+        start = stop
+    return runs
 
 
-def _copy(sources: list[np.ndarray], targets: list[np.ndarray]) -> None:
-    pairs = list(zip(map(_cells, sources), map(_cells, targets), strict=True))
-    for start in range(0, len(sources[0]), _ROWS_IN_CACHE):
-        for source, target in pairs:
-            target[start : start + _ROWS_IN_CACHE] = source[start : start + _ROWS_IN_CACHE]
+def _joined(columns: list[np.ndarray]) -> Iterator[np.ndarray]:
+    """The columns side by side, a few rows at a time. Each block overwrites the one before."""
+    count, widths = len(columns[0]), [column.shape[1] for column in columns]
+    block = np.empty((min(count, _ROWS_IN_CACHE), sum(widths)), np.int32)
+    targets = _runs(block, widths)
+    stacks = [np.array(list(run)) for _, run in groupby(columns, lambda column: column.shape[1])]
+    for start in range(0, count, len(block)):
+        size = min(len(block), count - start)
+        for stack, target in zip(stacks, targets, strict=True):
+            target[:, :size] = stack[:, start : start + size].view(target.dtype)[..., 0]
+        yield block[:size]
 
 
-def _joined(columns: list[np.ndarray]) -> np.ndarray:
-    widths = [column.shape[1] for column in columns]
-    rows = np.empty((len(columns[0]), sum(widths)), np.int32)
-    _copy([np.ascontiguousarray(column) for column in columns], _parts(rows, widths))
-    return rows
-
-
-def _parts(rows: np.ndarray, widths: list[int]) -> list[np.ndarray]:
-    return np.split(rows, np.cumsum(widths)[:-1], axis=1)
+def _cut(rows: np.ndarray, order: np.ndarray, widths: list[int]) -> list[np.ndarray]:
+    """The columns of `rows[order]`."""
+    block = np.empty((min(len(order), _ROWS_IN_CACHE), sum(widths)), np.int32)
+    sources = _runs(block, widths)
+    stacks = [np.empty((len(source), len(order)), source.dtype) for source in sources]
+    for start in range(0, len(order), len(block)):
+        chosen = order[start : start + len(block)]
+        rows.take(chosen, axis=0, out=block[: len(chosen)], mode="clip")  # The default mode copies twice.
+        for source, stack in zip(sources, stacks, strict=True):
+            stack[:, start : start + len(chosen)] = source[:, : len(chosen)]
+    return [column.view(np.int32).reshape(len(order), -1) for stack in stacks for column in stack]
 
 
 class Spool:
@@ -55,7 +73,8 @@ class Spool:
         for arrays in batches:
             columns = [array.reshape(len(array), -1).view(np.int32) for array in arrays]
             shapes.append((len(arrays[0]), [column.shape[1] for column in columns]))
-            self._write(_joined(columns))
+            for block in _joined(columns):
+                self._write(block)
         self.rows = sum(rows for rows, _ in shapes)
         self.widths: list[int] = np.max([widths for _, widths in shapes], axis=0).tolist()
         if any(widths != self.widths for _, widths in shapes):
@@ -68,23 +87,16 @@ class Spool:
         self._piece_rows = max(1, self._pool_rows // PIECES_PER_POOL)
         self._order: tuple[tuple[int, int] | None, list[np.ndarray]] = (None, [])
 
-    def pool(self, number: int) -> np.ndarray:
-        """One pool of consecutive rows."""
-        return self._read([number * self._pool_rows], self._pool_rows)
+    def pool(self, number: int) -> list[np.ndarray]:
+        """One pool of consecutive rows, as an int32 matrix for each array of a batch."""
+        return self._read([number * self._pool_rows], self._pool_rows, np.arange)
 
-    def shuffled_pool(self, number: int, seed: int, epoch: int) -> np.ndarray:
+    def shuffled_pool(self, number: int, seed: int, epoch: int) -> list[np.ndarray]:
         """One pool of a shuffled epoch. Together an epoch's pools hold each row once."""
+        order = np.random.default_rng([seed, epoch, number + 1]).permutation
         if self.pools == 1:
-            rows = self.pool(0)
-        else:
-            rows = self._read(self._pieces(seed, epoch)[number].tolist(), self._piece_rows)
-        return rows.take(np.random.default_rng([seed, epoch, number + 1]).permutation(len(rows)), axis=0)
-
-    def columns(self, pool: np.ndarray) -> list[np.ndarray]:
-        """A pool as int32 matrices, one for each array of a batch."""
-        columns = [np.empty((len(pool), width), np.int32) for width in self.widths]
-        _copy(_parts(pool, self.widths), columns)
-        return columns
+            return self._read([0], self.rows, order)
+        return self._read(self._pieces(seed, epoch)[number].tolist(), self._piece_rows, order)
 
     def _pieces(self, seed: int, epoch: int) -> list[np.ndarray]:
         """For each pool, the first row of each of its pieces."""
@@ -97,7 +109,9 @@ class Spool:
             self._order = (seed, epoch), pieces
         return pieces
 
-    def _read(self, starts: list[int], rows_each: int) -> np.ndarray:
+    def _read(
+        self, starts: list[int], rows_each: int, order: Callable[[int], np.ndarray]
+    ) -> list[np.ndarray]:
         row_bytes = 4 * sum(self.widths)
         rows = np.empty((len(starts) * rows_each, sum(self.widths)), np.int32)
         filled = 0
@@ -105,7 +119,7 @@ class Spool:
             for start in starts:
                 self._file.seek(start * row_bytes)
                 filled += self._file.readinto(rows[filled : filled + rows_each].data.cast("B")) // row_bytes
-        return rows[:filled]
+        return _cut(rows, order(filled), self.widths)
 
     def _widened(self, shapes: list[tuple[int, list[int]]]) -> Iterator[np.ndarray]:
         """Starts a new file, and yields the old one's batches at the final widths."""

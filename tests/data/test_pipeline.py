@@ -92,22 +92,35 @@ def test_workers_shuffle_alike_without_a_seed(monkeypatch):
 def test_every_batch_of_a_sorted_file_is_a_fair_sample(monkeypatch):
     monkeypatch.setattr(spool, "POOL_BYTES", 80_000)
     rows = spool.Spool([[np.arange(1_000_000, dtype=np.int32)]])
-    epoch = np.concatenate([rows.shuffled_pool(number, seed=0, epoch=0) for number in range(rows.pools)])
+    epoch = np.concatenate([rows.shuffled_pool(number, seed=0, epoch=0)[0] for number in range(rows.pools)])
     assert rows.pools == 50
     # A perfect shuffle puts half of a batch of 1,000 in the file's second half, give or take 0.016.
     assert (epoch.reshape(-1, 1000) >= 500_000).mean(axis=1).std() < 0.022
 
 
-@given(st.lists(st.integers(1, 40), min_size=1, max_size=4), st.integers(1, 200), st.integers(1, 8))
-def test_pools_hold_each_row_once_at_any_size(sizes, pool_bytes, pieces):
-    numbers = np.arange(sum(sizes), dtype=np.int32)
+@given(
+    sizes=st.lists(st.integers(1, 40), min_size=1, max_size=4),
+    widths=st.lists(st.integers(1, 3), min_size=1, max_size=6),
+    pool_bytes=st.integers(1, 2000),
+    pieces=st.integers(1, 8),
+    block_rows=st.integers(1, 50),
+    layout=st.sampled_from("CF"),
+)
+def test_pools_hold_each_row_once_and_whole_at_any_size(
+    sizes, widths, pool_bytes, pieces, block_rows, layout
+):
+    table = np.arange(sum(sizes) * sum(widths), dtype=np.int32).reshape(sum(sizes), -1).copy(layout)
+    batches = np.split(table, np.cumsum(sizes)[:-1])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(spool, "POOL_BYTES", pool_bytes)
         patch.setattr(spool, "PIECES_PER_POOL", pieces)
-        rows = spool.Spool([part] for part in np.split(numbers, np.cumsum(sizes)[:-1]))
-    np.testing.assert_equal(np.concatenate([rows.pool(n) for n in range(rows.pools)])[:, 0], numbers)
-    shuffled = np.concatenate([rows.shuffled_pool(n, 0, 0) for n in range(rows.pools)])
-    np.testing.assert_equal(np.sort(shuffled[:, 0]), numbers)
+        patch.setattr(spool, "_ROWS_IN_CACHE", block_rows)
+        rows = spool.Spool(np.hsplit(batch, np.cumsum(widths)[:-1]) for batch in batches)
+        ordered = [rows.pool(n) for n in range(rows.pools)]
+        shuffled = np.block([rows.shuffled_pool(n, 0, 0) for n in range(rows.pools)])
+    assert [column.shape[1] for column in ordered[0]] == widths
+    np.testing.assert_equal(np.block(ordered), table)
+    np.testing.assert_equal(shuffled[shuffled[:, 0].argsort()], table)
 
 
 @pytest.mark.usefixtures("beyond_memory")
