@@ -3,7 +3,7 @@
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 import numpy as np
@@ -89,14 +89,17 @@ class Spool:
 
     def pool(self, number: int) -> list[np.ndarray]:
         """One pool of consecutive rows, as an int32 matrix for each array of a batch."""
-        return self._read([number * self._pool_rows], self._pool_rows, np.arange)
+        rows = self._read([number * self._pool_rows], self._pool_rows)
+        return _cut(rows, np.arange(len(rows)), self.widths)
 
     def shuffled_pool(self, number: int, seed: int, epoch: int) -> list[np.ndarray]:
         """One pool of a shuffled epoch. Together an epoch's pools hold each row once."""
-        order = np.random.default_rng([seed, epoch, number + 1]).permutation
         if self.pools == 1:
-            return self._read([0], self.rows, order)
-        return self._read(self._pieces(seed, epoch)[number].tolist(), self._piece_rows, order)
+            rows = self._read([0], self.rows)
+        else:
+            rows = self._read(self._pieces(seed, epoch)[number].tolist(), self._piece_rows)
+        order = np.random.default_rng([seed, epoch, number + 1]).permutation(len(rows))
+        return _cut(rows, order, self.widths)
 
     def _pieces(self, seed: int, epoch: int) -> list[np.ndarray]:
         """For each pool, the first row of each of its pieces."""
@@ -109,9 +112,7 @@ class Spool:
             self._order = (seed, epoch), pieces
         return pieces
 
-    def _read(
-        self, starts: list[int], rows_each: int, order: Callable[[int], np.ndarray]
-    ) -> list[np.ndarray]:
+    def _read(self, starts: list[int], rows_each: int) -> np.ndarray:
         row_bytes = 4 * sum(self.widths)
         rows = np.empty((len(starts) * rows_each, sum(self.widths)), np.int32)
         filled = 0
@@ -119,7 +120,7 @@ class Spool:
             for start in starts:
                 self._file.seek(start * row_bytes)
                 filled += self._file.readinto(rows[filled : filled + rows_each].data.cast("B")) // row_bytes
-        return _cut(rows, order(filled), self.widths)
+        return rows[:filled]
 
     def _widened(self, shapes: list[tuple[int, list[int]]]) -> Iterator[np.ndarray]:
         """Starts a new file, and yields the old one's batches at the final widths."""
