@@ -2,7 +2,8 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -25,8 +26,14 @@ def one_ahead(items: Iterator[T]) -> Iterator[T]:
 
 def map_ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Yields `function(item)` in order, while other threads work on the next few."""
+    items = iter(items)
+    first = list(islice(items, _AT_ONCE))
+    if len(first) < 2:  # Nothing can overlap, and a small request would feel a thread's start.
+        yield from map(function, first)
+        return
     threads = ThreadPoolExecutor(_AT_ONCE)
-    coming: deque[Future[R]] = deque()
+    coming = deque(threads.submit(function, item) for item in first)
+    del first  # Or these would stay in memory for the whole stream.
     try:
         for item in items:
             coming.append(threads.submit(function, item))

@@ -28,3 +28,8 @@ def test_a_long_stream_is_read_only_a_little_ahead():
     items = iter(range(1000))
     assert next(map_ahead(str, items)) == "0"
     assert next(items) <= 4
+
+
+@pytest.mark.parametrize("count", [0, 1])
+def test_a_lone_item_starts_no_thread(count):
+    assert list(map_ahead(lambda _: threading.get_ident(), range(count))) == [threading.get_ident()] * count
