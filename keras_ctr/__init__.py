@@ -14,7 +14,7 @@ from keras_ctr.features import Categorical, History, MultiValued, Numeric, Schem
 if TYPE_CHECKING:
     from keras_ctr import agents, data, datasets, evaluation, export, layers, models, optimizers
     from keras_ctr.evaluation import evaluate, explain, predict
-    from keras_ctr.models._warm_start import warm_start
+    from keras_ctr.models.warm_starting import warm_start
     from keras_ctr.tables import Files
 
 __version__ = "0.1.0"
@@ -45,7 +45,7 @@ _HOMES = {
     "evaluate": "evaluation",
     "explain": "evaluation",
     "predict": "evaluation",
-    "warm_start": "models._warm_start",
+    "warm_start": "models.warm_starting",
 }
 # Not in `__all__`, because `from keras_ctr import *` must work without their extra requirements.
 _OPTIONAL_PARTS = ("distribute", "retrieval")

@@ -12,11 +12,11 @@ import keras
 import numpy as np
 import pandas as pd
 
-from keras_ctr._checks import whole_number
+from keras_ctr._common.checks import whole_number
 from keras_ctr.agents.memory import Memory, Request
 from keras_ctr.agents.settings import Settings
 from keras_ctr.agents.slate import Slate
-from keras_ctr.layers._graph import candidate_columns_of, task_of
+from keras_ctr.layers.graph import candidate_columns_of, task_of
 from keras_ctr.tables import Batch, Table, open_table
 from keras_ctr.tables.source import find_columns
 

@@ -11,8 +11,8 @@ import tensorflow as tf
 from keras_ctr.agents.layout import Layout
 from keras_ctr.agents.memory import Transition
 from keras_ctr.agents.q_function import NUMBERS, OWNERS, ROWS, QFunction, join
-from keras_ctr.data._tracing import traced
-from keras_ctr.layers._graph import task_of
+from keras_ctr.data.tracing import traced
+from keras_ctr.layers.graph import task_of
 from keras_ctr.optimizers import LazyAdam
 
 # Gradient steps between copies of the network into the target network.

@@ -8,11 +8,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_ctr import _compat
+from keras_ctr._cpu import switch
 from keras_ctr.agents import exploration
 from keras_ctr.agents.layout import Layout
-from keras_ctr.data._tracing import traced
 from keras_ctr.data.encoder import stack
-from keras_ctr.layers import _tuning
+from keras_ctr.data.tracing import traced
 
 ROWS = tf.TensorSpec((None, None), tf.int32)
 OWNERS = tf.TensorSpec((None,), tf.int32)
@@ -33,7 +34,7 @@ class QFunction:
         self.network, self._layout = network, layout
         tables = {
             id(weight)
-            for layer in network._flatten_layers()
+            for layer in _compat.all_layers(network)
             if isinstance(layer, keras.layers.Embedding) or hasattr(layer, "schema")
             for weight in layer.weights
         }
@@ -44,7 +45,7 @@ class QFunction:
     def forward(self, states: Any, candidates: Any, owners: Any, training: bool = False) -> tf.Tensor:
         inputs = self._layout.unpack(states, candidates, owners)
         # On batches this small, packing a history's real events costs more than its padding does.
-        with _tuning.plain():
+        with switch.plain():
             return tf.cast(tf.reshape(self.network(inputs, training=training), [-1]), tf.float32)
 
     def score(self, states: Sequence[np.ndarray], candidates: Sequence[np.ndarray]) -> np.ndarray:

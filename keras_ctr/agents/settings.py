@@ -5,7 +5,7 @@ from datetime import timedelta
 from numbers import Integral, Real
 from typing import Any
 
-from keras_ctr._checks import whole_number
+from keras_ctr._common.checks import whole_number
 
 EXPLORATIONS = ("dueling_bandit", "epsilon_greedy", None)
 STEP_RULES = ("toward", "printed")

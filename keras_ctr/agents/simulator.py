@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from keras_ctr._checks import whole_number
+from keras_ctr._common.checks import whole_number
 from keras_ctr.agents.metrics import DAY, HOUR
 from keras_ctr.agents.traffic import Visit
 from keras_ctr.features import Categorical, History, Numeric, Schema

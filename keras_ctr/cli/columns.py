@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 
 from keras_ctr.cli.settings import DataSettings, Recipe
-from keras_ctr.data._event_log import EventLog
+from keras_ctr.data.event_log import EventLog
 from keras_ctr.data.negatives import find_item_columns
 from keras_ctr.features import Categorical, History, MultiValued, Numeric
 from keras_ctr.features.columns import Column

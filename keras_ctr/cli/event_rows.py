@@ -7,7 +7,7 @@ import pandas as pd
 
 from keras_ctr.cli.settings import Recipe
 from keras_ctr.data import add_history, sample_negatives
-from keras_ctr.data._event_log import EventLog
+from keras_ctr.data.event_log import EventLog
 from keras_ctr.tables import Source
 from keras_ctr.tables.memory import FrameSource
 from keras_ctr.tables.source import fold

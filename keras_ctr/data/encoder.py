@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 import tensorflow as tf
 
-from keras_ctr.data._tracing import traced
+from keras_ctr.data.tracing import traced
 from keras_ctr.features import History, MultiValued, Numeric, Schema
 from keras_ctr.features.encodings import (
     FIRST_VALUE_INDEX,
@@ -165,13 +165,13 @@ def encoded_batches(
     yield from map_ahead(lambda batch: (batch, encode_batch(batch)), batches)
 
 
-_shared_encoder = lru_cache(maxsize=4)(Encoder)
+shared_encoder = lru_cache(maxsize=4)(Encoder)
 
 
 @lru_cache(maxsize=8)
 def batch_encoder(schema: Schema, names: tuple[str, ...]) -> Callable[[Batch], Encoded]:
     """Sends each distinct value through the encoder once, and all columns in one traced call."""
-    encoder = _shared_encoder(schema)
+    encoder = shared_encoder(schema)
     input_names = [schema.input_name(name) for name in names]
     specs = [tf.TensorSpec([None], "float32" if isinstance(schema[n], Numeric) else "string") for n in names]
 

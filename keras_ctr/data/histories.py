@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from keras_ctr._checks import whole_number
-from keras_ctr.data._event_log import EventLog, run_starts
+from keras_ctr._common.checks import whole_number
+from keras_ctr.data.event_log import EventLog, run_starts
 from keras_ctr.tables import Table
 
 

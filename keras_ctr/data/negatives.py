@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from keras_ctr._checks import whole_number
-from keras_ctr.data._event_log import MISSING_CODE, EventLog
+from keras_ctr._common.checks import whole_number
+from keras_ctr.data.event_log import MISSING_CODE, EventLog
 from keras_ctr.tables import Table
 
 # Below this many repeats of an item, a column may follow the item by chance.

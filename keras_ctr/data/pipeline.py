@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_ctr._checks import whole_number
+from keras_ctr._common.checks import whole_number
 from keras_ctr.data.encoder import encoded_batches
 from keras_ctr.data.labels import LabelReader
 from keras_ctr.data.spool import Spool

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from keras_ctr.data._event_log import EventLog, run_starts
+from keras_ctr.data.event_log import EventLog, run_starts
 from keras_ctr.tables import Table
 
 

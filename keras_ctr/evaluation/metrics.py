@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 from keras_ctr.evaluation.scoring import scored_batches
-from keras_ctr.layers._graph import task_of
+from keras_ctr.layers.graph import task_of
 from keras_ctr.tables import Batch, Table
 
 NO_GROUP = 0

@@ -8,9 +8,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_ctr._cpu.switch import kernels_in_inference
 from keras_ctr.data.encoder import encoded_batches
 from keras_ctr.features.schema import Schema
-from keras_ctr.layers._tuning import kernels_in_inference
 from keras_ctr.tables import Batch, Table
 
 ROWS_PER_CALL = 2048

@@ -12,7 +12,7 @@ from keras_ctr import layers
 from keras_ctr.evaluation.shares import ShareTracker, to_numpy
 from keras_ctr.evaluation.terms import Slot, Terms
 from keras_ctr.features import History, Schema
-from keras_ctr.layers._graph import replay
+from keras_ctr.layers.graph import replay
 from keras_ctr.layers.pair_attention import PairAttention
 
 _ATTENTION = (layers.AttentionPooling, layers.MultiHeadSelfAttention, layers.TargetAttention)

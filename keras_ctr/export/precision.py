@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 import keras
 
+from keras_ctr import _compat
+
 _lock = threading.RLock()
 
 
@@ -19,7 +21,7 @@ def in_float32(*models: keras.Model) -> Iterator[None]:
         mixed = {
             layer: layer.dtype_policy
             for model in models
-            for layer in model._flatten_layers()
+            for layer in _compat.all_layers(model)
             if layer.dtype_policy.name.startswith("mixed_")
         }
         try:

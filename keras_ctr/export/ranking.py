@@ -7,9 +7,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_ctr import _compat
 from keras_ctr.export import shared_history
 from keras_ctr.layers import AGRU, AUGRU, FeatureEmbedding, InterestExtractor, TargetAttention
-from keras_ctr.layers._graph import replay
+from keras_ctr.layers.graph import replay
 
 Encoded = Mapping[str, tf.Tensor]
 
@@ -68,8 +69,8 @@ class _Sides:
     def _repeat_tensor(self, tensor: tf.Tensor) -> tf.Tensor:
         if tensor.ref() not in self._repeated:
             repeated = self._repeated[tensor.ref()] = tf.gather(tensor, self._owners)
-            if getattr(tensor, "_keras_mask", None) is not None:
-                repeated._keras_mask = tf.gather(tensor._keras_mask, self._owners)
+            if (mask := _compat.mask_of(tensor)) is not None:
+                _compat.set_mask(repeated, tf.gather(mask, self._owners))
         return self._repeated[tensor.ref()]
 
     def _embed(self, layer: FeatureEmbedding, inputs: Encoded) -> dict[str, tf.Tensor]:
@@ -107,7 +108,7 @@ def _for_few_rows(operation: Any, args: Any, kwargs: Any) -> Any:
         if given.get("mask") is not None:
             mask = tf.cast(given["mask"], tf.bool)
             interests = shared_history.extract(operation, tf.cast(given["inputs"], tf.float32), mask)
-            interests._keras_mask = mask
+            _compat.set_mask(interests, mask)
             return interests
     return operation(*args, **kwargs)
 

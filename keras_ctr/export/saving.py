@@ -14,7 +14,7 @@ from keras_ctr.export.versions import base_folder
 from keras_ctr.export.writing import tables_of, write_version
 from keras_ctr.features import Schema
 from keras_ctr.features.roles import split_state_and_candidates
-from keras_ctr.layers._graph import candidate_columns_of, task_of
+from keras_ctr.layers.graph import candidate_columns_of, task_of
 from keras_ctr.tables import Table
 
 _OUTPUT_NAMES = {"binary": "probability", "regression": "prediction", "q_value": "q_value"}

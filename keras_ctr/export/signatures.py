@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_ctr.data.encoder import _shared_encoder
+from keras_ctr.data.encoder import shared_encoder
 from keras_ctr.export import guards
 from keras_ctr.export.description import Description
 from keras_ctr.export.examples import parse_examples
@@ -76,7 +76,7 @@ class Scorer:
     """Builds the signatures that score with one model."""
 
     def __init__(self, model: keras.Model, schema: Schema, description: Description) -> None:
-        self.encoder = _shared_encoder(schema)
+        self.encoder = shared_encoder(schema)
         self._model = model
         self._schema = schema
         self._description = description

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_ctr import _compat
 from keras_ctr.export.servable import Servable
 from keras_ctr.export.signatures import Signature
 from keras_ctr.export.versions import publish, staging_folder
@@ -53,7 +54,7 @@ def tables_of(*models: keras.Model) -> list[object]:
     return [
         value
         for model in models
-        for layer in model._flatten_layers()
+        for layer in _compat.all_layers(model)
         for value in vars(layer).values()
         if isinstance(value, tf.saved_model.experimental.TrackableResource | tf.lookup.StaticHashTable)
     ]

@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass
 
-from keras_ctr._checks import whole_number
+from keras_ctr._common.checks import whole_number
 
 MAX_COLUMNS = 2_000
 MAX_VOCABULARY_SIZE = 100_000_000

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from keras_ctr import _compat
 from keras_ctr.features import storage
 from keras_ctr.features.columns import Categorical, Column, History, MultiValued, kind_of
 from keras_ctr.features.encodings import Bins, Encoding, Scale, Vocabulary, VocabularyOutline, digest
@@ -181,7 +182,7 @@ class Schema(Mapping[str, Column]):
         """The schema that a model was built with, also after loading it from a `.keras` file."""
         schemas = {
             layer.schema
-            for layer in model._flatten_layers()
+            for layer in _compat.all_layers(model)
             if isinstance(getattr(layer, "schema", None), Schema)
         }
         if len(schemas) != 1:

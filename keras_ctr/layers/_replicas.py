@@ -1,12 +1,12 @@
 """What a layer has to know about the other replicas of a tf.distribute strategy."""
 
-from keras_ctr.layers import _tuning
-from keras_ctr.layers._common import Tensor
+from keras_ctr._cpu import switch
+from keras_ctr.layers.common import Tensor
 
 
 def replicas_reading(rows: Tensor) -> Tensor:
     """For each of these table rows, how many replicas read it in this step."""
-    if not _tuning.on_tensorflow():
+    if not switch.on_tensorflow():
         return 1.0
     import tensorflow as tf
 

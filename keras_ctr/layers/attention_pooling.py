@@ -5,8 +5,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_ctr._checks import whole_number
-from keras_ctr.layers._common import (
+from keras_ctr._common.checks import whole_number
+from keras_ctr.layers.common import (
     Shape,
     Tensor,
     check_shape,

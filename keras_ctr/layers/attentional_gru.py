@@ -5,8 +5,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_ctr.layers._common import Shape, Tensor, check_shape, register
-from keras_ctr.layers._events import events_of
+from keras_ctr._cpu.events import events_of
+from keras_ctr.layers.common import Shape, Tensor, check_shape, register
 from keras_ctr.layers.gru_cells import AGRUCell, AUGRUCell, GRUCell
 
 

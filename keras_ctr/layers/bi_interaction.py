@@ -3,7 +3,7 @@
 import keras
 from keras import ops
 
-from keras_ctr.layers._common import Shape, Tensor, check_shape, register
+from keras_ctr.layers.common import Shape, Tensor, check_shape, register
 
 
 @register

@@ -5,8 +5,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_ctr.layers import _tuning
-from keras_ctr.layers._common import Shape, Tensor, register
+from keras_ctr._cpu import switch
+from keras_ctr.layers.common import Shape, Tensor, register
 
 _EPSILON = 1e-8
 
@@ -68,8 +68,8 @@ class Dice(keras.Layer):
             else ops.reshape(ops.cast(mask, "bool"), (-1, 1))
         )
         count = ops.sum(ops.cast(real, "float32"))
-        if mask is None and _tuning.use_kernels(training):
-            from keras_ctr.layers._kernels.dice import dice_in_training
+        if mask is None and switch.use_kernels(training):
+            from keras_ctr._cpu.kernels.dice import dice_in_training
 
             result, statistics = dice_in_training(rows, self.alpha)
             mean, variance = ops.unstack(statistics)

@@ -5,8 +5,8 @@ from typing import Any
 
 import keras
 
-from keras_ctr.layers import _tuning
-from keras_ctr.layers._common import Shape, Tensor, register
+from keras_ctr._cpu import switch
+from keras_ctr.layers.common import Shape, Tensor, register
 from keras_ctr.layers.dice import Dice
 
 
@@ -35,8 +35,8 @@ class DiceTower(keras.Layer):
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         first, later = self.layers[0], list(zip(self.layers[1::2], self.layers[2::2], strict=True))
-        if _tuning.use_kernels(training) and (not training or all(dice.trainable for dice, _ in later)):
-            from keras_ctr.layers._kernels.tower import tower
+        if switch.use_kernels(training) and (not training or all(dice.trainable for dice, _ in later)):
+            from keras_ctr._cpu.kernels.tower import tower
 
             return tower(inputs, first, later, training)
         hidden = first(inputs)

@@ -5,10 +5,10 @@ from typing import Any
 
 import keras
 
-from keras_ctr._checks import whole_number
+from keras_ctr._common.checks import whole_number
 from keras_ctr.features import History, Schema
-from keras_ctr.layers._common import Tensor, register
-from keras_ctr.layers._schema_table import SchemaTable
+from keras_ctr.layers.common import Tensor, register
+from keras_ctr.layers.schema_table import SchemaTable
 
 
 @register

@@ -15,10 +15,10 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_ctr._checks import whole_number
-from keras_ctr.layers import _tuning
-from keras_ctr.layers._common import Shape, Tensor, register
-from keras_ctr.layers._events import PaddedEvents
+from keras_ctr._common.checks import whole_number
+from keras_ctr._cpu import switch
+from keras_ctr._cpu.events import PaddedEvents
+from keras_ctr.layers.common import Shape, Tensor, register
 
 
 class GRUCell(keras.Layer):
@@ -55,8 +55,8 @@ class GRUCell(keras.Layer):
         self, events: PaddedEvents, features: Tensor, *score: Tensor, training: bool | None
     ) -> tuple[Tensor, Tensor]:
         """The state after each event, and each row's last."""
-        if _tuning.use_kernels(training):
-            from keras_ctr.layers._kernels.recurrence import run_gru
+        if switch.use_kernels(training):
+            from keras_ctr._cpu.kernels.recurrence import run_gru
 
             return run_gru(events, features, *score, weights=(self.kernel, self.bias, self.recurrent_kernel))
         step = partial(self._step, recurrent_kernels=self._by_gate(self.recurrent_kernel))

@@ -5,9 +5,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_ctr.layers import _tuning
-from keras_ctr.layers._common import Shape, Tensor, check_shape, non_negative, register
-from keras_ctr.layers._events import PaddedEvents, events_of
+from keras_ctr._cpu import switch
+from keras_ctr._cpu.events import PaddedEvents, events_of
+from keras_ctr.layers.common import Shape, Tensor, check_shape, non_negative, register
 from keras_ctr.layers.gru_cells import GRUCell
 
 
@@ -48,7 +48,7 @@ class InterestExtractor(keras.Layer):
     @property
     def metrics(self) -> list[keras.Metric]:
         # JAX's trainer keeps metrics out of the forward pass, so there the log would read 0.
-        return list(super().metrics) if _tuning.on_tensorflow() else []
+        return list(super().metrics) if switch.on_tensorflow() else []
 
     def build(self, inputs_shape: Shape) -> None:
         check_shape(self, "inputs", inputs_shape, ("batch", "time", "dim"))

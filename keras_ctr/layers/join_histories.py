@@ -6,8 +6,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_ctr.layers import _tuning
-from keras_ctr.layers._common import Shape, Tensor, register
+from keras_ctr._cpu import switch
+from keras_ctr.layers.common import Shape, Tensor, register
 
 
 @register
@@ -28,8 +28,8 @@ class JoinHistories(keras.Layer):
 
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         joined = self._join(inputs)
-        if _tuning.use_cpu_path():
-            from keras_ctr.layers._packed_events import hand_over
+        if switch.use_cpu_path():
+            from keras_ctr._cpu.packed_events import hand_over
 
             hand_over(inputs, joined, self._join)
         return joined

@@ -7,8 +7,8 @@ import keras
 from keras import ops
 
 from keras_ctr.features import Schema
-from keras_ctr.layers._common import Tensor, register
-from keras_ctr.layers._schema_table import SchemaTable
+from keras_ctr.layers.common import Tensor, register
+from keras_ctr.layers.schema_table import SchemaTable
 
 
 @register

@@ -6,9 +6,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_ctr._checks import whole_number
-from keras_ctr.layers import _tuning
-from keras_ctr.layers._common import (
+from keras_ctr._common.checks import whole_number
+from keras_ctr._cpu import switch
+from keras_ctr.layers.common import (
     Shape,
     Tensor,
     check_shape,
@@ -115,8 +115,8 @@ class MultiHeadSelfAttention(keras.Layer):
             kept = ops.cast(draws >= self.dropout, self.compute_dtype) / (1 - self.dropout)
 
         is_small = math.prod(self.query_kernel.shape) <= _WEIGHTS_THAT_FIT_IN_CACHE
-        if is_small and mask is None and not return_attention_scores and _tuning.use_kernels(training):
-            from keras_ctr.layers._kernels.self_attention import attend_to_fields
+        if is_small and mask is None and not return_attention_scores and switch.use_kernels(training):
+            from keras_ctr._cpu.kernels.self_attention import attend_to_fields
 
             outputs = attend_to_fields(inputs, kernels, kept, self.num_heads, bool(training))
         else:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from keras_ctr.layers import _tuning
-from keras_ctr.layers._common import Shape, Tensor, output_spec, register
+from keras_ctr._cpu import switch
 from keras_ctr.layers.attention_pooling import AttentionPooling
+from keras_ctr.layers.common import Shape, Tensor, output_spec, register
 from keras_ctr.layers.pairwise_interaction import pair_count, pair_products
 
 
@@ -15,8 +15,8 @@ class PairAttention(AttentionPooling):
     def call(  # type: ignore[override]
         self, inputs: Tensor, return_attention_scores: bool = False, training: bool | None = None
     ) -> Any:
-        if not return_attention_scores and inputs.shape[1] > 1 and _tuning.use_kernels(training):
-            from keras_ctr.layers._kernels.pair_attention import attend_to_pairs
+        if not return_attention_scores and inputs.shape[1] > 1 and switch.use_kernels(training):
+            from keras_ctr._cpu.kernels.pair_attention import attend_to_pairs
 
             return attend_to_pairs(inputs, self.kernel, self.bias, self.projection)
         return super().call(pair_products(inputs), return_attention_scores=return_attention_scores)

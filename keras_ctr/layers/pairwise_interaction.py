@@ -4,7 +4,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_ctr.layers._common import Shape, Tensor, check_shape, register
+from keras_ctr.layers.common import Shape, Tensor, check_shape, register
 
 
 def pair_count(fields: int) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_ctr.layers._common import Shape, Tensor, register
+from keras_ctr.layers.common import Shape, Tensor, register
 
 
 @register

@@ -6,10 +6,11 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_ctr._checks import whole_number
-from keras_ctr.layers import _tuning
-from keras_ctr.layers._activations import activation_layer
-from keras_ctr.layers._common import (
+from keras_ctr._common.checks import whole_number
+from keras_ctr._cpu import switch
+from keras_ctr._cpu.events import PaddedEvents, events_of
+from keras_ctr.layers.activations import activation_layer
+from keras_ctr.layers.common import (
     Shape,
     Tensor,
     check_shape,
@@ -17,7 +18,6 @@ from keras_ctr.layers._common import (
     output_spec,
     register,
 )
-from keras_ctr.layers._events import PaddedEvents, events_of
 from keras_ctr.layers.dice import Dice
 
 
@@ -143,12 +143,12 @@ class TargetAttention(keras.Layer):
     def _fits_kernel(self, training: bool | None) -> bool:
         has_dice = self.activation == "dice" and bool(self.units)
         frozen_in_training = training and not all(dice.trainable for dice in self._activations)
-        return has_dice and not frozen_in_training and _tuning.use_kernels(training)
+        return has_dice and not frozen_in_training and switch.use_kernels(training)
 
     def _in_kernel(
         self, query: Tensor, keys: Tensor, events: Any, training: bool | None
     ) -> tuple[Tensor, Tensor]:
-        from keras_ctr.layers._kernels.target_attention import attend_to_events
+        from keras_ctr._cpu.kernels.target_attention import attend_to_events
 
         later = list(zip(self._activations, self._dense[1:], strict=True))
         return attend_to_events(keys, events.lengths(), query, self._first_layer("float32"), later, training)

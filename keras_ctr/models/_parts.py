@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import keras
 
 from keras_ctr import layers
-from keras_ctr._checks import whole_number
+from keras_ctr._common.checks import whole_number
 from keras_ctr.features import Schema
-from keras_ctr.layers._activations import activation_layer
-from keras_ctr.layers._common import Tensor, dropout_rate
+from keras_ctr.layers.activations import activation_layer
+from keras_ctr.layers.common import Tensor, dropout_rate
 from keras_ctr.layers.dice_tower import DiceTower
 from keras_ctr.layers.join_histories import JoinHistories
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import keras
 
 from keras_ctr import layers
-from keras_ctr._checks import whole_number
+from keras_ctr._common.checks import whole_number
 from keras_ctr.features import Schema
 from keras_ctr.models import _parts
 

@@ -5,8 +5,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_ctr.layers import _tuning
-from keras_ctr.layers._common import Tensor
+from keras_ctr._cpu import switch
+from keras_ctr.layers.common import Tensor
 from keras_ctr.optimizers._rows import AllRows, RowsWithGradient
 
 
@@ -70,7 +70,7 @@ class LazyOptimizer(keras.optimizers.Optimizer):
 
     @staticmethod
     def _rows_of(gradient: Any, is_table: bool) -> AllRows:
-        if _tuning.on_tensorflow():
+        if switch.on_tensorflow():
             from keras_ctr.optimizers._sparse import ListedRows, is_sparse
 
             if is_sparse(gradient):
@@ -81,7 +81,7 @@ class LazyOptimizer(keras.optimizers.Optimizer):
         """Keras would decay whole tables here; `update_step` decays the rows that it updates."""
 
     def _clip_gradients(self, grads: list[Any]) -> list[Any]:
-        if not _tuning.on_tensorflow() or not (self.clipnorm or self.clipvalue or self.global_clipnorm):
+        if not switch.on_tensorflow() or not (self.clipnorm or self.clipvalue or self.global_clipnorm):
             return super()._clip_gradients(grads)
         import tensorflow as tf
 

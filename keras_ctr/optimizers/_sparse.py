@@ -5,8 +5,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_ctr.layers import _tuning
-from keras_ctr.layers._common import Tensor
+from keras_ctr import _compat
+from keras_ctr._cpu import switch
+from keras_ctr.layers.common import Tensor
 from keras_ctr.optimizers._rows import AllRows
 
 
@@ -16,7 +17,7 @@ def is_sparse(gradient: Any) -> bool:
 
 def sum_repeats(gradient: tf.IndexedSlices) -> tf.IndexedSlices:
     """The same gradient with each row listed once."""
-    if not _tuning.under_xla():
+    if not _compat.under_xla():
         rows, groups = tf.unique(gradient.indices)
         return tf.IndexedSlices(_sums(gradient.values, groups, tf.size(rows)), rows, gradient.dense_shape)
     # XLA needs a fixed length. The spare entries point past the table's end, where XLA drops a write.
@@ -31,7 +32,7 @@ def sum_repeats(gradient: tf.IndexedSlices) -> tf.IndexedSlices:
 
 
 def _sums(values: Tensor, groups: Tensor, count: Tensor) -> Tensor:
-    if values.shape.rank != 2 or not _tuning.use_cpu_path():
+    if values.shape.rank != 2 or not switch.use_cpu_path():
         return tf.math.unsorted_segment_sum(values, groups, count)
     # The same as a product with a sparse matrix of ones, which a CPU computes twice as fast.
     pairs = tf.cast(groups, tf.int64) + 2**32 * tf.range(tf.size(groups, tf.int64))

@@ -4,7 +4,7 @@ from typing import Any
 
 from keras import ops
 
-from keras_ctr.layers._common import Tensor, register
+from keras_ctr.layers.common import Tensor, register
 from keras_ctr.optimizers._lazy import LazyOptimizer
 
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 from keras_ctr import layers
 from keras_ctr.features import Categorical, History, Schema
 from keras_ctr.features.roles import split_state_and_candidates
-from keras_ctr.layers._graph import candidate_columns_of
+from keras_ctr.layers.graph import candidate_columns_of
 
 
 def TwoTower(

@@ -19,7 +19,7 @@ from encoded_arrays import (
 )
 
 from keras_ctr import History, MultiValued, layers
-from keras_ctr.layers import _tuning
+from keras_ctr._cpu import switch
 from keras_ctr.layers.pair_attention import PairAttention
 
 SCHEMA = make_schema()
@@ -247,7 +247,7 @@ def test_matches_the_equations_whatever_the_batch_mates(case):
     expected = case.expected(layer, batch)
     assert model.output.shape[1:] == expected.shape[1:]
     assert_close(model(batch), expected)
-    with _tuning.plain():
+    with switch.plain():
         assert_close(model(batch), expected)
     for row in (0, 3):
         assert_close(model({name: values[[row]] for name, values in batch.items()}), expected[[row]])
@@ -315,6 +315,6 @@ def test_cpu_path_equals_plain_path_in_training(case):
         return [outputs, loss, *map(tf.convert_to_tensor, gradients), *weights(model)]
 
     tuned = step()
-    with _tuning.plain():
+    with switch.plain():
         for actual, expected in zip(tuned, step(), strict=True):
             assert_close(actual, expected, 2e-4)

@@ -14,7 +14,7 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a
 
 @given(count=st.integers(0, 10**6), at_least=st.integers(1, 2048), team=st.integers(1, 64))
 def test_shares_cover_the_work_and_load_equal_threads_equally(count, at_least, team):
-    from keras_ctr.layers._kernels import running, threads
+    from keras_ctr._cpu.kernels import running, threads
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(threads, "COUNT", team)
@@ -30,7 +30,7 @@ def test_shares_cover_the_work_and_load_equal_threads_equally(count, at_least, t
 
 @on_linux
 def test_helpers_leave_the_callers_core_and_the_caller_stays_free(monkeypatch):
-    from keras_ctr.layers._kernels import threads
+    from keras_ctr._cpu.kernels import threads
 
     allowed = os.sched_getaffinity(0)
     monkeypatch.setattr(threads, "COUNT", 2)
@@ -43,7 +43,7 @@ def test_helpers_leave_the_callers_core_and_the_caller_stays_free(monkeypatch):
 
 @on_linux
 def test_helpers_work_where_threads_may_not_be_moved(monkeypatch):
-    from keras_ctr.layers._kernels import threads
+    from keras_ctr._cpu.kernels import threads
 
     def forbidden(*_):
         raise PermissionError

@@ -13,7 +13,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from keras_ctr import layers, models
-from keras_ctr.layers import _tuning
+from keras_ctr._cpu import switch
 from keras_ctr.layers.dice_tower import DiceTower
 from keras_ctr.layers.pair_attention import PairAttention
 
@@ -27,7 +27,7 @@ few = settings(max_examples=12)
 @pytest.fixture(scope="module", autouse=True)
 def three_threads():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("keras_ctr.layers._kernels.threads.COUNT", 3)
+        patch.setattr("keras_ctr._cpu.kernels.threads.COUNT", 3)
         yield
 
 
@@ -48,7 +48,7 @@ def results(make, arrays, training, **options):
     layer(*tensors, **options)
     randomize(layer, scale=arrays[0].shape[-1] ** -0.5)
     if not training:
-        with _tuning.kernels_in_inference():
+        with switch.kernels_in_inference():
             return [layer(*tensors, **options)]
     with tf.GradientTape() as tape:
         tape.watch(tensors)
@@ -61,7 +61,7 @@ def results(make, arrays, training, **options):
 def assert_same_as_plain(make, *arrays, **options):
     for training in (True, False):
         actual = results(make, arrays, training, **options)
-        with _tuning.plain():
+        with switch.plain():
             expected = results(make, arrays, training, **options)
         for mine, plain in zip(actual, expected, strict=True):
             tolerance = 2e-4 * np.abs(plain).max(initial=1)
@@ -195,7 +195,7 @@ def test_threads_repeat_a_result_exactly():
 
 @pytest.mark.parametrize("failing_share", [0, 1, 5])
 def test_a_thread_that_fails_leaves_no_other_waiting(failing_share):
-    from keras_ctr.layers._kernels.team import first_share, next_share, together
+    from keras_ctr._cpu.kernels.team import first_share, next_share, together
 
     def kernel(progress, edges):
         for of_pass in progress:
@@ -212,7 +212,7 @@ def test_a_thread_that_fails_leaves_no_other_waiting(failing_share):
 def test_a_buffer_is_used_again_only_when_nothing_looks_at_it():
     import tensorflow as tf
 
-    from keras_ctr.layers._kernels.buffers import empty
+    from keras_ctr._cpu.kernels.buffers import empty
 
     layer, inputs = layers.Dice(), normal(1000, 100)
     first = layer(inputs, training=True)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import keras_ctr as ctr
-from keras_ctr.layers._graph import task_of
+from keras_ctr.layers.graph import task_of
 
 ROWS = {
     "user": ["u", "u", "v"],

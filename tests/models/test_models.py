@@ -14,7 +14,7 @@ from encoded_arrays import (
 
 import keras_ctr as ctr
 from keras_ctr import layers, models
-from keras_ctr.layers import _tuning
+from keras_ctr._cpu import switch
 
 SCHEMA = make_schema()
 INPUTS, LABELS = make_batch(SCHEMA)
@@ -170,7 +170,7 @@ def assert_same_step(first, second):
 )
 def test_the_cpu_path_takes_the_same_step_as_the_plain_one(name, options):
     tuned = one_step(name, **options)
-    with _tuning.plain():
+    with switch.plain():
         assert_same_step(tuned, one_step(name, **options))
 
 

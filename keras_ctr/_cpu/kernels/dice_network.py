@@ -12,15 +12,15 @@ import keras
 import numpy as np
 from numba import types
 
-from keras_ctr.layers._common import Tensor
-from keras_ctr.layers._kernels import dice as steps
-from keras_ctr.layers._kernels.buffers import empty
-from keras_ctr.layers._kernels.compiling import kernel_with, pasted
-from keras_ctr.layers._kernels.dice import BLOCK, activate, add_moments, correct, unactivate
-from keras_ctr.layers._kernels.lanes import LANES, load, store
-from keras_ctr.layers._kernels.matrices import MATRIX, RESULT, Array, copy, product_fetching, room, widened
-from keras_ctr.layers._kernels.running import Named
-from keras_ctr.layers._kernels.team import first_share, next_share
+from keras_ctr._cpu.kernels import dice as steps
+from keras_ctr._cpu.kernels.buffers import empty
+from keras_ctr._cpu.kernels.compiling import kernel_with, pasted
+from keras_ctr._cpu.kernels.dice import BLOCK, activate, add_moments, correct, unactivate
+from keras_ctr._cpu.kernels.lanes import LANES, load, store
+from keras_ctr._cpu.kernels.matrices import MATRIX, RESULT, Array, copy, product_fetching, room, widened
+from keras_ctr._cpu.kernels.running import Named
+from keras_ctr._cpu.kernels.team import first_share, next_share
+from keras_ctr.layers.common import Tensor
 from keras_ctr.layers.dice import Dice
 
 Layers = Sequence[tuple[Dice, keras.layers.Dense]]  # each Dice, and the dense layer after it

@@ -7,10 +7,9 @@ import numpy as np
 import tensorflow as tf
 from numba import types
 
-from keras_ctr.layers._common import Tensor
-from keras_ctr.layers._kernels.buffers import empty
-from keras_ctr.layers._kernels.compiling import inlined, kernel, kernel_with
-from keras_ctr.layers._kernels.lanes import (
+from keras_ctr._cpu.kernels.buffers import empty
+from keras_ctr._cpu.kernels.compiling import inlined, kernel, kernel_with
+from keras_ctr._cpu.kernels.lanes import (
     LANES,
     Lanes,
     exp,
@@ -21,8 +20,9 @@ from keras_ctr.layers._kernels.lanes import (
     total,
     where_positive,
 )
-from keras_ctr.layers._kernels.matrices import MATRIX, RESULT, Array, product, room, widened
-from keras_ctr.layers._kernels.running import in_parallel, run, shares_of_rows
+from keras_ctr._cpu.kernels.matrices import MATRIX, RESULT, Array, product, room, widened
+from keras_ctr._cpu.kernels.running import in_parallel, run, shares_of_rows
+from keras_ctr.layers.common import Tensor
 
 _GROUP = 40
 _EVENTS_A_SHARE = 2048

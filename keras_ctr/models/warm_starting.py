@@ -8,8 +8,8 @@ import keras
 import numpy as np
 
 from keras_ctr.features.encodings import FIRST_VALUE_INDEX, Encoding, Vocabulary
-from keras_ctr.layers._schema_table import SchemaTable
 from keras_ctr.layers.dice_tower import DiceTower
+from keras_ctr.layers.schema_table import SchemaTable
 
 
 def warm_start(new_model: keras.Model, old_model: keras.Model) -> None:

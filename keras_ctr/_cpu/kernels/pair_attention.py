@@ -2,12 +2,12 @@
 
 import tensorflow as tf
 
-from keras_ctr.layers._common import Tensor
-from keras_ctr.layers._kernels.buffers import empty
-from keras_ctr.layers._kernels.compiling import kernel
-from keras_ctr.layers._kernels.lanes import LANES, exp, filled, load, maximum, store, total, where_positive
-from keras_ctr.layers._kernels.matrices import Array, product, room, widened
-from keras_ctr.layers._kernels.running import in_parallel, run, shares
+from keras_ctr._cpu.kernels.buffers import empty
+from keras_ctr._cpu.kernels.compiling import kernel
+from keras_ctr._cpu.kernels.lanes import LANES, exp, filled, load, maximum, store, total, where_positive
+from keras_ctr._cpu.kernels.matrices import Array, product, room, widened
+from keras_ctr._cpu.kernels.running import in_parallel, run, shares
+from keras_ctr.layers.common import Tensor
 
 _ROWS_A_SHARE = 64
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from keras_ctr.layers import _tuning
-from keras_ctr.layers._common import Tensor
-from keras_ctr.layers._events import PaddedEvents, Prepare, Step
+from keras_ctr._cpu import switch
+from keras_ctr._cpu.events import PaddedEvents, Prepare, Step
+from keras_ctr.layers.common import Tensor
 
 
 def _linear(
@@ -66,16 +66,16 @@ class PackedEvents(PaddedEvents):
         return _linear(self._sum, self._spread, packed)
 
     def weighted_sum(self, packed: Tensor, weights: Tensor, training: bool | None) -> Tensor:
-        if not _tuning.use_kernels(training):
+        if not switch.use_kernels(training):
             return super().weighted_sum(packed, weights, training)
-        from keras_ctr.layers._kernels import pooling
+        from keras_ctr._cpu.kernels import pooling
 
         return pooling.weighted_sum(packed, weights, self.lengths())
 
     def dot(self, packed: Tensor, per_row: Tensor, training: bool | None) -> Tensor:
-        if not _tuning.use_kernels(training):
+        if not switch.use_kernels(training):
             return super().dot(packed, per_row, training)
-        from keras_ctr.layers._kernels import pooling
+        from keras_ctr._cpu.kernels import pooling
 
         return pooling.dot(packed, per_row, self.lengths())
 

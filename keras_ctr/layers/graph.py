@@ -5,12 +5,13 @@ from typing import Any
 
 import keras
 
-from keras_ctr.layers._common import Tensor
+from keras_ctr import _compat
+from keras_ctr.layers.common import Tensor
 
 
 def task_of(model: keras.Model) -> str:
     """What a model's output means: "binary" (a probability), "q_value" or "regression"."""
-    last = model.outputs[0]._keras_history.operation
+    last, _ = _compat.source_of(model.outputs[0])
     if isinstance(last, keras.Model):
         return task_of(last)
     if last.name == "q_value":
@@ -28,4 +29,4 @@ def candidate_columns_of(model: keras.Model) -> tuple[str, ...]:
 def replay(model: keras.Model, inputs: Mapping[str, Tensor], call: Callable[..., Any]) -> Any:
     """Run a functional model on encoded tensors, each node as `call(operation, *args, **kwargs)`."""
     tensors = [keras.ops.convert_to_tensor(inputs[symbol.name]) for symbol in model.inputs]
-    return model._run_through_graph(tensors, operation_fn=lambda operation: operation, call_fn=call)
+    return _compat.run_through_graph(model, tensors, call)

@@ -11,3 +11,12 @@ def whole_number(name: str, value: Any, lowest: int = 1, highest: int | None = N
         allowed = f"of at least {lowest:,}" if highest is None else f"from {lowest:,} to {highest:,}"
         raise ValueError(f"Got {name}={value!r}. Pass a whole number {allowed}.")
     return int(value)
+
+
+def check_format(what: str, version: int, newest: int) -> None:
+    """Refuses something that a later release stored."""
+    if version > newest:
+        raise ValueError(
+            f"{what} has format version {version}, and this keras_ctr reads up to version {newest}. "
+            "Upgrade keras_ctr."
+        )

@@ -8,14 +8,13 @@ import numpy as np
 import tensorflow as tf
 from numba import types
 
-from keras_ctr.layers._common import Tensor
-from keras_ctr.layers._kernels import dice_network
-from keras_ctr.layers._kernels.buffers import empty
-from keras_ctr.layers._kernels.compiling import kernel, kernel_with
-from keras_ctr.layers._kernels.dice import BLOCK, correct
-from keras_ctr.layers._kernels.dice_network import store_signal
-from keras_ctr.layers._kernels.lanes import LANES, load, store
-from keras_ctr.layers._kernels.matrices import (
+from keras_ctr._cpu.kernels import dice_network
+from keras_ctr._cpu.kernels.buffers import empty
+from keras_ctr._cpu.kernels.compiling import kernel, kernel_with
+from keras_ctr._cpu.kernels.dice import BLOCK, correct
+from keras_ctr._cpu.kernels.dice_network import store_signal
+from keras_ctr._cpu.kernels.lanes import LANES, load, store
+from keras_ctr._cpu.kernels.matrices import (
     MATRIX,
     RESULT,
     Array,
@@ -25,9 +24,10 @@ from keras_ctr.layers._kernels.matrices import (
     room,
     widened,
 )
-from keras_ctr.layers._kernels.pooling import fill_dots, fill_sums
-from keras_ctr.layers._kernels.running import run, shares_of_rows
-from keras_ctr.layers._kernels.team import first_share, next_share, together
+from keras_ctr._cpu.kernels.pooling import fill_dots, fill_sums
+from keras_ctr._cpu.kernels.running import run, shares_of_rows
+from keras_ctr._cpu.kernels.team import first_share, next_share, together
+from keras_ctr.layers.common import Tensor
 
 _EVENTS_A_SHARE = 1024
 

@@ -6,12 +6,12 @@ The steps share a matrix `dice`, whose rows are each unit's mean, `1 / sqrt(vari
 import numpy as np
 from numba import types
 
-from keras_ctr.layers._common import Tensor
-from keras_ctr.layers._kernels.buffers import empty
-from keras_ctr.layers._kernels.compiling import kernel, kernel_with
-from keras_ctr.layers._kernels.lanes import LANES, exp, filled, load, store
-from keras_ctr.layers._kernels.matrices import MATRIX, RESULT, Array, room
-from keras_ctr.layers._kernels.running import in_parallel, run, shares
+from keras_ctr._cpu.kernels.buffers import empty
+from keras_ctr._cpu.kernels.compiling import kernel, kernel_with
+from keras_ctr._cpu.kernels.lanes import LANES, exp, filled, load, store
+from keras_ctr._cpu.kernels.matrices import MATRIX, RESULT, Array, room
+from keras_ctr._cpu.kernels.running import in_parallel, run, shares
+from keras_ctr.layers.common import Tensor
 from keras_ctr.layers.dice import _EPSILON
 
 BLOCK = 80  # rows that stay in the fastest cache, and a multiple of every tile's height but one

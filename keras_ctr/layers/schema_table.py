@@ -9,12 +9,13 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_ctr._cpu import switch
+from keras_ctr._cpu.events import events_of
 from keras_ctr.features import Categorical, History, MultiValued, Schema, storage
 from keras_ctr.features.encodings import FIRST_VALUE_INDEX, UNKNOWN_INDEX, Scale, Vocabulary, digest
-from keras_ctr.layers import _tuning
-from keras_ctr.layers._common import Shape, Tensor, non_negative
-from keras_ctr.layers._events import events_of
 from keras_ctr.layers._replicas import replicas_reading
+from keras_ctr.layers.common import Shape, Tensor, non_negative
+from keras_ctr.layers.table_rows import gather
 
 _SCHEMA_ASSET = "schema.json"
 _FINGERPRINT = "schema_fingerprint"
@@ -22,15 +23,6 @@ _FINGERPRINT = "schema_fingerprint"
 # A config holds only a schema's outline, and `clone_model` copies nothing else. While the original
 # is alive, its clone finds the vocabularies here.
 _layers_with_vocabularies: "weakref.WeakValueDictionary[int, SchemaTable]" = weakref.WeakValueDictionary()
-
-
-def gather(variable: keras.Variable, rows: Tensor) -> Tensor:
-    """Read rows of a table. On TensorFlow `ops.take` would copy all of it, once it is updated sparsely."""
-    if _tuning.on_tensorflow():
-        import tensorflow as tf
-
-        return tf.gather(variable.value, rows)
-    return ops.take(variable, rows, axis=0)
 
 
 class SchemaTable(keras.Layer):
@@ -157,7 +149,7 @@ class SchemaTable(keras.Layer):
     def _minibatch_penalty(self, rows_read: list[Tensor]) -> Tensor:
         """`sum_j |w_j|^2 / n_j` over the distinct rows j."""
         rows = ops.concatenate([ops.reshape(rows, (-1,)) for rows in rows_read])
-        if _tuning.use_cpu_path():
+        if switch.use_cpu_path():
             import tensorflow as tf
 
             rows, is_first = tf.unique(rows).y, 1.0

@@ -5,6 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from keras_ctr import _compat
+
 
 def traced(function: Callable[..., Any], *specs: tf.TensorSpec) -> Callable[..., Any]:
     """Trace once, and return a function of NumPy arrays or scalars that must already fit `specs`."""
@@ -13,6 +15,6 @@ def traced(function: Callable[..., Any], *specs: tf.TensorSpec) -> Callable[...,
 
     def call(*arguments: Any) -> Any:
         # The public call matches each argument against its spec, which takes longer than a small graph.
-        return concrete._call_flat(list(map(tf.constant, arguments, dtypes)), concrete.captured_inputs)
+        return _compat.call_unchecked(concrete, list(map(tf.constant, arguments, dtypes)))
 
     return call

@@ -14,9 +14,9 @@ from llvmlite import binding
 from numba import types
 from numba.extending import intrinsic
 
-from keras_ctr.layers._kernels.compiling import kernel_with
-from keras_ctr.layers._kernels.matrices import Array
-from keras_ctr.layers._kernels.threads import start_helpers
+from keras_ctr._cpu.kernels.compiling import kernel_with
+from keras_ctr._cpu.kernels.matrices import Array
+from keras_ctr._cpu.kernels.threads import start_helpers
 
 _SHARES, _TAKEN, _DONE = range(3)  # the columns of `progress`, which has a row for each pass
 

@@ -10,6 +10,8 @@ from contextvars import ContextVar
 
 import keras
 
+from keras_ctr._compat import under_xla
+
 _kernels_in_inference = ContextVar("kernels_in_inference", default=False)
 _plain = ContextVar("plain", default=False)
 
@@ -35,12 +37,6 @@ def plain() -> AbstractContextManager[None]:
 
 def on_tensorflow() -> bool:
     return bool(keras.backend.backend() == "tensorflow")
-
-
-def under_xla() -> bool:
-    import tensorflow as tf
-
-    return tf.__internal__.get_enclosing_xla_context() is not None
 
 
 def use_cpu_path() -> bool:

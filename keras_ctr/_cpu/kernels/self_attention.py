@@ -10,11 +10,10 @@ from functools import partial
 
 import tensorflow as tf
 
-from keras_ctr.layers._common import Tensor
-from keras_ctr.layers._kernels.buffers import empty
-from keras_ctr.layers._kernels.compiling import kernel
-from keras_ctr.layers._kernels.lanes import LANES, exp, filled, load, maximum, store, where_positive
-from keras_ctr.layers._kernels.matrices import (
+from keras_ctr._cpu.kernels.buffers import empty
+from keras_ctr._cpu.kernels.compiling import kernel
+from keras_ctr._cpu.kernels.lanes import LANES, exp, filled, load, maximum, store, where_positive
+from keras_ctr._cpu.kernels.matrices import (
     Array,
     copy,
     product,
@@ -24,7 +23,8 @@ from keras_ctr.layers._kernels.matrices import (
     whole_lanes,
     widened,
 )
-from keras_ctr.layers._kernels.running import in_parallel, run, shares
+from keras_ctr._cpu.kernels.running import in_parallel, run, shares
+from keras_ctr.layers.common import Tensor
 
 _ROWS_A_SHARE = 32
 

@@ -5,15 +5,15 @@ from typing import Any
 
 import keras
 
-from keras_ctr.layers._common import Tensor
-from keras_ctr.layers._kernels import dice_network
-from keras_ctr.layers._kernels.buffers import empty
-from keras_ctr.layers._kernels.compiling import kernel
-from keras_ctr.layers._kernels.dice import BLOCK, correct
-from keras_ctr.layers._kernels.dice_network import store_signal
-from keras_ctr.layers._kernels.matrices import Array, copy, product, room, widened
-from keras_ctr.layers._kernels.running import run, shares
-from keras_ctr.layers._kernels.team import first_share, next_share, together
+from keras_ctr._cpu.kernels import dice_network
+from keras_ctr._cpu.kernels.buffers import empty
+from keras_ctr._cpu.kernels.compiling import kernel
+from keras_ctr._cpu.kernels.dice import BLOCK, correct
+from keras_ctr._cpu.kernels.dice_network import store_signal
+from keras_ctr._cpu.kernels.matrices import Array, copy, product, room, widened
+from keras_ctr._cpu.kernels.running import run, shares
+from keras_ctr._cpu.kernels.team import first_share, next_share, together
+from keras_ctr.layers.common import Tensor
 
 _ROWS_A_SHARE = 2 * BLOCK
 

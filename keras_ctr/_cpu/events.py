@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 from keras import ops
 
-from keras_ctr.layers import _tuning
-from keras_ctr.layers._common import Tensor
+from keras_ctr._cpu import switch
+from keras_ctr.layers.common import Tensor
 
 # inputs -> the work on them that does not depend on the state, done for all events at once
 Prepare = Callable[..., list[Tensor]]
@@ -20,8 +20,8 @@ Step = Callable[[list[Tensor], Tensor], Tensor]
 def events_of(sequences: Tensor, mask: Tensor | None) -> "PaddedEvents":
     """The best layout for `sequences` where the layer is being traced."""
     mask = ops.ones(ops.shape(sequences)[:2], dtype="bool") if mask is None else ops.cast(mask, "bool")
-    if _tuning.use_cpu_path():
-        from keras_ctr.layers._packed_events import PackedEvents
+    if switch.use_cpu_path():
+        from keras_ctr._cpu.packed_events import PackedEvents
 
         return PackedEvents(mask)
     return PaddedEvents(mask)
@@ -89,7 +89,7 @@ class PaddedEvents:
 
         start = ops.zeros((ops.shape(self.mask)[0], units), dtype=inputs[0].dtype)
         by_time = [ops.transpose(tensor, (1, 0, 2)) for tensor in (self.mask[:, :, None], *prepare(*inputs))]
-        if _tuning.on_tensorflow():
+        if switch.on_tensorflow():
             import tensorflow as tf
 
             states = tf.scan(advance, by_time, start)  # XLA cannot compile the gradient of `ops.scan`

@@ -7,8 +7,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from keras_ctr.layers._kernels.compiling import kernel_with
-from keras_ctr.layers._kernels.lanes import (
+from keras_ctr._cpu.kernels.compiling import kernel_with
+from keras_ctr._cpu.kernels.lanes import (
     INTEGERS,
     LANES,
     VECTOR,

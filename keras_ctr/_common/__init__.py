@@ -1,0 +1,1 @@
+"""Plumbing that every part shares: argument checks, atomic writes and format versions."""
