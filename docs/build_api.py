@@ -23,7 +23,7 @@ PARTS = (
 # Keras, TensorFlow or this package call these; users do not.
 INTERNAL = re.compile(
     r"metrics|build|compute_\w+|(get|from)_config|(save|load)_(assets|own_variables)|update_step"
-    r"|run|reduce|batches|subset|embed|terms"
+    r"|run|reduce|batches|subset|embed|terms|copy_rows"
 )
 
 INTRODUCTION = """# API reference

@@ -12,7 +12,7 @@ from keras import ops
 from keras_ctr._cpu import switch
 from keras_ctr._cpu.events import events_of
 from keras_ctr.features import Categorical, History, MultiValued, Schema, storage
-from keras_ctr.features.encodings import FIRST_VALUE_INDEX, UNKNOWN_INDEX, Scale, Vocabulary, digest
+from keras_ctr.features.encodings import FIRST_VALUE_INDEX, UNKNOWN_INDEX, Encoding, Scale, Vocabulary, digest
 from keras_ctr.layers._replicas import replicas_reading
 from keras_ctr.layers.common import Shape, Tensor, non_negative
 from keras_ctr.layers.table_rows import gather
@@ -161,6 +161,20 @@ class SchemaTable(keras.Layer):
         squares = ops.sum(ops.square(gather(self.embeddings, rows)), axis=1)
         return ops.sum(is_first * gather(self._inverse_counts, rows) * squares / replicas_reading(rows))
 
+    def copy_rows(self, old: "SchemaTable") -> list[str]:
+        """Copy the rows of the columns that both have. Returns those whose rows could not be matched."""
+        table, old_table = np.array(self.embeddings.numpy()), old.embeddings.numpy()
+        offsets, old_offsets = self._offsets(), old._offsets()
+        unmatched = []
+        for column in (field for field in self.schema.fields if field in old.schema.fields):
+            rows = _matching_rows(self.schema.encoding(column), old.schema.encoding(column))
+            if rows is None:
+                unmatched.append(column)
+            else:
+                table[offsets[column] + rows[:, 0]] = old_table[old_offsets[column] + rows[:, 1]]
+        self.embeddings.assign(table)
+        return unmatched
+
     def get_config(self) -> dict[str, Any]:
         own = {"schema": self.schema._to_outline(), "l2": self.l2, "minibatch_l2": self.minibatch_l2}
         return {**super().get_config(), **own}
@@ -196,3 +210,18 @@ class SchemaTable(keras.Layer):
 
     def _fingerprint(self) -> np.ndarray:
         return np.frombuffer(digest(self._input_names).encode(), "uint8")
+
+
+def _matching_rows(new: Encoding, old: Encoding) -> np.ndarray | None:
+    """Pairs of (new index, old index) that stand for the same thing."""
+    if type(new) is type(old) and new.fingerprint == old.fingerprint:
+        return np.arange(new.size).repeat(2).reshape(-1, 2)
+    if not isinstance(new, Vocabulary) or not isinstance(old, Vocabulary) or new.hash_bins or old.hash_bins:
+        return None
+    old_index = {value: index for index, value in enumerate(old.values, FIRST_VALUE_INDEX)}
+    known = [
+        (index, old_index[value])
+        for index, value in enumerate(new.values, FIRST_VALUE_INDEX)
+        if value in old_index
+    ]
+    return np.array([(index, index) for index in range(FIRST_VALUE_INDEX)] + known)
