@@ -98,10 +98,22 @@ class Trials:
             "penalty": self.fit(penalised, ctr.data.make_dataset(rare, schema, label="clicked")),
         }
 
+    def options(self):
+        """Optimizers whose replicas read the same ids."""
+        optimizers = {
+            "stock": lambda: keras.optimizers.Adam(0.1, epsilon=0.01),
+            "fixed_scale": lambda: WatchedAdam(0.1, epsilon=0.01, weight_decay=0.1, loss_scale_factor=128.0),
+            "dynamic_scale": lambda: keras.optimizers.LossScaleOptimizer(
+                WatchedAdam(0.1, 0.9, 0.999, 0.01, 0.1)
+            ),
+        }
+        data = self.data(slice(131))
+        return {name: self.fit(self.model(ctr.models.FM, make), data) for name, make in optimizers.items()}
+
     def overflow(self):
-        """A weight that makes the gradient overflow on the last replica only."""
-        model = self.model(ctr.models.FM, lambda: keras.optimizers.LossScaleOptimizer(WatchedAdam()))
-        rows = self.rows[:4].assign(weight=[1, 1, 1, 1e37])
+        """A weight that makes the gradient overflow on the last replica only, in the first of two repeats."""
+        model = self.model(tables_only, lambda: keras.optimizers.LossScaleOptimizer(WatchedAdam()))
+        rows = self.rows.iloc[[0, 1, 2, 2]].assign(weight=[1, 1, 1e37, 1])
         result = self.fit(model, ctr.data.make_dataset(rows, self.schema, label="clicked", weight="weight"))
         return {**result, "scale": float(model.optimizer.dynamic_scale.numpy())}
 
@@ -122,6 +134,13 @@ class Trials:
         return self.fit(self.model(ctr.models.FM), self.strategy.distribute_shard(shard), epochs=2)
 
 
+def tables_only(schema, embedding_dim):
+    """No dense gradient, whose overflow would give a table's away."""
+    inputs = schema.inputs()
+    embedded = ctr.layers.FeatureEmbedding(schema, embedding_dim)(inputs)["item_id"]
+    return keras.Model(inputs, keras.layers.Dense(1, activation="sigmoid", trainable=False)(embedded))
+
+
 def fixed_negatives(schema, embedding_dim):
     """An interest extractor whose negative for each event is the candidate."""
     inputs = schema.inputs()
@@ -136,7 +155,7 @@ def main(mode, folder):
     strategy = make_strategy(mode)
     trials = Trials(strategy)
     afm, results = trials.exact()
-    results |= trials.per_replica()
+    results |= trials.per_replica() | trials.options()
     if mode != "one":
         results["overflow"] = trials.overflow()
         results["visits"] = trials.visits()

@@ -49,7 +49,9 @@ def assert_same_changes(got, expected, tolerance):
 
 
 @each_strategy
-@pytest.mark.parametrize("trial", ["afm", "din", "whole_table_l2", "penalty"])
+@pytest.mark.parametrize(
+    "trial", ["afm", "din", "whole_table_l2", "penalty", "stock", "fixed_scale", "dynamic_scale"]
+)
 def test_training_equals_one_device(results, mode, trial):
     assert results[mode][trial]["steps"] == results["one"][trial]["steps"]
     assert_same_changes(results[mode][trial], results["one"][trial], tolerance=1e-4)

@@ -12,5 +12,11 @@ def gather(variable: keras.Variable, rows: Tensor) -> Tensor:
     if switch.on_tensorflow():
         import tensorflow as tf
 
+        variable._ctr_gathered = True
         return tf.gather(variable.value, rows)
     return ops.take(variable, rows, axis=0)
+
+
+def was_gathered(variable: keras.Variable) -> bool:
+    """Whether a variable's gradient may be sparse because of `gather`."""
+    return hasattr(variable, "_ctr_gathered")

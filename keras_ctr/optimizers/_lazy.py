@@ -1,13 +1,24 @@
 """What the lazy optimizers share: applying an update rule to some rows of a table."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
 from keras import ops
 
+from keras_ctr import _compat
 from keras_ctr._cpu import switch
 from keras_ctr.layers.common import Tensor
 from keras_ctr.optimizers._rows import AllRows, RowsWithGradient
+
+if switch.on_tensorflow():
+    import tensorflow as tf
+
+    from keras_ctr.optimizers._sparse import DivisibleSlices, ListedRows, sum_repeats
+
+
+def is_sparse(gradient: Any) -> bool:
+    return switch.on_tensorflow() and isinstance(gradient, tf.IndexedSlices)
 
 
 def _is_table(variable: keras.Variable) -> bool:
@@ -15,7 +26,7 @@ def _is_table(variable: keras.Variable) -> bool:
     return bool(variable.name == "embeddings" and len(variable.shape) == 2)
 
 
-class LazyOptimizer(keras.optimizers.Optimizer):
+class LazyOptimizer(_compat.OptimizerOverrides, keras.optimizers.Optimizer):
     """A subclass gives its slots' initial values and the update rule."""
 
     def _initial_slots(self) -> dict[str, float]:
@@ -36,17 +47,32 @@ class LazyOptimizer(keras.optimizers.Optimizer):
             ]
             for variable in variables
         ]
+        # "int" is int64 on TensorFlow, which keeps int32 variables on the host, out of XLA's reach.
         self._last_steps = [
-            self.add_variable((variable.shape[0], 1), dtype="int32", name="last_step")
+            self.add_variable((variable.shape[0], 1), dtype="int", name="last_step")
             if self.weight_decay and _is_table(variable)
             else None
             for variable in variables
         ]
 
+    def apply(self, grads: list[Any], trainable_variables: Any = None) -> None:
+        clips = self.clipnorm or self.clipvalue or self.global_clipnorm
+        # Keras's accumulation, and its own clipping, do not sum a row that is listed twice.
+        if self.gradient_accumulation_steps or (clips and not _compat.can_override_clipping(self)):
+            grads = [tf.convert_to_tensor(g) if is_sparse(g) else g for g in grads]
+        elif self.loss_scale_factor:
+            grads = [
+                DivisibleSlices(g.values, g.indices, g.dense_shape) if is_sparse(g) else g for g in grads
+            ]
+        super().apply(grads, trainable_variables)
+
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-        index = self._get_variable_index(variable)
-        rows = self._rows_of(gradient, _is_table(self._trainable_variables[index]))
-        step = ops.cast(self.iterations + 1, "int32")
+        index = _compat.index_of(self, variable)
+        if is_sparse(gradient):
+            rows: AllRows = ListedRows(gradient)
+        else:
+            rows = (RowsWithGradient if _is_table(_compat.variables_of(self)[index]) else AllRows)(gradient)
+        step = self.iterations + 1
         learning_rate = ops.cast(learning_rate, variable.dtype)
 
         slots = self._slots[index]
@@ -59,7 +85,7 @@ class LazyOptimizer(keras.optimizers.Optimizer):
             self.assign(slot, rows.written(slot, value))
 
         weights = rows.read(variable)
-        if self.weight_decay and self._use_weight_decay(variable):
+        if _compat.is_decayed(self, variable):
             kept = ops.maximum(1 - learning_rate * self.weight_decay, 0.0)
             if (last_step := self._last_steps[index]) is not None:
                 waited = step - rows.read(last_step)
@@ -68,27 +94,11 @@ class LazyOptimizer(keras.optimizers.Optimizer):
             weights = weights * kept
         self.assign(variable, rows.written(variable, weights - learning_rate * direction))
 
-    @staticmethod
-    def _rows_of(gradient: Any, is_table: bool) -> AllRows:
-        if switch.on_tensorflow():
-            from keras_ctr.optimizers._sparse import ListedRows, is_sparse
-
-            if is_sparse(gradient):
-                return ListedRows(gradient)
-        return RowsWithGradient(gradient) if is_table else AllRows(gradient)
-
-    def _apply_weight_decay(self, variables: Any) -> None:
-        """Keras would decay whole tables here; `update_step` decays the rows that it updates."""
-
-    def _clip_gradients(self, grads: list[Any]) -> list[Any]:
-        if not switch.on_tensorflow() or not (self.clipnorm or self.clipvalue or self.global_clipnorm):
-            return super()._clip_gradients(grads)
-        import tensorflow as tf
-
-        from keras_ctr.optimizers._sparse import is_sparse, sum_repeats
-
+    def _clip(self, grads: list[Any], keras_clip: Callable[..., list[Any]]) -> list[Any]:
+        if not any(map(is_sparse, grads)) or not (self.clipnorm or self.clipvalue or self.global_clipnorm):
+            return keras_clip(grads)
         # A row that is listed twice must be clipped as its sum. Keras's global norm would make it dense.
-        grads = [sum_repeats(gradient) if is_sparse(gradient) else gradient for gradient in grads]
+        grads = [sum_repeats(g) if is_sparse(g) else g for g in grads]
         if self.global_clipnorm:
             return tf.clip_by_global_norm(grads, self.global_clipnorm)[0]
-        return super()._clip_gradients(grads)
+        return keras_clip(grads)

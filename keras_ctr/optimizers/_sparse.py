@@ -11,13 +11,16 @@ from keras_ctr.layers.common import Tensor
 from keras_ctr.optimizers._rows import AllRows
 
 
-def is_sparse(gradient: Any) -> bool:
-    return isinstance(gradient, tf.IndexedSlices)
+class DivisibleSlices(tf.IndexedSlices):
+    """Keras takes `loss_scale_factor` out of a gradient with `/`, which TensorFlow's class lacks."""
+
+    def __truediv__(self, divisor: float) -> tf.IndexedSlices:
+        return tf.IndexedSlices(self.values / divisor, self.indices, self.dense_shape)
 
 
 def sum_repeats(gradient: tf.IndexedSlices) -> tf.IndexedSlices:
     """The same gradient with each row listed once."""
-    if not _compat.under_xla():
+    if not _compat.under_xla(if_unknown=False):
         rows, groups = tf.unique(gradient.indices)
         return tf.IndexedSlices(_sums(gradient.values, groups, tf.size(rows)), rows, gradient.dense_shape)
     # XLA needs a fixed length. The spare entries point past the table's end, where XLA drops a write.

@@ -21,8 +21,8 @@ class LazyAdam(LazyOptimizer):
         epsilon: Added to the root of the mean square.
         weight_decay: Each step multiplies weights by `1 - learning_rate * weight_decay`. A row that was not
             read for some steps catches up on them when it is next updated, at the rate then in force.
-        **kwargs: The other arguments of Keras optimizers. Clipping keeps updates sparse; `use_ema`,
-            `gradient_accumulation_steps` and `loss_scale_factor` work on whole tables.
+        **kwargs: The other arguments of Keras optimizers. With `use_ema` or `gradient_accumulation_steps`
+            each step passes over whole tables. Clipping and `loss_scale_factor` keep it sparse.
 
     Example:
         >>> LazyAdam(3e-3, clipnorm=1.0).clipnorm

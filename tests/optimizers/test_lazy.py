@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import keras
 import numpy as np
 import pytest
@@ -108,6 +110,16 @@ def test_gradients_reach_the_update_sparse_under_loss_scaling(options):
     assert isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer)
     assert sparse
     assert all(sparse)
+
+
+@pytest.mark.filterwarnings("error:Skipping variable loading")
+def test_a_version_1_state_with_weight_decay_loads_and_goes_on():
+    """The file's one step, at a rate of 0.1 and a decay of 2, read row 2 of its one column."""
+    model = keras.models.load_model(Path(__file__).parents[1] / "fixtures" / "optimizer_v1" / "decayed.keras")
+    (last_step,) = (variable for variable in model.optimizer.variables if "last_step" in variable.name)
+    assert last_step.numpy().ravel().tolist() == [0, 0, 1, 0]
+    model.train_on_batch({model.inputs[0].name: np.array([3])}, np.ones((1, 1)))
+    assert last_step.numpy().ravel().tolist() == [0, 0, 1, 2]
 
 
 @pytest.mark.parametrize("jit_compile", [False, True])
