@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.protobuf import config_pb2, saved_model_pb2
 
+from keras_ctr import _compat
+from keras_ctr.export.versions import literal_path
 from keras_ctr.export.warmup import Tensors, read_warmup
 
 _INIT_SIGNATURE = "__saved_model_init_op"
@@ -33,10 +34,10 @@ class Servable:
         with graph.as_default():
             tf.graph_util.import_graph_def(meta_graph.graph_def, name="")
         # The stock server runs on the CPU, and this must not claim the memory of a GPU that is training.
-        self._session = tf.compat.v1.Session(
-            graph=graph, config=config_pb2.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
-        )
-        self._restore(folder, meta_graph)
+        config = tf.compat.v1.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
+        self._session = tf.compat.v1.Session(graph=graph, config=config)
+        with literal_path(folder) as literal:
+            self._restore(literal, meta_graph)
         self._callables: dict[str, Any] = {}
         for signature, tensors in read_warmup(folder):
             self.run(signature, tensors)
@@ -46,12 +47,10 @@ class Servable:
         definition = self.signatures[signature]
         inputs, outputs = sorted(definition.inputs), sorted(definition.outputs)
         if signature not in self._callables:
-            options = config_pb2.CallableOptions(
-                feed=[definition.inputs[name].name for name in inputs],
-                fetch=[definition.outputs[name].name for name in outputs],
-            )
+            feeds = [definition.inputs[name].name for name in inputs]
+            fetches = [definition.outputs[name].name for name in outputs]
             # `Session.run` would check shapes in Python, and hide a graph that does not.
-            self._callables[signature] = self._session._make_callable_from_options(options)
+            self._callables[signature] = _compat.unchecked_callable(self._session, feeds, fetches)
         results = self._callables[signature](*(tensors[name] for name in inputs))
         return dict(zip(outputs, map(np.asarray, results), strict=True))
 
@@ -69,7 +68,7 @@ class Servable:
 
 
 def read_meta_graph(folder: Path) -> Any:
-    saved_model = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
+    saved_model = _compat.parse_saved_model((folder / "saved_model.pb").read_bytes())
     for meta_graph in saved_model.meta_graphs:
         if list(meta_graph.meta_info_def.tags) == ["serve"]:
             return meta_graph
@@ -85,7 +84,7 @@ def _refuse_unservable_ops(graph_def: Any) -> None:
     nodes = all_nodes(graph_def)
     ops = {node.op for node in nodes}
     if "XlaCallModule" in ops or any(
-        "_XlaMustCompile" in owner.attr and owner.attr["_XlaMustCompile"].b
+        _compat.MUST_COMPILE in owner.attr and owner.attr[_compat.MUST_COMPILE].b
         for owner in [*nodes, *graph_def.library.function]
     ):
         raise ValueError(

@@ -14,7 +14,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 
 from keras_ctr.export.client import Client, ServingError
-from keras_ctr.export.versions import base_folder, find_versions
+from keras_ctr.export.versions import base_folder, find_versions, literal_path
 
 SERVER_PROGRAM = "tensorflow_model_server"
 START_SECONDS = 600
@@ -67,7 +67,7 @@ def serve(base_path: str | os.PathLike[str], name: str = "ctr", port: int = 8501
 
 def model_config(base: Path, name: str, labels: Mapping[str, int]) -> str:
     """The text of a `models.config` for one model."""
-    path = json.dumps(str(base.resolve()), ensure_ascii=False)
+    path = json.dumps(str(base), ensure_ascii=False)
     lines = [f'name: "{name}"', f"base_path: {path}", 'model_platform: "tensorflow"']
     if labels:
         lines.append("model_version_policy { all {} }")
@@ -132,9 +132,9 @@ def _run_real_server(
 ) -> Iterator[IsRunning]:
     with listener, _listen(0) as grpc_listener:  # both only reserve a number
         rest_port, grpc_port = listener.getsockname()[1], grpc_listener.getsockname()[1]
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, literal_path(base.resolve()) as literal:
         config = Path(folder, "models.config")
-        config.write_text(model_config(base, name, labels), encoding="utf-8")
+        config.write_text(model_config(literal, name, labels), encoding="utf-8")
         command = [
             SERVER_PROGRAM,
             f"--port={grpc_port}",

@@ -40,6 +40,17 @@ def staging_folder(base: Path) -> Iterator[Path]:
         yield Path(folder)
 
 
+@contextmanager
+def literal_path(folder: Path) -> Iterator[Path]:
+    """The folder, or a link to it if its path has a character that TensorFlow would read as a pattern."""
+    if not re.search(r"[*?[\\]", folder.as_posix()):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as links:
+        (link := Path(links, "link")).symlink_to(folder.resolve(), target_is_directory=True)
+        yield link
+
+
 def publish(folder: Path, base: Path) -> Path:
     """Renames a finished export to the next free number."""
     while True:

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 from google.protobuf import empty_pb2, unknown_fields, wrappers_pb2
-from tensorflow.core.framework import tensor_pb2
 
 WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
 
@@ -43,7 +42,7 @@ def read_warmup(folder: Path) -> Iterator[tuple[str, Tensors]]:
             tensors = {}
             for entry in _fields(request, _INPUTS):
                 (name,), (tensor,) = _fields(entry, _KEY), _fields(entry, _VALUE)
-                tensors[name.decode()] = tf.make_ndarray(tensor_pb2.TensorProto.FromString(tensor))
+                tensors[name.decode()] = tf.make_ndarray(tf.make_tensor_proto(0).FromString(tensor))
             signature = b"".join(_fields(request, _MODEL_SPEC, _SIGNATURE_NAME)).decode()
             yield signature or "serving_default", tensors
 

@@ -50,7 +50,7 @@ def install_server(tmp_path, monkeypatch):
 
 
 def test_an_installed_server_is_started_with_a_valid_config_and_stopped(install_server, tmp_path):
-    base = tmp_path / 'my "modèles"\\'
+    base = tmp_path / 'my "modèles"'
     (base / "7").mkdir(parents=True)
     install_server(STAND_IN)
     with ctr.export.local_server(base, "shop", labels={"stable": 7}) as url:
@@ -63,6 +63,27 @@ def test_an_installed_server_is_started_with_a_valid_config_and_stopped(install_
     (config,) = parsed.model_config_list.config
     assert (config.name, Path(config.base_path), dict(config.version_labels)) == ("shop", base, {"stable": 7})
     assert config.model_version_policy.HasField("all")
+
+
+def test_an_installed_server_gets_a_path_that_is_no_pattern(install_server, tmp_path):
+    base = tmp_path / "run[1]"
+    (base / "7").mkdir(parents=True)
+    install_server(STAND_IN)
+    with ctr.export.local_server(base):
+        text = (tmp_path / "config").read_bytes()
+        (config,) = text_format.Parse(
+            text, model_server_config_pb2.ModelServerConfig()
+        ).model_config_list.config
+        assert "[" not in config.base_path
+        assert Path(config.base_path).samefile(base)
+
+
+@pytest.mark.parametrize("name", ["run[1]", "a*b?{c,d}", "back\\slash", "100%s #1"])
+def test_a_folder_whose_name_looks_like_a_pattern_is_exported_to_and_served(tiny, tmp_path, name):
+    base = tmp_path / name / "serving"
+    assert ctr.export.save(tiny.models[0], base) == base / "1"
+    with ctr.export.local_server(base) as url:
+        np.testing.assert_allclose(Client(url, "ctr").predict(tiny.rows), tiny.scores[0], atol=1e-5)
 
 
 def test_an_installed_server_that_exits_is_reported(install_server, tiny):
