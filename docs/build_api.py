@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from keras_ctr.features import Column
+
 PAGE = Path(__file__).with_name("api.md")
 PARTS = (
     "data",
@@ -23,7 +25,7 @@ PARTS = (
 # Keras, TensorFlow or this package call these; users do not.
 INTERNAL = re.compile(
     r"metrics|build|compute_\w+|(get|from)_config|(save|load)_(assets|own_variables)|update_step"
-    r"|run|reduce|batches|subset|embed|terms|copy_rows"
+    r"|run|reduce|batches|subset|embed|terms|copy_rows|from_encodings|outline|input_spec|describe"
 )
 
 INTRODUCTION = """# API reference
@@ -52,6 +54,8 @@ def public_objects() -> Iterator[tuple[str, Any]]:
 
 
 def _own_members(cls: type) -> list[str]:
+    if issubclass(cls, Column):  # Users only construct a kind of column.
+        return []
     ours = [base for base in cls.__mro__ if base.__module__.startswith("keras_ctr")]
     routines = (property, classmethod, staticmethod, type(_own_members))
     names = (name for base in ours for name, member in vars(base).items() if isinstance(member, routines))

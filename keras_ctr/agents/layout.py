@@ -9,8 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_ctr.data.encoder import batch_encoder
-from keras_ctr.features import History, MultiValued, Schema
-from keras_ctr.features.encodings import Scale
+from keras_ctr.features import Schema
 from keras_ctr.features.roles import split_state_and_candidates
 from keras_ctr.tables import Batch
 
@@ -43,19 +42,18 @@ class _Side:
         self._places: dict[str, int | slice] = {}
         self._floats, self._lists, self._fixed_width = set(), [], 0
         for column in columns:
-            kind, name, start = schema[column], schema.input_name(column), self._fixed_width
-            if isinstance(kind, MultiValued):
+            (shape, dtype), name, start = (
+                schema.input_spec(column),
+                schema.input_name(column),
+                self._fixed_width,
+            )
+            if None in shape:
                 self._lists.append(name)
-            elif isinstance(kind, History):
-                self._fixed_width += kind.max_length
-                self._places[name] = slice(start, self._fixed_width)
-            elif isinstance(schema.encoding(column), Scale):
-                self._fixed_width += 2
-                self._places[name] = slice(start, self._fixed_width)
-                self._floats.add(name)
             else:
-                self._fixed_width += 1
-                self._places[name] = start
+                self._fixed_width += sum(filter(None, shape)) or 1
+                self._places[name] = slice(start, self._fixed_width) if shape else start
+            if dtype == "float32":
+                self._floats.add(name)
         for turn, name in enumerate(self._lists):
             self._places[name] = slice(self._fixed_width + turn, None, len(self._lists))
 

@@ -2,28 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from keras_ctr.data.tracing import traced
-from keras_ctr.features import History, MultiValued, Numeric, Schema
-from keras_ctr.features.encodings import (
-    FIRST_VALUE_INDEX,
-    MISSING_INDEX,
-    MISSING_NUMBER,
-    UNKNOWN_INDEX,
-    Bins,
-    Scale,
-    Vocabulary,
-)
-from keras_ctr.features.hashing import hashed_indices
-from keras_ctr.features.quantiles import as_float32
-from keras_ctr.features.reading import read_categories, rows_per_batch
-from keras_ctr.tables import Batch, Lists, Table, open_table
+from keras_ctr.features import Schema
+from keras_ctr.features.kinds.base import Encode
+from keras_ctr.features.reading import read_cells, rows_per_batch
+from keras_ctr.tables import Batch, Table, open_table
 from keras_ctr.tables.ahead import map_ahead
 from keras_ctr.tables.categories import SPELLING_RULES
-from keras_ctr.tables.times import EPOCH_SECONDS
 
 Encoded = dict[str, np.ndarray]
 
@@ -44,12 +34,8 @@ class Encoder(tf.Module):
         self._schema = schema
         # A list, because the keys of a tracked dict become part of a SavedModel's own names.
         self.tables: list[tf.lookup.StaticHashTable] = []
-        self._table_numbers: dict[str, int] = {}
-        for name in schema.fields:
-            encoding = schema.encoding(name)
-            if isinstance(encoding, Vocabulary) and not encoding.hash_bins:
-                self._table_numbers[name] = len(self.tables)
-                self.tables.append(_lookup_table(encoding))
+        encoders = {name: schema.encoding(name).encoder(self._lookup) for name in schema.fields}
+        self._encoder_of = encoders.__getitem__
 
     def __call__(self, raw: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         """Encodes any of the schema's columns, with each sequence whole or absent.
@@ -61,89 +47,24 @@ class Encoder(tf.Module):
         Returns:
             The model's inputs, by input name.
         """
-        encoded = {}
+        encoded, inputs = {}, {}
         for name, values in raw.items():
-            column, values = self._schema[name], tf.convert_to_tensor(values)
-            values = self.each(name, values if isinstance(column, Numeric) else canonical_text(values))
-            if isinstance(column, MultiValued):
-                values = tf.pad(values, [[0, 0], [0, tf.maximum(0, 1 - tf.shape(values)[1])]])
-            encoded[name] = values
-        for names in self._schema.sequences.values():
-            if names[0] in raw:
-                length = self._schema[names[0]].max_length  # type: ignore[union-attr]
-                encoded.update(_latest_events({name: encoded[name] for name in names}, length))
-        return {self._schema.input_name(name): values for name, values in encoded.items()}
+            values = tf.convert_to_tensor(values)
+            encoded[name] = self.each(name, canonical_text(values) if values.dtype == tf.string else values)
+        for name in raw:
+            if name not in inputs:
+                inputs.update(self._schema[name].arrange(encoded, name, self._schema))
+        return {self._schema.input_name(name): values for name, values in inputs.items()}
 
     def each(self, name: str, values: tf.Tensor) -> tf.Tensor:
         """Encodes each float32 number or canonically spelled string of a column by itself."""
-        encoding = self._schema.encoding(name)
-        if not isinstance(encoding, Vocabulary):
-            return _encode_numbers(values, encoding)
-        if encoding.hash_bins:
-            return hashed_indices(values, encoding.hash_bins)
-        return self.tables[self._table_numbers[self._schema._owner(name)]].lookup(values)
+        return self._encoder_of(self._schema[name].owner(name))(values)
 
-
-def _lookup_table(vocabulary: Vocabulary) -> tf.lookup.StaticHashTable:
-    with tf.init_scope():
-        indices = np.concatenate([[MISSING_INDEX], np.arange(FIRST_VALUE_INDEX, vocabulary.size)])
-        entries = tf.lookup.KeyValueTensorInitializer(
-            tf.constant(["", *vocabulary.values]), tf.constant(indices, tf.int32)
-        )
-        return tf.lookup.StaticHashTable(entries, default_value=UNKNOWN_INDEX)
-
-
-def _encode_numbers(numbers: tf.Tensor, encoding: Scale | Bins) -> tf.Tensor:
-    present = tf.abs(numbers) < MISSING_NUMBER  # False for NaN too.
-    numbers = _in_training_unit(numbers, encoding)
-    if isinstance(encoding, Bins):
-        bins = tf.raw_ops.Bucketize(input=numbers, boundaries=list(encoding.boundaries))
-        return tf.where(present, FIRST_VALUE_INDEX + bins, MISSING_INDEX)
-    # In float64, where no distance from the center overflows.
-    z = (tf.cast(numbers, tf.float64) - encoding.center) / encoding.spread
-    scaled = tf.cast(tf.sign(z) * tf.minimum(tf.math.log1p(tf.abs(z)), Scale.LIMIT), tf.float32)
-    return tf.stack([tf.where(present, scaled, 0.0), tf.cast(~present, tf.float32)], axis=-1)
-
-
-def _in_training_unit(numbers: tf.Tensor, encoding: Scale | Bins) -> tf.Tensor:
-    """Lets a column that was adapted on epoch seconds take milliseconds, and the other way round."""
-    if isinstance(encoding, Bins):
-        typical = encoding.boundaries
-    else:
-        typical = (encoding.center - encoding.spread, encoding.center + encoding.spread)
-    first, last = EPOCH_SECONDS
-    for unit, other in ((1, 1000), (1000, 1)):
-        # Amounts of this size range far more widely than times do.
-        if typical and first * unit < typical[0] and typical[-1] < min(last * unit, 2 * typical[0]):
-            in_other_unit = (numbers > first * other) & (numbers < last * other)
-            return tf.where(in_other_unit, numbers * (unit / other), numbers)
-    return numbers
-
-
-def _latest_events(sequence: dict[str, tf.Tensor], max_length: int) -> dict[str, tf.Tensor]:
-    """Moves the latest real events of each row to the front of `max_length` positions."""
-    first, *others = sequence
-    shape = tf.shape(sequence[first])
-    checks = [
-        tf.debugging.assert_equal(
-            tf.shape(sequence[name]),
-            shape,
-            f"Columns {first!r} and {name!r} are parallel histories, so their lists must be equally long.",
-        )
-        for name in others
-    ]
-    with tf.control_dependencies(checks):
-        real = tf.cast(tf.not_equal(sequence[first], MISSING_INDEX), tf.int32)
-    dropped = tf.maximum(tf.reduce_sum(real, axis=1, keepdims=True) - max_length, 0)
-    positions = tf.cumsum(real, axis=1, exclusive=True) - dropped
-    sources = tf.cast(tf.where((real > 0) & (positions >= 0)), tf.int32)
-    targets = tf.stack([sources[:, 0], tf.gather_nd(positions, sources)], axis=1)
-    return {
-        name: tf.ensure_shape(
-            tf.scatter_nd(targets, tf.gather_nd(indices, sources), [shape[0], max_length]), [None, max_length]
-        )
-        for name, indices in sequence.items()
-    }
+    def _lookup(self, keys: Any, indices: np.ndarray, default: int) -> Encode:
+        with tf.init_scope():
+            entries = tf.lookup.KeyValueTensorInitializer(tf.constant(keys), tf.constant(indices, tf.int32))
+            self.tables.append(tf.lookup.StaticHashTable(entries, default_value=default))
+        return self.tables[-1].lookup
 
 
 def encoded_batches(
@@ -173,7 +94,7 @@ def batch_encoder(schema: Schema, names: tuple[str, ...]) -> Callable[[Batch], E
     """Sends each distinct value through the encoder once, and all columns in one traced call."""
     encoder = shared_encoder(schema)
     input_names = [schema.input_name(name) for name in names]
-    specs = [tf.TensorSpec([None], "float32" if isinstance(schema[n], Numeric) else "string") for n in names]
+    specs = [tf.TensorSpec([None], schema[name].raw_dtype) for name in names]
 
     def encode_values(*values: tf.Tensor) -> list[tf.Tensor]:
         return [encoder.each(name, column) for name, column in zip(names, values, strict=True)]
@@ -181,20 +102,13 @@ def batch_encoder(schema: Schema, names: tuple[str, ...]) -> Callable[[Batch], E
     run = traced(encode_values, *specs)
 
     def encode_batch(batch: Batch) -> Encoded:
-        cells = read_categories(batch, schema, names)
-        values = [cells[n].distinct_bytes() if n in cells else as_float32(batch.numbers(n)) for n in names]
+        cells = read_cells(batch, schema, names)
         with tf.device("CPU"):
-            results = run(*values)
-        encoded = {}
-        for name, input_name, result in zip(names, input_names, results, strict=True):
-            column, indices = cells.get(name), result.numpy()
-            if isinstance(column, Lists):
-                width = kind.max_length if isinstance(kind := schema[name], History) else None
-                indices = column.padded(indices, width)
-            elif column is not None:
-                indices = indices[column.codes]
-            encoded[input_name] = indices
-        return encoded
+            results = run(*(schema[name].distinct(cells[name]) for name in names))
+        return {
+            input_name: schema[name].spread(cells[name], result.numpy())
+            for name, input_name, result in zip(names, input_names, results, strict=True)
+        }
 
     return encode_batch
 

@@ -10,7 +10,8 @@ import pandas as pd
 from keras_ctr.data.encoder import encoded_batches
 from keras_ctr.evaluation.terms import Slot, Terms
 from keras_ctr.evaluation.tracing import event_counts, trace
-from keras_ctr.features import Categorical, History, MultiValued, Schema
+from keras_ctr.features import Schema
+from keras_ctr.features.reading import read_cells
 from keras_ctr.tables import Batch, Table
 
 MAX_LINES = 20_000_000
@@ -87,31 +88,10 @@ class _Chunk:
         for index, (column, events_ago) in enumerate(slots):
             if column in self._schema:
                 if column not in self._values:
-                    self._values[column] = self._read(column)
+                    cells = read_cells(self._batch, self._schema, [column])
+                    self._values[column] = self._schema[column].shown(cells[column])
                 values[:, index] = self._values[column][:, (events_ago or 0)]
         return values
-
-    def _read(self, column: str) -> np.ndarray:
-        """Column 0 holds each cell as a whole; for a history, column n holds the n-th latest event."""
-        kind = self._schema[column]
-        if isinstance(kind, Categorical):
-            return self._batch.categories(column).text().to_numpy(zero_copy_only=False)[:, None]
-        if not isinstance(kind, MultiValued | History):
-            return self._batch.numbers(column)[:, None]
-        cells = self._cells(column, kind.separator)
-        if isinstance(kind, MultiValued):
-            return np.array([[kind.separator.join(cell[cell != ""])] for cell in cells], object)
-        leader = self._schema.sequences[kind.sequence][0]
-        leading = self._cells(leader, self._schema[leader].separator)  # type: ignore[union-attr]
-        values = np.empty((self.rows, 1 + kind.max_length), object)
-        for row, (cell, lead) in enumerate(zip(cells, leading, strict=True)):
-            events = cell[lead != ""][-kind.max_length :]
-            values[row, : 1 + len(events)] = [kind.separator.join(events), *events[::-1]]
-        return values
-
-    def _cells(self, column: str, separator: str) -> list[np.ndarray]:
-        lists = self._batch.lists(column, separator)
-        return np.split(lists.items.text().to_numpy(zero_copy_only=False), lists.offsets[1:-1])
 
 
 def _chunks(model: keras.Model, table: Table) -> Iterator[_Chunk]:

@@ -9,8 +9,9 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 
-from keras_ctr.features.columns import KINDS, kind_of
-from keras_ctr.features.encodings import MISSING_NUMBER
+from keras_ctr._common.checks import check_format
+from keras_ctr.features.columns import KINDS
+from keras_ctr.features.quantiles import MISSING_NUMBER
 from keras_ctr.features.schema import Schema
 
 FORMAT_VERSION = 1
@@ -41,7 +42,11 @@ class ServedColumn:
 
     @property
     def is_list(self) -> bool:
-        return self.kind in ("multi_valued", "history")
+        return KINDS[self.kind].is_list
+
+    @property
+    def dtype(self) -> str:
+        return KINDS[self.kind].raw_dtype
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,7 @@ class Description:
             ServedColumn(
                 name=name,
                 input=names[name],
-                kind=kind_of(column),
+                kind=column.kind,
                 candidate=name in candidate_columns,
                 **{option: getattr(column, option, None) for option in _LIST_OPTIONS},
             )
@@ -102,11 +107,7 @@ class Description:
     @classmethod
     def from_json(cls, text: str) -> Description:
         record = json.loads(text)
-        if record["format_version"] > FORMAT_VERSION:
-            raise ValueError(
-                f"The served model has export format {record['format_version']}, but this keras_ctr reads "
-                f"formats up to {FORMAT_VERSION}. Upgrade keras_ctr on the client."
-            )
+        check_format("The served model", record["format_version"], FORMAT_VERSION)
         columns = tuple(ServedColumn(**column) for column in record["columns"])
         return cls(columns, record["output"], record["negative_sample_rate"])
 

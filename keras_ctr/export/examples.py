@@ -34,10 +34,8 @@ def parse_examples(serialized: tf.Tensor, columns: Sequence[ServedColumn]) -> di
 
 def _feature(column: ServedColumn) -> tf.io.FixedLenFeature | tf.io.VarLenFeature:
     if column.is_list:
-        return tf.io.VarLenFeature(tf.string)
-    if column.kind == "numeric":
-        return tf.io.FixedLenFeature([], tf.float32, float("nan"))
-    return tf.io.FixedLenFeature([], tf.string, "")
+        return tf.io.VarLenFeature(column.dtype)
+    return tf.io.FixedLenFeature([], column.dtype, "" if column.dtype == "string" else float("nan"))
 
 
 def _lengths(lists: tf.SparseTensor) -> tf.Tensor:

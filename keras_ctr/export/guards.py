@@ -25,11 +25,7 @@ def rank_layout(columns: Iterable[ServedColumn]) -> Layout:
 
 def input_specs(layout: Layout) -> list[tf.TensorSpec]:
     return [
-        tf.TensorSpec(
-            [None] * (len(axes) + column.is_list),
-            tf.float32 if column.kind == "numeric" else tf.string,
-            column.input,
-        )
+        tf.TensorSpec([None] * (len(axes) + column.is_list), column.dtype, column.input)
         for column, axes in layout.items()
     ]
 

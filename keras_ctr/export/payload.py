@@ -7,11 +7,9 @@ import numpy as np
 
 from keras_ctr.export.description import MAX_RECOMMEND_USERS, Description, ServedColumn
 from keras_ctr.features import Schema
-from keras_ctr.features.columns import MAX_HISTORY_LENGTH
-from keras_ctr.features.encodings import MISSING_NUMBER
-from keras_ctr.features.quantiles import as_float32
-from keras_ctr.features.reading import read_categories
-from keras_ctr.tables import Batch, Lists, Table, open_table
+from keras_ctr.features.kinds.history import MAX_HISTORY_LENGTH
+from keras_ctr.features.reading import read_cells
+from keras_ctr.tables import Batch, Table, open_table
 
 
 def raw_tensors(batch: Batch, schema: Schema, columns: Sequence[ServedColumn]) -> dict[str, np.ndarray]:
@@ -19,17 +17,8 @@ def raw_tensors(batch: Batch, schema: Schema, columns: Sequence[ServedColumn]) -
 
     Events too old for `schema`, which need not be adapted, are left out.
     """
-    cells = read_categories(batch, schema, [column.name for column in columns])
-    tensors = {}
-    for column in columns:
-        cell = cells.get(column.name)
-        if cell is None:
-            tensors[column.input] = np.nan_to_num(as_float32(batch.numbers(column.name)), nan=MISSING_NUMBER)
-        elif isinstance(cell, Lists):
-            tensors[column.input] = cell.padded(cell.items.values.to_numpy(zero_copy_only=False), fill="")
-        else:
-            tensors[column.input] = cell.values.to_numpy(zero_copy_only=False)[cell.codes]
-    return tensors
+    cells = read_cells(batch, schema, [column.name for column in columns])
+    return {column.input: schema[column.name].request(cells[column.name]) for column in columns}
 
 
 def request_parts(

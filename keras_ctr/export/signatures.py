@@ -6,9 +6,10 @@ from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
-from keras_ctr.data.encoder import shared_encoder
+from keras_ctr.data.encoder import encode, shared_encoder
 from keras_ctr.export import guards
 from keras_ctr.export.description import Description
 from keras_ctr.export.examples import parse_examples
@@ -16,6 +17,7 @@ from keras_ctr.export.ranking import Encoded, score_candidates
 from keras_ctr.export.rest import to_example
 from keras_ctr.export.samples import Sample
 from keras_ctr.features import Schema
+from keras_ctr.tables import Table
 
 _MAX_SCHEMA_ROWS = 4096
 
@@ -85,7 +87,7 @@ class Scorer:
         self._score_rows = tf.function(self._score_raw, autograph=False)
 
     def signatures(self, sample: Sample) -> dict[str, Signature]:
-        scores = self._offline(sample.encoded)
+        scores = self._offline(sample.rows)
         inputs = {column.input: sample.raw[column.name] for column in self._description.columns}
         function = trace(self._predict, guards.input_specs(self._rows), self._description.output)
         signatures = {
@@ -130,8 +132,8 @@ class Scorer:
         # Keeping a share of the negatives divided the odds by that share.
         return scores if rate == 1 else scores * rate / (scores * rate + (1 - scores))
 
-    def _offline(self, encoded: Mapping[str, np.ndarray]) -> np.ndarray:
-        inputs = {self._schema.input_name(name): tf.constant(values) for name, values in encoded.items()}
+    def _offline(self, table: Table) -> np.ndarray:
+        inputs = {name: tf.constant(values) for name, values in encode(table, self._schema).items()}
         with tf.device("CPU"):  # as the check runs; a GPU rounds differently
             return self._finish(self._model(inputs, training=False)).numpy()
 
@@ -146,13 +148,15 @@ class Scorer:
     def _rank_signature(self, sample: Sample) -> Signature:
         """The sample's first two users, each with the candidates of every row."""
         columns = self._description.columns
-        user_rows, candidate_rows = np.indices((min(2, len(sample)), len(sample)))
-        inputs, encoded = {}, {}
+        user_rows, candidate_rows = np.indices((min(2, len(sample.rows)), len(sample.rows)))
+        inputs, pairs = {}, {}
         for column in columns:
             rows = candidate_rows if column.candidate else user_rows
             inputs[column.input] = sample.raw[column.name][rows if column.candidate else rows[:, 0]]
-            encoded[column.name] = sample.encoded[column.name][rows.ravel()]
+            pairs[column.name] = sample.rows[column.name].take(rows.ravel()).reset_index(drop=True)
         function = trace(
             self._rank, guards.input_specs(guards.rank_layout(columns)), self._description.output
         )
-        return predict_signature("rank", function, inputs, self._offline(encoded).reshape(user_rows.shape))
+        return predict_signature(
+            "rank", function, inputs, self._offline(pd.DataFrame(pairs)).reshape(user_rows.shape)
+        )

@@ -1,32 +1,33 @@
 """Counts the rows that hold each value, in memory that grows with the values and not with the rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from keras_ctr.features.columns import MAX_VOCABULARY_SIZE, Categorical, MultiValued
-from keras_ctr.features.encodings import FIRST_VALUE_INDEX, MISSING_INDEX, UNKNOWN_INDEX, Vocabulary
-from keras_ctr.features.hashing import hashed_indices
-from keras_ctr.tables import Categories, Lists
+from keras_ctr.features.kinds.base import FIRST_VALUE_INDEX, MISSING_INDEX, UNKNOWN_INDEX
+from keras_ctr.features.vocabulary import MAX_VOCABULARY_SIZE, Vocabulary, hashed_indices
+from keras_ctr.tables import Batch, Categories, Lists
 
 Cells = Sequence[Categories | Lists]  # a column, then its histories
 
 
 class ValueCounter:
-    """Learns the vocabulary of one column, or extends the `known` one."""
+    """Learns the vocabulary of a column and its histories, or extends the `known` one."""
 
-    def __init__(self, name: str, column: Categorical | MultiValued, known: Vocabulary | None) -> None:
-        self._name = name
-        self._column = column
+    def __init__(
+        self, names: list[str], min_count: int, max_size: int | None, known: Vocabulary | None
+    ) -> None:
+        self._names, self._min_count, self._max_size = names, min_count, max_size
         self._known = known or Vocabulary()
         self._rows = self._empty_lists = 0
         self._values: list[pa.Array] = []
         self._counts: list[np.ndarray] = []
 
-    def add(self, cells: Cells, rows: int) -> None:
-        self._rows += rows
+    def add(self, by_name: Mapping[str, Categories | Lists], batch: Batch) -> None:
+        cells = [by_name[name] for name in self._names]
+        self._rows += len(batch)
         self._empty_lists += _empty_lists(cells)
         values, slots = _distinct([_items(column).values for column in cells])
         counts = _rows_holding(cells, slots, len(values))
@@ -49,9 +50,9 @@ class ValueCounter:
         totals[MISSING_INDEX] += self._empty_lists
 
         found = pa.table({"value": values.filter(new), "count": counts[new]})
-        found = found.filter(pc.field("count") >= self._column.min_count)
+        found = found.filter(pc.field("count") >= self._min_count)
         found = found.sort_by([("count", "descending"), ("value", "ascending")])
-        room = (self._column.max_size or MAX_VOCABULARY_SIZE) - len(self._known.values)
+        room = (self._max_size or MAX_VOCABULARY_SIZE) - len(self._known.values)
         kept_counts = found["count"].to_numpy()[:room]
         # Exact for one value a row. A row of several rare values counts more than once, hence the cap.
         totals[UNKNOWN_INDEX] += min(counts[new].sum() - kept_counts.sum(), self._rows)
@@ -63,8 +64,8 @@ class ValueCounter:
         values, slots = _distinct([part.cast(pa.large_string()) for part in self._values])
         if len(values) > MAX_VOCABULARY_SIZE:
             raise ValueError(
-                f"Column {self._name!r} has more than {MAX_VOCABULARY_SIZE:,} distinct values, which is the "
-                "limit for a vocabulary. Hash it, as in Categorical(hash_bins=1_000_000)."
+                f"Column {self._names[0]!r} has more than {MAX_VOCABULARY_SIZE:,} distinct values, which "
+                "is the limit for a vocabulary. Hash it, as in Categorical(hash_bins=1_000_000)."
             )
         counts = np.bincount(np.concatenate(slots), np.concatenate(self._counts), len(values))
         self._values, self._counts = [values], [counts.astype(np.int64)]
@@ -73,13 +74,14 @@ class ValueCounter:
 class BinCounter:
     """Counts the rows that fall in each bin of a hashed column."""
 
-    def __init__(self, bins: int, known: Vocabulary | None) -> None:
-        self._bins = bins
+    def __init__(self, names: list[str], bins: int, known: Vocabulary | None) -> None:
+        self._names, self._bins = names, bins
         self._counts = np.zeros(FIRST_VALUE_INDEX + bins, np.int64)
         if known is not None and known.counts is not None:
             self._counts += known.counts
 
-    def add(self, cells: Cells, rows: int) -> None:
+    def add(self, by_name: Mapping[str, Categories | Lists], batch: Batch) -> None:
+        cells = [by_name[name] for name in self._names]
         hashed = [hashed_indices(column.distinct_bytes(), self._bins).numpy() for column in cells]
         indices, slots = _distinct([pa.array(part) for part in hashed])
         self._counts[indices.to_numpy()] += _rows_holding(cells, slots, len(indices))

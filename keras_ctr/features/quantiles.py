@@ -1,14 +1,13 @@
-"""Learns the scale or the bins of a numeric column from a bounded sample."""
+"""A bounded sample of a numeric column, to take its quantiles from."""
 
-import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
-from keras_ctr.features.columns import Numeric
-from keras_ctr.features.encodings import MISSING_NUMBER, Bins, Scale
-
 SAMPLE_SIZE = 100_000
-_NORMAL_QUARTILE_RANGE = 1.349
+# Numbers at least this large in size count as missing, which gives strict JSON a finite way to say so.
+MISSING_NUMBER = 3e38
 
 
 def as_float32(numbers: np.ndarray) -> np.ndarray:
@@ -19,17 +18,17 @@ def as_float32(numbers: np.ndarray) -> np.ndarray:
 class NumberSample:
     """A uniform sample of a column's numbers, the same however the rows are cut into batches."""
 
-    def __init__(self, name: str, column: Numeric) -> None:
+    def __init__(self, name: str, encoding_of: Callable[[np.ndarray], Any]) -> None:
         self._name = name
-        self._bins = column.bins
+        self._encoding_of = encoding_of
         self._random = np.random.default_rng(0)
         self._numbers = np.empty(0, np.float32)
         self._keys = np.empty(0)
         self._highest_key = 1.0
 
-    def add(self, numbers: np.ndarray) -> None:
+    def add(self, cells: Mapping[str, Any], batch: Any) -> None:
         """Gives each number a random key, and keeps those with the lowest."""
-        numbers, keys = as_float32(numbers), self._random.random(len(numbers))
+        numbers, keys = as_float32(cells[self._name]), self._random.random(len(batch))
         chosen = ~np.isnan(numbers) & (keys < self._highest_key)
         self._numbers = np.concatenate([self._numbers, numbers[chosen]])
         self._keys = np.concatenate([self._keys, keys[chosen]])
@@ -38,27 +37,5 @@ class NumberSample:
             self._numbers, self._keys = self._numbers[lowest], self._keys[lowest]
             self._highest_key = self._keys.max()
 
-    def result(self) -> Scale | Bins:
-        numbers = np.sort(self._numbers).astype(np.float64)
-        if not len(numbers):
-            warnings.warn(f"Column {self._name!r} holds no number in any row. Leave it out.", stacklevel=2)
-            numbers = np.zeros(1)
-        return _bins(numbers, self._bins) if self._bins else _scale(numbers)
-
-
-def _scale(numbers: np.ndarray) -> Scale:
-    lower, median, upper = np.quantile(numbers, [0.25, 0.5, 0.75])
-    spread = (upper - lower) / _NORMAL_QUARTILE_RANGE
-    if not spread:  # Mostly one value, such as a count that is usually 0: measure the others from it.
-        distances = np.abs(numbers[numbers != median] - median)
-        spread = np.median(distances) if len(distances) else 1.0
-    return Scale(float(median), float(spread))
-
-
-def _bins(ordered: np.ndarray, bins: int) -> Bins:
-    """Moves each quantile to the nearest change of value, so that ties leave no bin empty."""
-    changes = np.flatnonzero(np.diff(ordered)) + 1
-    if len(changes) >= bins:
-        cuts = np.arange(1, bins) * len(ordered) / bins
-        changes = np.unique(changes[np.searchsorted((changes[:-1] + changes[1:]) / 2, cuts)])
-    return Bins(tuple(ordered[changes].tolist()))
+    def result(self) -> Any:
+        return self._encoding_of(np.sort(self._numbers).astype(np.float64))

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from keras_ctr import _compat
+from keras_ctr._common.atomic import replacing
 from keras_ctr.features import storage
-from keras_ctr.features.columns import Categorical, Column, History, MultiValued, kind_of
-from keras_ctr.features.encodings import Bins, Encoding, Scale, Vocabulary, VocabularyOutline, digest
-from keras_ctr.features.validation import check_columns, unknown_column
+from keras_ctr.features.columns import check_columns
+from keras_ctr.features.kinds.base import Column, Encoding, digest, unknown_column
 
 if TYPE_CHECKING:
     import keras
@@ -29,6 +29,7 @@ class Schema(Mapping[str, Column]):
         columns: The model's input columns in order, without the label.
 
     Example:
+        >>> from keras_ctr import Categorical, History
         >>> schema = Schema({"item": Categorical(), "seen": History(of="item")})
         >>> schema = schema.adapt({"item": ["a", "b", "a"], "seen": [[], ["a"], ["a", "b"]]})
         >>> schema.encoding("seen").values
@@ -38,11 +39,7 @@ class Schema(Mapping[str, Column]):
     def __init__(self, columns: Mapping[str, Column]) -> None:
         check_columns(columns)
         self._columns = dict(columns)
-        self._encodings: storage.Encodings = {
-            name: Vocabulary(hash_bins=column.hash_bins)
-            for name, column in columns.items()
-            if isinstance(column, Categorical | MultiValued) and column.hash_bins
-        }
+        self._encodings = {name: first for name in columns if (first := columns[name].first_encoding())}
 
     def __getitem__(self, column: str) -> Column:
         return self._columns[column]
@@ -86,7 +83,7 @@ class Schema(Mapping[str, Column]):
         """Return a schema with vocabularies and scales learned from `table`. Pass training rows only."""
         from keras_ctr.features.fitting import fit_encodings
 
-        return self._with(self._columns, fit_encodings(self, table, extend=False))
+        return self.from_encodings(self, fit_encodings(self, table, dict.fromkeys(self.fields)))
 
     def extend(self, table: Table) -> Schema:
         """Return a schema that also knows the new values of `table`.
@@ -96,28 +93,27 @@ class Schema(Mapping[str, Column]):
         """
         from keras_ctr.features.fitting import fit_encodings
 
-        for column in self:
-            self.encoding(column)  # refuses an unadapted schema before the table is read
-        return self._with(self._columns, fit_encodings(self, table, extend=True))
+        known = {name: self.encoding(name) for name in self.fields}
+        return self.from_encodings(self, fit_encodings(self, table, known))
 
     @property
     def fields(self) -> list[str]:
         """The columns that embed as one vector a row: all but the histories."""
-        return [name for name, column in self.items() if not isinstance(column, History)]
+        return [name for name, column in self.items() if column.sequence is None]
 
     @property
     def sequences(self) -> dict[str, list[str]]:
         """The history columns of each sequence."""
         sequences: dict[str, list[str]] = {}
         for name, column in self.items():
-            if isinstance(column, History):
+            if column.sequence is not None:
                 sequences.setdefault(column.sequence, []).append(name)
         return sequences
 
     def encoding(self, column: str) -> Encoding:
         """The vocabulary (`.values`, `.size`), scale or bins of a column. A history has its target's."""
-        encoding = self._outline(column)
-        if isinstance(encoding, VocabularyOutline):
+        encoding = self.outline(column)
+        if not encoding.complete:
             raise ValueError(
                 f"The vocabulary of column {column!r} is absent, because this model was rebuilt from its "
                 "config alone. Load it from its .keras file, or build it from the adapted schema."
@@ -127,31 +123,21 @@ class Schema(Mapping[str, Column]):
     def input_name(self, column: str) -> str:
         """The name of a column's encoded input. It changes whenever the column's encoding does."""
         readable = re.sub(r"[^A-Za-z0-9]+", "_", column).strip("_").lower()[:32]
-        return f"in_{readable}_{digest([column, self._outline(column).fingerprint])[:8]}"
+        return f"in_{readable}_{digest([column, self.outline(column).fingerprint])[:8]}"
 
     def inputs(self) -> dict[str, keras.KerasTensor]:
         """A `keras.Input` for each encoded column, keyed by its input name."""
         import keras
 
-        inputs = {}
-        for name, column in self.items():
-            shape: tuple[int | None, ...] = ()
-            dtype = "int32"
-            if isinstance(column, History):
-                shape = (column.max_length,)
-            elif isinstance(column, MultiValued):
-                shape = (None,)
-            elif isinstance(self._outline(name), Scale):
-                shape, dtype = (2,), "float32"  # the scaled value, and whether it is missing
-            inputs[self.input_name(name)] = keras.Input(shape, dtype=dtype, name=self.input_name(name))
-        return inputs
+        specs = {self.input_name(name): self.input_spec(name) for name in self}
+        return {name: keras.Input(shape, dtype=dtype, name=name) for name, (shape, dtype) in specs.items()}
 
     def mask(self, inputs: Mapping[str, Any], column: str) -> Any:
         """The boolean `(batch, max_length)` mask of a history's real events."""
         import keras
 
         history = self._column(column)
-        if not isinstance(history, History):
+        if history.sequence is None:
             raise ValueError(f"Column {column!r} is {type(history).__name__}, and only a History has a mask.")
         first = self.sequences[history.sequence][0]
         return keras.ops.not_equal(inputs[self.input_name(first)], 0)
@@ -159,23 +145,20 @@ class Schema(Mapping[str, Column]):
     def summary(self) -> str:
         """A table of the columns, their kinds and what was learned about them."""
         rows = [("column", "kind", "encoding")]
-        rows += [
-            (name, kind_of(column).replace("_", "-"), self._describe(name)) for name, column in self.items()
-        ]
+        rows += [(name, column.kind.replace("_", "-"), self.describe(name)) for name, column in self.items()]
         name_width, kind_width = (max(len(row[i]) for row in rows) for i in (0, 1))
         return "\n".join(f"{name:<{name_width}}  {kind:<{kind_width}}  {text}" for name, kind, text in rows)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the schema, with its vocabularies, as a JSON file."""
         record = storage.to_record(self._columns, self._encodings, outline=False)
-        partial = Path(f"{path}.partial")
-        partial.write_text(json.dumps(record), encoding="utf-8")
-        partial.replace(path)
+        with replacing(path) as partial:
+            partial.write_text(json.dumps(record), encoding="utf-8")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Schema:
         """Read a file that `save` wrote."""
-        return cls._with(*storage.from_record(json.loads(Path(path).read_bytes())))
+        return cls.from_config(json.loads(Path(path).read_bytes()))
 
     @classmethod
     def from_model(cls, model: keras.Model) -> Schema:
@@ -192,31 +175,25 @@ class Schema(Mapping[str, Column]):
             )
         return schemas.pop()
 
+    # The members below serve the package's other parts, and are not public.
+
     @classmethod
-    def _with(cls, columns: Mapping[str, Column], encodings: storage.Encodings) -> Schema:
+    def from_encodings(cls, columns: Mapping[str, Column], encodings: storage.Encodings) -> Schema:
         schema = cls(columns)
-        schema._encodings = {**schema._encodings, **encodings}
+        schema._encodings.update(encodings)
         return schema
 
-    def _to_outline(self) -> dict[str, Any]:
+    @classmethod
+    def from_config(cls, config: Any) -> Schema:
+        return cls.from_encodings(*storage.from_record(config))
+
+    def get_config(self) -> dict[str, Any]:
+        """The schema with outlines in place of its large encodings."""
         return storage.to_record(self._columns, self._encodings, outline=True)
 
-    @cached_property
-    def _fingerprint(self) -> str:
-        return digest(self._to_outline())
-
-    def _column(self, name: str) -> Column:
-        if name not in self._columns:
-            raise ValueError(f"The schema has no column {name!r}. {unknown_column(name, self)}")
-        return self._columns[name]
-
-    def _owner(self, name: str) -> str:
-        """The column whose encoding and embeddings `name` uses."""
-        column = self._column(name)
-        return column.of if isinstance(column, History) else name
-
-    def _outline(self, name: str) -> Encoding | VocabularyOutline:
-        owner = self._owner(name)
+    def outline(self, name: str) -> Encoding:
+        """A column's encoding, or as much of it as a config holds."""
+        owner = self._column(name).owner(name)
         if owner not in self._encodings:
             raise ValueError(
                 f"The schema is not adapted: nothing is known yet about column {owner!r}. "
@@ -224,17 +201,26 @@ class Schema(Mapping[str, Column]):
             )
         return self._encodings[owner]
 
-    def _describe(self, name: str) -> str:
-        column = self[name]
-        if isinstance(column, History):
-            return f"latest {column.max_length} of {column.of} (sequence {column.sequence})"
+    def input_spec(self, name: str) -> tuple[tuple[int | None, ...], str]:
+        """The shape of one row of a column's encoded input, and its dtype."""
+        encoding = self.outline(name)
+        return (*self[name].list_shape(), *encoding.shape), encoding.dtype
+
+    def describe(self, name: str) -> str:
+        """What `summary` says about a column's encoding."""
         encoding = self._encodings.get(name)
-        if encoding is None:
-            return "not adapted"
-        if isinstance(encoding, Scale):
-            return f"center {encoding.center:.6g}, spread {encoding.spread:.6g}"
-        if isinstance(encoding, Bins):
-            return f"{len(encoding.boundaries) + 1} quantile bins"
-        if hash_bins := getattr(column, "hash_bins", None):
-            return f"hashed into {hash_bins:,} bins"
-        return f"{encoding.size - 2:,} values"
+        return self[name].describe(encoding) if encoding or self[name].sequence else "not adapted"
+
+    def _owner(self, name: str) -> str:
+        return self[name].owner(name)
+
+    _with, _describe = from_encodings, describe
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        return digest(self.get_config())
+
+    def _column(self, name: str) -> Column:
+        if name not in self._columns:
+            raise ValueError(f"The schema has no column {name!r}. {unknown_column(name, self)}")
+        return self._columns[name]

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 
 from keras_ctr._common.checks import whole_number
-from keras_ctr.features import History, Schema
+from keras_ctr.features import Schema
 from keras_ctr.layers.common import Tensor, register
 from keras_ctr.layers.schema_table import SchemaTable
 
@@ -15,9 +15,15 @@ from keras_ctr.layers.schema_table import SchemaTable
 class FeatureEmbedding(SchemaTable):
     """Turns a schema's encoded inputs into a dict of embeddings, keyed by column.
 
-    A categorical column gives its value's vector, a numeric one its own vector times the scaled value, and
-    a multi-valued one the mean of its values' vectors: each `(batch, embedding_dim)`. A history gives
-    `(batch, max_length, embedding_dim)` from its target's vectors, with zeros as padding.
+    With `E` the column's rows of the table:
+
+        categorical, binned   e = E[index]
+        numeric               e = x * E[0], or E[1] if x is missing
+        multi-valued          e = mean_j E[index_j]
+        history               e_t = E[index_t], from its target's rows, with zeros as padding
+
+    Each embedding is `(batch, embedding_dim)`, and a history's `(batch, max_length, embedding_dim)`. This is
+    the embedding layer of Song et al., "AutoInt" (CIKM 2019), https://arxiv.org/abs/1810.11921.
 
     The layer holds the schema, and saves it in the model's `.keras` file.
 
@@ -31,7 +37,7 @@ class FeatureEmbedding(SchemaTable):
         embeddings_initializer: By default normal with deviation 0.01. Missing and unknown start at zero.
 
     Example:
-        >>> from keras_ctr import Categorical
+        >>> from keras_ctr import Categorical, History
         >>> schema = Schema({"item": Categorical(hash_bins=100), "seen": History(of="item", max_length=5)})
         >>> embedded = FeatureEmbedding(schema, embedding_dim=8)(schema.inputs())
         >>> embedded["item"].shape, embedded["seen"].shape
@@ -65,7 +71,7 @@ class FeatureEmbedding(SchemaTable):
         self._check_inputs(inputs)
         specs = {}
         for (column, kind), name in zip(self.schema.items(), self._input_names, strict=True):
-            leading = inputs[name].shape[: 2 if isinstance(kind, History) else 1]
+            leading = inputs[name].shape[: 2 if kind.sequence else 1]
             specs[column] = keras.KerasTensor((*leading, self.embedding_dim), dtype=self.compute_dtype)
         return specs
 

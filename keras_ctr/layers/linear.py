@@ -13,10 +13,13 @@ from keras_ctr.layers.schema_table import SchemaTable
 
 @register
 class Linear(SchemaTable):
-    """`w0 + sum_i w_i x_i`: a weight for every value of a schema, and a bias. Gives `(batch, 1)`.
+    """A weight for every value of a schema, and a bias.
 
-    A multi-valued column or a history counts as the mean of its values' weights. Followed by a sigmoid,
-    this layer is logistic regression.
+        y = w0 + sum_i w_i x_i
+
+    It takes the dict of encoded inputs and gives `(batch, 1)`. Each column adds what a `FeatureEmbedding` of
+    length 1 would give it, and a history the mean over its events. Followed by a sigmoid, this layer is
+    logistic regression. See Rendle, "Factorization Machines" (ICDM 2010), equation 1.
 
     Args:
         schema: An adapted schema.

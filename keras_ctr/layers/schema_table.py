@@ -1,7 +1,9 @@
 """The base of the layers that hold a vector for every value of a schema."""
 
 import weakref
+from collections import defaultdict
 from collections.abc import Mapping
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +13,8 @@ from keras import ops
 
 from keras_ctr._cpu import switch
 from keras_ctr._cpu.events import events_of
-from keras_ctr.features import Categorical, History, MultiValued, Schema, storage
-from keras_ctr.features.encodings import FIRST_VALUE_INDEX, UNKNOWN_INDEX, Encoding, Scale, Vocabulary, digest
+from keras_ctr.features import Schema
+from keras_ctr.features.encodings import digest
 from keras_ctr.layers._replicas import replicas_reading
 from keras_ctr.layers.common import Shape, Tensor, non_negative
 from keras_ctr.layers.table_rows import gather
@@ -40,16 +42,16 @@ class SchemaTable(keras.Layer):
         self._width = width
         self._initializer = keras.initializers.get(initializer)
         self._input_names = tuple(schema.input_name(column) for column in schema)
-        self._row_count = sum(schema._outline(field).size for field in schema.fields)
-        if any(isinstance(schema._outline(field), Vocabulary) for field in schema.fields):
+        self._row_count = sum(schema.outline(field).size for field in schema.fields)
+        if all(schema.outline(field).complete for field in schema.fields):
             _layers_with_vocabularies[id(self)] = self
 
     def _offsets(self) -> dict[str, int]:
         """The first row of each column. A history has its target's."""
         fields = self.schema.fields
-        starts = np.cumsum([0] + [self.schema._outline(field).size for field in fields]).tolist()
+        starts = np.cumsum([0] + [self.schema.outline(field).size for field in fields]).tolist()
         of_field = dict(zip(fields, starts, strict=False))
-        return {column: of_field[self.schema._owner(column)] for column in self.schema}
+        return {column: of_field[kind.owner(column)] for column, kind in self.schema.items()}
 
     def build(self, input_shape: Any = None) -> None:
         self.embeddings = self.add_weight(
@@ -72,25 +74,12 @@ class SchemaTable(keras.Layer):
         """Missing and unknown start at zero, so that they add no noise if training never meets them."""
         keep = np.ones((self._row_count, 1), dtype="float32")
         for column, offset in self._offsets().items():
-            is_scaled = isinstance(self.schema._outline(column), Scale)
-            keep[offset + is_scaled : offset + FIRST_VALUE_INDEX] = 0
+            keep[[offset + row for row in self.schema.outline(column).zero_rows]] = 0
         return self._initializer(shape, dtype=dtype) * ops.cast(keep, dtype)
 
     def _initial_inverse_counts(self, shape: Shape, dtype: str) -> Tensor:
-        inverse = np.zeros(self._row_count, dtype="float32")
-        offsets = self._offsets()
-        for column, kind in self.schema.items():
-            vocabulary = self.schema._outline(column)
-            if not isinstance(kind, Categorical | MultiValued) or not isinstance(vocabulary, Vocabulary):
-                continue
-            if vocabulary.counts is None:
-                raise ValueError(
-                    f"`minibatch_l2` needs to know how often each value of column {column!r} occurs. "
-                    "Call `schema = schema.adapt(train)` first, even if every column is hashed."
-                )
-            rows = slice(offsets[column] + UNKNOWN_INDEX, offsets[column] + vocabulary.size)
-            inverse[rows] = 1 / np.maximum(vocabulary.counts[UNKNOWN_INDEX:], 1)
-        return ops.cast(inverse, dtype)
+        inverses = [self.schema.outline(field).inverse_counts(field) for field in self.schema.fields]
+        return ops.cast(np.concatenate(inverses, dtype="float32"), dtype)
 
     def _check_inputs(self, inputs: Any) -> None:
         given = list(inputs) if isinstance(inputs, Mapping) else []
@@ -109,29 +98,18 @@ class SchemaTable(keras.Layer):
         encoded = {
             c: inputs[name] for c, name in zip(schema, self._input_names, strict=True) if name in inputs
         }
-        lists = [column for column in encoded if isinstance(schema[column], History | MultiValued)]
-        singles = [column for column in encoded if column not in lists]
-        vectors, rows_read = {}, []
-
-        if singles:
-            scaled = [column for column in singles if isinstance(schema._outline(column), Scale)]
-            indices = [ops.cast(encoded[c][:, 1] if c in scaled else encoded[c], "int32") for c in singles]
-            rows = ops.stack(indices) + np.array([[offsets[c]] for c in singles], dtype="int32")  # (F, B)
-            vectors = dict(zip(singles, ops.unstack(self._read(rows)), strict=True))
-            rows_read.append(rows)
-            for column in scaled:  # the sum is the value, or 1 when it is missing
-                vectors[column] *= ops.cast(ops.sum(encoded[column], 1, keepdims=True), self.compute_dtype)
+        singles = {column: encoded[column] for column in encoded if not schema[column].is_list}
+        vectors, rows_read = self._read_singles(singles, bool(training)) if singles else ({}, [])
 
         by_mask: dict[str, list[str]] = {}
-        for column in lists:
-            kind = schema[column]
-            first = schema.sequences[kind.sequence][0] if isinstance(kind, History) else column
-            by_mask.setdefault(first, []).append(column)
+        for column in (column for column in encoded if column not in singles):
+            sequence = schema[column].sequence
+            by_mask.setdefault(schema.sequences[sequence][0] if sequence else column, []).append(column)
         for first, columns in by_mask.items():
             events = events_of(encoded[first], ops.not_equal(encoded[first], 0))
             rows = ops.stack([events.pack(ops.cast(encoded[c], "int32")) + offsets[c] for c in columns], -1)
             read = self._read(rows)
-            if pool_histories or isinstance(schema[first], MultiValued):
+            if pool_histories or not schema[first].sequence:
                 parts = [events.mean(part) for part in ops.unstack(read, axis=-2)]
             else:
                 parts = events.unpack_columns(read)
@@ -142,6 +120,33 @@ class SchemaTable(keras.Layer):
             batch_size = ops.cast(ops.shape(next(iter(encoded.values())))[0], "float32")
             self.add_loss(self.minibatch_l2 * self._minibatch_penalty(rows_read) / batch_size)
         return {column: vectors[column] for column in encoded}
+
+    def _read_singles(
+        self, encoded: Mapping[str, Tensor], training: bool
+    ) -> tuple[dict[str, Tensor], list[Tensor]]:
+        """Single-valued columns' vectors, and the rows read. Columns that embed alike share their ops."""
+        offsets, alike = self._offsets(), defaultdict(list)
+        for column in encoded:
+            encoding = self.schema.outline(column)
+            alike[encoding.rows, encoding.dtype].append(column)
+        parts, weights = [], []
+        for (rows_of, dtype), columns in alike.items():
+            rows, weight = rows_of(ops.stack([ops.cast(encoded[c], dtype) for c in columns]), training)
+            rows = ops.cast(rows, "int32") + np.array([[offsets[c]] for c in columns], dtype="int32")
+            parts += ops.unstack(rows)  # each (columns, batch)
+            weights.append(weight)
+        rows = ops.concatenate(parts)
+        read, ends = self._read(rows), np.cumsum([part.shape[0] for part in parts]).tolist()
+        terms = iter(ops.split(read, ends[:-1]) if len(parts) > 1 else [read])
+        vectors = {}
+        for columns, weight in zip(alike.values(), weights, strict=True):
+            if weight is None:
+                total = next(terms)
+            else:
+                shares = ops.unstack(ops.cast(weight[..., None], self.compute_dtype))
+                total = reduce(ops.add, [next(terms) * share for share in shares])
+            vectors.update(zip(columns, ops.unstack(total), strict=True))
+        return vectors, [rows]
 
     def _read(self, rows: Tensor) -> Tensor:
         return ops.cast(gather(self.embeddings, rows), self.compute_dtype)
@@ -167,7 +172,7 @@ class SchemaTable(keras.Layer):
         offsets, old_offsets = self._offsets(), old._offsets()
         unmatched = []
         for column in (field for field in self.schema.fields if field in old.schema.fields):
-            rows = _matching_rows(self.schema.encoding(column), old.schema.encoding(column))
+            rows = self.schema.encoding(column).matching_rows(old.schema.encoding(column))
             if rows is None:
                 unmatched.append(column)
             else:
@@ -176,12 +181,12 @@ class SchemaTable(keras.Layer):
         return unmatched
 
     def get_config(self) -> dict[str, Any]:
-        own = {"schema": self.schema._to_outline(), "l2": self.l2, "minibatch_l2": self.minibatch_l2}
+        own = {"schema": self.schema.get_config(), "l2": self.l2, "minibatch_l2": self.minibatch_l2}
         return {**super().get_config(), **own}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "SchemaTable":
-        outline = Schema._with(*storage.from_record(config["schema"]))
+        outline = Schema.from_config(config["schema"])
         alive = (layer.schema for layer in list(_layers_with_vocabularies.values()))
         return cls(**{**config, "schema": next((schema for schema in alive if schema == outline), outline)})
 
@@ -210,18 +215,3 @@ class SchemaTable(keras.Layer):
 
     def _fingerprint(self) -> np.ndarray:
         return np.frombuffer(digest(self._input_names).encode(), "uint8")
-
-
-def _matching_rows(new: Encoding, old: Encoding) -> np.ndarray | None:
-    """Pairs of (new index, old index) that stand for the same thing."""
-    if type(new) is type(old) and new.fingerprint == old.fingerprint:
-        return np.arange(new.size).repeat(2).reshape(-1, 2)
-    if not isinstance(new, Vocabulary) or not isinstance(old, Vocabulary) or new.hash_bins or old.hash_bins:
-        return None
-    old_index = {value: index for index, value in enumerate(old.values, FIRST_VALUE_INDEX)}
-    known = [
-        (index, old_index[value])
-        for index, value in enumerate(new.values, FIRST_VALUE_INDEX)
-        if value in old_index
-    ]
-    return np.array([(index, index) for index in range(FIRST_VALUE_INDEX)] + known)

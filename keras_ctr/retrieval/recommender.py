@@ -18,7 +18,6 @@ from keras_ctr.export.saving import describe
 from keras_ctr.export.signatures import Scorer, predict_signature, schema_signature, trace
 from keras_ctr.export.versions import base_folder
 from keras_ctr.export.writing import tables_of, write_version
-from keras_ctr.features import History
 from keras_ctr.retrieval._tfrs import import_tfrs
 from keras_ctr.retrieval.catalog import Catalog
 from keras_ctr.retrieval.two_tower import Towers
@@ -70,7 +69,7 @@ class Recommender:
         self._seen_columns = [
             name
             for name, column in self._schema.items()
-            if exclude_seen and isinstance(column, History) and column.of == self._towers.item
+            if exclude_seen and column.sequence and column.owner(name) == self._towers.item
         ]
         self._scorer = Scorer(self._model, self._schema, self._description)
         self._layout = guards.row_layout(self._description.user_columns)

@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from keras_ctr import layers
-from keras_ctr.features import Categorical, History, Schema
+from keras_ctr.features import Schema
 from keras_ctr.features.roles import split_state_and_candidates
 from keras_ctr.layers.graph import candidate_columns_of
 
@@ -35,6 +35,7 @@ def TwoTower(
         A functional model, which saves and loads like any other. Train it with `retrieval.fit`.
 
     Example:
+        >>> from keras_ctr import Categorical
         >>> schema = Schema({"user": Categorical(hash_bins=9), "item": Categorical(hash_bins=9)})
         >>> TwoTower(schema, candidate_columns=["item"]).output.shape
         (None, 1)
@@ -49,7 +50,7 @@ def TwoTower(
     )
     embedded = table(inputs)
     for column in user_columns:
-        if isinstance(schema[column], History):
+        if schema[column].sequence:
             embedded[column] = layers.MeanPooling()(embedded[column], mask=schema.mask(inputs, column))
 
     def tower(columns: Sequence[str], fields_name: str, vector_name: str) -> keras.KerasTensor:
@@ -97,7 +98,7 @@ class Towers:
 
 
 def _check_item_columns(schema: Schema, columns: Sequence[str]) -> None:
-    if not isinstance(schema[columns[0]], Categorical):
+    if not schema[columns[0]].is_id:
         raise ValueError(f"candidate_columns is {columns}, but must start with the item's Categorical id.")
-    if histories := [column for column in columns if isinstance(schema[column], History)]:
+    if histories := [column for column in columns if schema[column].sequence]:
         raise ValueError(f"candidate_columns holds {histories}. Leave histories out: they are the user's.")

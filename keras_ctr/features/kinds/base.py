@@ -1,0 +1,130 @@
+"""What the rest of the package may ask of a column, and of the encoding that was learned for it."""
+
+import difflib
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from keras_ctr._common.checks import whole_number
+
+MISSING_INDEX = 0
+UNKNOWN_INDEX = 1
+FIRST_VALUE_INDEX = 2
+
+Columns: TypeAlias = Mapping[str, "Column"]
+Tensor = Any
+Encode = Callable[..., Tensor]
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
+
+
+def unknown_column(name: object, known: Iterable[str]) -> str:
+    """The end of an error message about a name that is not among the columns."""
+    names = list(known)
+    close = difflib.get_close_matches(str(name), names, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"Its columns are {names}."
+
+
+class Encoding:
+    """How a column's raw values become a model's input, and that input rows of an embedding table."""
+
+    size: Any  # the number of rows
+    fingerprint: Any
+    dtype: ClassVar[str] = "int32"
+    shape: ClassVar[tuple[int, ...]] = ()  # of one encoded value
+    zero_rows: ClassVar[tuple[int, ...]] = (MISSING_INDEX, UNKNOWN_INDEX)  # Training may never meet these.
+    complete = True  # False for what a layer's config holds in place of a large encoding.
+
+    def record(self, outline: bool) -> dict[str, Any]:
+        """The stored form. An outline must be small."""
+        return asdict(self)  # type: ignore[call-overload]
+
+    def encoder(self, lookup: Callable[..., Encode]) -> Encode:
+        """A TensorFlow function of raw values. `lookup(keys, indices, default)` makes it a table."""
+        raise NotImplementedError
+
+    @staticmethod
+    def rows(encoded: Tensor, training: bool) -> tuple[Tensor, Tensor | None]:
+        """From several columns' stacked inputs to `(terms, columns, batch)` rows, and any weights."""
+        return encoded[None], None
+
+    def inverse_counts(self, name: str) -> np.ndarray:
+        """Each row's weight in the mini-batch-aware penalty."""
+        return np.zeros(self.size)
+
+    def matching_rows(self, old: "Encoding") -> np.ndarray | None:
+        """Pairs of (own row, old row) that stand for the same thing."""
+        same = type(self) is type(old) and self.fingerprint == old.fingerprint
+        return np.arange(self.size).repeat(2).reshape(-1, 2) if same else None
+
+
+class Column:
+    """The base of the kinds, each a frozen dataclass of its options. `cells` are what `read` gave.
+
+    Every kind also has:
+
+    - `learner(name, columns, known)`: an object that is given `add(cells by name, batch)` for each batch
+      and then asked for its `result()`, or None if there is nothing to learn beyond the `known` encoding.
+    - `load_encoding(record)` and `describe(encoding)`.
+    - `read(batch, name, columns)`: its cells by name, with those of any column that must be read with it.
+    - `request(cells)`: the array that a client sends.
+    - `shown(cells)`: a matrix for `explain`, with each whole cell and then its events, the latest first.
+    - `examples(encoding)`: four cells, of which two are known, one is unknown and one is missing.
+    """
+
+    kind: ClassVar[str]  # stored in models and exports
+    raw_dtype: ClassVar[str] = "string"
+    is_list: ClassVar[bool] = False
+    is_id: ClassVar[bool] = False
+    sequence: str | None = None
+    learner: ClassVar[Callable[..., Any]]
+    load_encoding: ClassVar[Callable[..., Encoding]]
+    describe: ClassVar[Callable[..., str]]
+    read: ClassVar[Callable[..., dict[str, Any]]]
+    request: ClassVar[Callable[..., np.ndarray]]
+    shown: ClassVar[Callable[..., np.ndarray]]
+    examples: ClassVar[Callable[..., list[Any]]]
+
+    def options(self) -> dict[str, Any]:
+        return asdict(self)  # type: ignore[call-overload]
+
+    def check(self, name: str, columns: Columns) -> None:
+        """Refuses a column that makes no sense among the others."""
+
+    def owner(self, name: str) -> str:
+        """The column whose encoding and embeddings this one uses."""
+        return name
+
+    def first_encoding(self) -> Encoding | None:
+        """The encoding before `adapt`, if one can be had."""
+        return None
+
+    def list_shape(self) -> tuple[int | None, ...]:
+        """The axes of the encoded input between the batch's and those of one value."""
+        return ()
+
+    def distinct(self, cells: Any) -> np.ndarray:
+        """The values that must pass through the encoder."""
+        return cells.distinct_bytes()
+
+    def spread(self, cells: Any, encoded: np.ndarray) -> np.ndarray:
+        """From the encoded `distinct` values to the model's input."""
+        return encoded
+
+    def arrange(self, encoded: Mapping[str, Tensor], name: str, columns: Columns) -> dict[str, Tensor]:
+        """From a request's encoded tensors to the inputs of the columns that `read` gives."""
+        return {name: encoded[name]}
+
+    def _check_count(self, argument: str, lowest: int, highest: int, optional: bool = False) -> None:
+        if (value := getattr(self, argument)) is not None or not optional:
+            object.__setattr__(self, argument, whole_number(argument, value, lowest, highest))
+
+    def _check_text(self, argument: str) -> None:
+        if not isinstance(value := getattr(self, argument), str) or not value:
+            raise ValueError(f"{type(self).__name__} got {argument}={value!r}. Pass a non-empty string.")

@@ -1,0 +1,127 @@
+"""Earlier values of another column, as a sequence of events."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from keras_ctr.features.kinds.base import MISSING_INDEX, Columns, Encoding, Tensor, unknown_column
+from keras_ctr.features.kinds.multi_valued import Listed
+
+MAX_HISTORY_LENGTH = 10_000
+
+
+@dataclass(frozen=True)
+class History(Listed):
+    """Earlier values of a `Categorical` column, oldest first. It shares that column's embeddings.
+
+    Args:
+        of: The column whose values these are.
+        max_length: How many of the latest events to keep.
+        sequence: Histories with one name describe the same events (their item and their category, say)
+            and take their mask from the first.
+        separator: Splits cells that are text. Cells may also be lists.
+    """
+
+    of: str
+    max_length: int = 50
+    sequence: str = "default"
+    _: KW_ONLY
+    separator: str = "|"
+
+    kind = "history"
+
+    def __post_init__(self) -> None:
+        self._check_count("max_length", 1, MAX_HISTORY_LENGTH)
+        for argument in ("of", "sequence", "separator"):
+            self._check_text(argument)
+
+    def check(self, name: str, columns: Columns) -> None:
+        if self.of not in columns:
+            raise ValueError(
+                f"Column {name!r} is a history of {self.of!r}, which is not in the schema. "
+                + unknown_column(self.of, (other for other in columns if other != name))
+            )
+        if not columns[self.of].is_id:
+            raise ValueError(
+                f"Column {name!r} is a history of {self.of!r}, which is "
+                f"{type(columns[self.of]).__name__}. A history must be of a Categorical column."
+            )
+        for other, history in self._parallel(columns).items():
+            if other != name and history.of == self.of:
+                raise ValueError(
+                    f"Columns {name!r} and {other!r} are both histories of {self.of!r} in the sequence "
+                    f"{self.sequence!r}, so they would be read as the same events. Give them different "
+                    "names, such as sequence='clicks' and sequence='purchases'."
+                )
+            if history.max_length != self.max_length:
+                raise ValueError(
+                    f"Columns {name!r} and {other!r} are parallel histories (sequence {self.sequence!r}), "
+                    f"but have max_length {self.max_length} and {history.max_length}. "
+                    "Give them one max_length, or different sequence names if they are different events."
+                )
+
+    def owner(self, name: str) -> str:
+        return self.of
+
+    def describe(self, encoding: Encoding | None) -> str:
+        return f"latest {self.max_length} of {self.of} (sequence {self.sequence})"
+
+    def list_shape(self) -> tuple[int | None, ...]:
+        return (self.max_length,)
+
+    def read(self, batch: Any, name: str, columns: Columns) -> dict[str, Any]:
+        """The whole sequence: its latest `max_length` events that the first column is not missing."""
+        lists = {name: batch.lists(name, kind.separator) for name, kind in self._parallel(columns).items()}
+        lengths = np.max([cells.lengths() for cells in lists.values()], axis=0)
+        first = next(iter(lists))
+        for name, cells in lists.items():
+            if np.any(cells.lengths() != lengths):
+                # Written as text, one event whose value is missing is an empty cell.
+                lists[name] = cells = cells.with_missing_item(batch.blank(name) & (lengths == 1))
+            if (unequal := cells.lengths() != lists[first].lengths()).any():
+                row = int(unequal.argmax())
+                raise ValueError(
+                    f"Columns {first!r} and {name!r} are parallel histories, but their lengths in "
+                    f"{batch.where(row)} are {lists[first].lengths()[row]} and {cells.lengths()[row]}.\n"
+                    "Give each event an entry in both, or give the histories different sequence names."
+                )
+        keep = lists[first].items.present()
+        if lengths.max() > self.max_length:
+            before = np.concatenate([[0], np.cumsum(keep)])
+            keep &= np.repeat(before[lists[first].offsets[1:]], lengths) - before[:-1] <= self.max_length
+        return {name: cells.filter(keep) for name, cells in lists.items()}
+
+    def arrange(self, encoded: Mapping[str, Tensor], name: str, columns: Columns) -> dict[str, Tensor]:
+        """Moves the latest real events of each row to the front of `max_length` positions."""
+        import tensorflow as tf
+
+        first, *others = self._parallel(columns)
+        shape, length = tf.shape(encoded[first]), self.max_length
+        rule = "Columns {!r} and {!r} are parallel histories, so their lists must be equally long."
+        checks = [
+            tf.debugging.assert_equal(tf.shape(encoded[n]), shape, rule.format(first, n)) for n in others
+        ]
+        with tf.control_dependencies(checks):
+            real = tf.cast(tf.not_equal(encoded[first], MISSING_INDEX), tf.int32)
+        dropped = tf.maximum(tf.reduce_sum(real, axis=1, keepdims=True) - length, 0)
+        positions = tf.cumsum(real, axis=1, exclusive=True) - dropped
+        sources = tf.cast(tf.where((real > 0) & (positions >= 0)), tf.int32)
+        targets = tf.stack([sources[:, 0], tf.gather_nd(positions, sources)], axis=1)
+        return {
+            name: tf.ensure_shape(
+                tf.scatter_nd(targets, tf.gather_nd(encoded[name], sources), [shape[0], length]),
+                [None, length],
+            )
+            for name in (first, *others)
+        }
+
+    def shown(self, cells: Any) -> np.ndarray:
+        values = np.empty((len(cells.lengths()), 1 + self.max_length), object)
+        for row, events in enumerate(self._texts(cells)):
+            values[row, : 1 + len(events)] = [self.separator.join(events), *events[::-1]]
+        return values
+
+    def _parallel(self, columns: Columns) -> dict[str, Any]:
+        return {name: column for name, column in columns.items() if column.sequence == self.sequence}

@@ -1,0 +1,180 @@
+"""One number a row: scaled, or cut into bins."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from keras_ctr.features.kinds.base import (
+    FIRST_VALUE_INDEX,
+    MISSING_INDEX,
+    Column,
+    Columns,
+    Encode,
+    Encoding,
+    Tensor,
+    digest,
+)
+from keras_ctr.features.quantiles import MISSING_NUMBER, NumberSample, as_float32
+
+MAX_BINS = 10_000
+_NORMAL_QUARTILE_RANGE = 1.349
+
+
+class _Numbers(Encoding):
+    """An encoding with `typical` values in rising order, and an `_encode(numbers, present)`."""
+
+    typical: Any
+    _encode: Callable[..., Tensor]
+
+    def encoder(self, lookup: Callable[..., Encode]) -> Encode:
+        # NaN is not less than anything, so it is missing too.
+        return lambda x: self._encode(_in_training_unit(x, self.typical), abs(x) < MISSING_NUMBER)
+
+
+@dataclass(frozen=True)
+class Scale(_Numbers):
+    """Encodes `x` as `sign(z) * log(1 + |z|)` with `z = (x - center) / spread`, clipped to `±LIMIT`.
+
+    The logarithm tames heavy tails, and the limit keeps products of embeddings within float16.
+    """
+
+    center: float
+    spread: float
+
+    LIMIT = 10.0
+    size, zero_rows = 2, (1,)  # one embedding that the value multiplies, and one for a missing value
+    dtype, shape = "float32", (2,)  # the scaled value, and whether it is missing
+
+    @classmethod
+    def of(cls, numbers: np.ndarray) -> "Scale":
+        lower, median, upper = np.quantile(numbers, [0.25, 0.5, 0.75])
+        spread = (upper - lower) / _NORMAL_QUARTILE_RANGE
+        if not spread:  # Mostly one value, such as a count that is usually 0: measure the others from it.
+            distances = np.abs(numbers[numbers != median] - median)
+            spread = np.median(distances) if len(distances) else 1.0
+        return cls(float(median), float(spread))
+
+    @property
+    def fingerprint(self) -> str:
+        return digest([float(self.center), float(self.spread)])
+
+    @property
+    def typical(self) -> Sequence[float]:
+        return self.center - self.spread, self.center + self.spread
+
+    def __str__(self) -> str:
+        return f"center {self.center:.6g}, spread {self.spread:.6g}"
+
+    def _encode(self, numbers: Tensor, present: Tensor) -> Tensor:
+        import tensorflow as tf
+
+        z = (tf.cast(numbers, tf.float64) - self.center) / self.spread  # No distance overflows float64.
+        scaled = tf.cast(tf.sign(z) * tf.minimum(tf.math.log1p(tf.abs(z)), self.LIMIT), tf.float32)
+        return tf.stack([tf.where(present, scaled, 0.0), tf.cast(~present, tf.float32)], axis=-1)
+
+    @staticmethod
+    def rows(encoded: Tensor, training: bool) -> tuple[Tensor, Tensor]:
+        return encoded[None, :, :, 1], encoded[None, :, :, 0] + encoded[None, :, :, 1]
+
+
+@dataclass(frozen=True)
+class Bins(_Numbers):
+    """Encodes `x` as 2 plus the number of boundaries that are at most `x`, and a missing value as 0."""
+
+    boundaries: tuple[float, ...]
+
+    @classmethod
+    def of(cls, ordered: np.ndarray, bins: int) -> "Bins":
+        """Moves each quantile to the nearest change of value, so that ties leave no bin empty."""
+        changes = np.flatnonzero(np.diff(ordered)) + 1
+        if len(changes) >= bins:
+            cuts = np.arange(1, bins) * len(ordered) / bins
+            changes = np.unique(changes[np.searchsorted((changes[:-1] + changes[1:]) / 2, cuts)])
+        return cls(tuple(ordered[changes].tolist()))
+
+    @property
+    def size(self) -> int:
+        return FIRST_VALUE_INDEX + len(self.boundaries) + 1
+
+    @property
+    def fingerprint(self) -> str:
+        return digest([float(boundary) for boundary in self.boundaries])
+
+    @property
+    def typical(self) -> Sequence[float]:
+        return self.boundaries
+
+    def __str__(self) -> str:
+        return f"{len(self.boundaries) + 1} quantile bins"
+
+    def _encode(self, numbers: Tensor, present: Tensor) -> Tensor:
+        import tensorflow as tf
+
+        bins = tf.raw_ops.Bucketize(input=numbers, boundaries=list(self.boundaries))
+        return tf.where(present, FIRST_VALUE_INDEX + bins, MISSING_INDEX)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Numeric(Column):
+    """One number or time a row. NaN and infinities count as missing, which has its own embedding.
+
+    Args:
+        bins: Cut the values at their quantiles into at most this many bins, each with an embedding.
+            By default one embedding is multiplied by the centred, log-compressed value.
+    """
+
+    bins: int | None = None
+
+    kind = "numeric"
+    raw_dtype = "float32"
+
+    def __post_init__(self) -> None:
+        self._check_count("bins", 2, MAX_BINS, optional=True)
+
+    def learner(self, name: str, columns: Columns, known: Encoding | None) -> Any:
+        def encoding(ordered: np.ndarray) -> Encoding:
+            if not len(ordered):
+                warnings.warn(f"Column {name!r} holds no number in any row. Leave it out.", stacklevel=2)
+                ordered = np.zeros(1)
+            return Bins.of(ordered, self.bins) if self.bins else Scale.of(ordered)
+
+        return None if known else NumberSample(name, encoding)
+
+    def load_encoding(self, record: dict[str, Any]) -> Encoding:
+        return Scale(**record) if "center" in record else Bins(tuple(record["boundaries"]))
+
+    def describe(self, encoding: Encoding) -> str:
+        return str(encoding)
+
+    def read(self, batch: Any, name: str, columns: Columns) -> dict[str, Any]:
+        return {name: batch.numbers(name)}
+
+    def distinct(self, cells: np.ndarray) -> np.ndarray:
+        return as_float32(cells)
+
+    def request(self, cells: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(as_float32(cells), nan=MISSING_NUMBER)
+
+    def shown(self, cells: np.ndarray) -> np.ndarray:
+        return cells[:, None]
+
+    def examples(self, encoding: _Numbers) -> list[Any]:
+        return [*np.quantile(encoding.typical or [0.0], [0.5, 0.0, 1.0]).tolist(), None]
+
+
+def _in_training_unit(numbers: Tensor, typical: Sequence[float]) -> Tensor:
+    """Lets a column that was adapted on epoch seconds take milliseconds, and the other way round."""
+    import tensorflow as tf
+
+    from keras_ctr.tables.times import EPOCH_SECONDS
+
+    first, last = EPOCH_SECONDS
+    for unit, other in ((1, 1000), (1000, 1)):
+        # Amounts of this size range far more widely than times do.
+        if typical and first * unit < typical[0] and typical[-1] < min(last * unit, 2 * typical[0]):
+            in_other_unit = (numbers > first * other) & (numbers < last * other)
+            return tf.where(in_other_unit, numbers * (unit / other), numbers)
+    return numbers

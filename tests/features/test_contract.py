@@ -1,0 +1,131 @@
+"""What every kind of column must do. A new kind adds one case."""
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+from serving_cases import established_ops, spread_embeddings
+
+import keras_ctr as ctr
+from keras_ctr.export.servable import all_nodes, read_meta_graph
+from keras_ctr.features.columns import KINDS
+
+
+def days(seed, letters, rows=60):
+    random = np.random.default_rng(seed)
+    letters = list(letters)
+    return pd.DataFrame(
+        {
+            "user": random.choice([letter.upper() for letter in letters], rows),
+            "item": random.choice(letters, rows),
+            "price": random.integers(0, 6, rows) / 10,
+            "text": random.choice(letters, rows),
+            "number": random.normal(size=rows),
+            "lists": [random.choice(letters, length).tolist() for length in random.integers(0, 4, rows)],
+            "clicked": random.integers(0, 2, rows),
+        }
+    )
+
+
+MONDAY, TUESDAY = days(0, "abcd"), days(1, "cdef")
+ODD = pd.DataFrame(
+    {
+        "user": [" A ", "stranger", None, "B"],
+        "item": ["new", "a", None, "b"],
+        "price": [0.1, 1e30, None, -0.0],
+        "text": ["a", "new", None, 7.0],
+        "number": [-50, 0.25, None, np.inf],
+        "lists": [["a", "", "b", "c"], ["new"], [], ["d"]],
+    }
+)
+ROWS = pd.concat([ODD, MONDAY.head(8)], ignore_index=True)
+BASE = {"user": ctr.Categorical(), "item": ctr.Categorical(), "price": ctr.Numeric()}
+
+# The column's name, its kind, and what `explain` shows for the first odd row.
+CASES = {
+    "categorical": ("text", ctr.Categorical(), "a"),
+    "hashed": ("text", ctr.Categorical(hash_bins=20), "a"),
+    "scaled": ("number", ctr.Numeric(), -50),
+    "binned": ("number", ctr.Numeric(bins=3), -50),
+    "multi-valued": ("lists", ctr.MultiValued(), "a|b|c"),
+    "history": ("lists", ctr.History("item", max_length=2), "b|c"),
+}
+
+
+@pytest.fixture(scope="module", params=CASES.values(), ids=CASES)
+def case(request):
+    name, kind, shown = request.param
+    schema = ctr.Schema({**BASE, name: kind}).adapt(MONDAY)
+    keras.utils.set_random_seed(0)
+    return name, schema, spread_embeddings(ctr.models.AFM(schema, embedding_dim=3)), shown
+
+
+def scores(model, table):
+    return np.ravel(model(ctr.data.encode(table, ctr.Schema.from_model(model))))
+
+
+def test_every_kind_has_a_case():
+    assert {type(kind) for _, kind, _ in CASES.values()} == set(KINDS.values())
+
+
+def test_infer_takes_the_kind_as_given(case):
+    name, schema, _, _ = case
+    inferred = ctr.Schema.infer(MONDAY[[*BASE, name]], columns=dict(schema))
+    assert inferred == schema
+    assert "not adapted" not in inferred.summary()
+
+
+def test_a_streamed_file_adapts_and_encodes_as_a_frame(case, tmp_path, monkeypatch):
+    _, schema, _, _ = case
+    MONDAY.to_csv(tmp_path / "monday.csv")
+    expected = ctr.data.encode(MONDAY, schema)
+    monkeypatch.setattr("keras_ctr.features.reading.BATCH_ROWS", 7)
+    assert ctr.Schema(schema).adapt(tmp_path / "monday.csv") == schema
+    np.testing.assert_equal(ctr.data.encode(tmp_path / "monday.csv", schema), expected)
+
+
+def test_inputs_and_embeddings_have_the_declared_shapes(case):
+    name, schema, _, _ = case
+    encoded, layer = ctr.data.encode(ROWS, schema), ctr.layers.FeatureEmbedding(schema, 3)
+    declared, actual = schema.inputs()[schema.input_name(name)], encoded[schema.input_name(name)]
+    assert actual.dtype == declared.dtype
+    assert all(size in (None, found) for size, found in zip(declared.shape, actual.shape, strict=True))
+    embedded = np.asarray(layer(encoded)[name])
+    assert embedded.shape[1:] == layer(schema.inputs())[name].shape[1:]
+    assert np.isfinite(embedded).all()
+    assert np.ptp(embedded, axis=0).all()
+
+
+def test_a_saved_model_keeps_the_schema(case, tmp_path):
+    _, schema, model, _ = case
+    schema.save(tmp_path / "schema.json")
+    model.save(tmp_path / "model.keras")
+    loaded = keras.models.load_model(tmp_path / "model.keras")
+    assert ctr.Schema.load(tmp_path / "schema.json") == ctr.Schema.from_model(loaded) == schema
+    np.testing.assert_equal(scores(loaded, ROWS), scores(model, ROWS))
+
+
+@pytest.mark.filterwarnings("error:warm_start")
+def test_a_warm_start_carries_the_rows_into_an_extended_schema(case):
+    _, schema, model, _ = case
+    newer = ctr.models.AFM(schema.extend(TUESDAY), embedding_dim=3)
+    ctr.warm_start(newer, model)
+    np.testing.assert_allclose(scores(newer, MONDAY), scores(model, MONDAY), atol=1e-6)
+
+
+def test_explain_shows_the_raw_value(case):
+    name, _, model, shown = case
+    lines = ctr.explain(model, ODD)
+    assert lines.query(f"row == 0 and kind == 'linear' and column == {name!r}")["value"].tolist() == [shown]
+
+
+def test_the_client_gets_the_offline_scores(case, tmp_path):
+    _, schema, model, _ = case
+    candidates = [column for column in schema if column != "user"]
+    version = ctr.export.save(model, tmp_path, candidate_columns=candidates)
+    assert {node.op for node in all_nodes(read_meta_graph(version).graph_def)} <= established_ops()
+    with ctr.export.local_server(tmp_path) as url, ctr.export.Client(url, "ctr") as client:
+        np.testing.assert_allclose(client.predict(ROWS), scores(model, ROWS), atol=1e-5)
+        for user in ("A", "stranger"):
+            expected = scores(model, ROWS.assign(user=user))
+            np.testing.assert_allclose(client.rank({"user": user}, ROWS), expected, atol=1e-5)
