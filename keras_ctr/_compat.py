@@ -7,7 +7,7 @@ from operator import attrgetter
 from pkgutil import resolve_name
 from typing import Any
 
-TESTED = "Keras 3.10 to 3.16 and TensorFlow 2.19 to 2.22"
+TESTED = "Keras 3.13 to 3.16 and TensorFlow 2.19 to 2.22"
 MUST_COMPILE = "_XlaMustCompile"  # the attribute that marks a function with `jit_compile=True` in a graph
 
 

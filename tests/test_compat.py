@@ -1,6 +1,8 @@
 """Each private name of Keras and TensorFlow that we use still does its job, and its loss is not silent."""
 
 import sys
+import tomllib
+from pathlib import Path
 from types import SimpleNamespace
 
 import keras
@@ -33,6 +35,16 @@ def remove(monkeypatch):
     return from_every_base
 
 
+def test_ci_runs_the_floors_and_messages_name_them():
+    root = Path(__file__).parents[1]
+    required = tomllib.loads((root / "pyproject.toml").read_text())["project"]["dependencies"]
+    pinned = (root / "colab" / "constraints.txt").read_text().splitlines()
+    assert {floor.replace(">=", "==") for floor in required} <= set(pinned)
+    floors = dict(floor.split(">=") for floor in required)
+    assert f"Keras {floors['keras']} to" in _compat.TESTED
+    assert f"TensorFlow {floors['tensorflow']} to" in _compat.TESTED
+
+
 def test_the_graph_of_a_functional_model():
     dense = keras.layers.Dense(1, kernel_initializer="ones")
     inner, inputs = keras.Sequential([dense]), keras.Input((2,))
@@ -41,7 +53,7 @@ def test_the_graph_of_a_functional_model():
     operation, (source,) = _compat.source_of(model.outputs[0])
     assert operation is inner
     assert source is inputs
-    doubled = _compat.run_through_graph(model, [tf.ones((1, 2))], lambda layer, *args: 2 * layer(*args))
+    doubled = _compat.run_through_graph(model, [tf.ones((1, 2))], lambda layer, x, **_: 2 * layer(x))
     assert doubled.numpy().tolist() == [[4]]
 
 
