@@ -20,7 +20,7 @@ from keras_ctr.features.suspects import (
 from keras_ctr.tables import Batch, Categories, Lists, Table, open_table
 from keras_ctr.tables.cells import is_list, matches
 from keras_ctr.tables.lists import PRINTED_LIST
-from keras_ctr.tables.numbers import NO_NUMBER, NUMBER
+from keras_ctr.tables.numbers import NO_NUMBER, NUMBER, with_decimal_points
 from keras_ctr.tables.source import find_columns
 from keras_ctr.tables.times import DATE, is_time
 
@@ -45,6 +45,10 @@ _HISTORY_WORDS = {
 # Numbers that cannot be read as they stand, such as 12,50 or 1,234.5 or $3 or 4.5%.
 _DIGITS = r"\d+([.,]\d+)?|\d{1,3}([, '\x{a0}\x{202f}]\d{3})+([.,]\d+)?|\d{1,3}((\.\d{3})+,\d+|(\.\d{3}){2})"
 _LIKE_A_NUMBER = rf"{NUMBER}|^[-+\x{{2212}}(]?([$€£¥] ?)?-?({_DIGITS})([ \x{{a0}}]?[%$€£¥])?\)?$"
+# A vector as text: numbers in brackets, or at least three without. One of them has a fraction.
+_ELEMENT = r"(np\.\w+\()?([-+]?[\d.]+([eE][-+]?\d+)?|(?i:nan|none|null))\)?"
+_LIKE_A_VECTOR = rf"^\[\s*({_ELEMENT}[\s,]*)+\]$|^({_ELEMENT}[\s,;|]+){{2,}}{_ELEMENT}$"
+_FRACTION = r"(^|[^\d.])\d*\.\d*[1-9]\d*([eE]-\d+|[eE]\+00)?($|[\s,;|)\]])"
 
 
 def infer_columns(
@@ -115,13 +119,17 @@ def _guess(sample: Batch, name: str, cells: Categories | None) -> Column:
 
     if share(DATE) > 0.5:
         return Numeric()
+    values = with_decimal_points(cells.values, sample.decimal)
+    numeric = matches(values, _LIKE_A_NUMBER)
+    vectors = matches(values, _LIKE_A_VECTOR) & matches(values, _FRACTION) & ~numeric
+    if counts[vectors].sum() > counts.sum() / 2:
+        return _vector(name)
     if share(PRINTED_LIST) > 0.5 or share(r"[^|]\|[^|]") > 0.01:
         return _multi_valued(sample, "|")
-    numeric = matches(cells.values, _LIKE_A_NUMBER)
     stray = ~numeric & (counts > 0)
     allowed_strays = max(counts.sum() // 5, 1 if counts.sum() > 2 else 0)
     if numeric.any() and counts[stray].sum() <= allowed_strays:
-        if are_amounts(name, cells.values.filter(numeric), counts[numeric]):
+        if are_amounts(name, values.filter(numeric), counts[numeric]):
             return Numeric()  # Stray text does not make it a category: `adapt` reports that by row.
         warn_of_rounded_ids(sample, name, cells)
         if stray.any() and not named_as_code(name):
@@ -138,13 +146,15 @@ def _guess_nested(sample: Batch, name: str) -> Column:
     if is_list(array.type) and pa.types.is_floating(array.type.value_type):
         numbers = array.flatten().to_numpy(zero_copy_only=False)
         if np.any(numbers[np.isfinite(numbers)] % 1):
-            if pc.max(pc.list_value_length(array)).as_py() == 1:
-                return Numeric()
-            raise ValueError(
-                f"Column {name!r} holds lists of fractions, like a vector, and lists are read as categories. "
-                "Give each element a numeric column of its own, or exclude the column."
-            )
+            return Numeric() if pc.max(pc.list_value_length(array)).as_py() == 1 else _vector(name)
     return _multi_valued(sample, "|")
+
+
+def _vector(name: str) -> Column:
+    raise ValueError(
+        f"Column {name!r} holds lists of fractions, like a vector, and lists are read as categories. "
+        "Give each element a numeric column of its own, or exclude the column."
+    )
 
 
 def _look_like_tags(lists: Lists, distinct_cells: int) -> bool:

@@ -1,7 +1,5 @@
 """Cells as categories: one spelling for each value, whatever its type."""
 
-from __future__ import annotations
-
 import warnings
 from typing import NamedTuple
 
@@ -23,15 +21,10 @@ _RULE_BYTES = b" \t\n\f\r\xa0.TF"  # No rule matches without one of these.
 
 
 class Categories(NamedTuple):
-    """A column whose cell `i` is `values[codes[i]]`.
+    """A column whose cell `i` is `values[codes[i]]`."""
 
-    Attributes:
-        values: Distinct strings. `""` stands for a missing cell.
-        codes: One int32 for each cell.
-    """
-
-    values: pa.StringArray
-    codes: np.ndarray
+    values: pa.StringArray  # Distinct strings. "" stands for a missing cell.
+    codes: np.ndarray  # One int32 for each cell.
 
     def text(self) -> pa.StringArray:
         """The value of every cell."""
@@ -75,10 +68,8 @@ def _breaks_a_rule(values: pa.Array) -> bool:
 def _as_text(values: pa.Array) -> pa.Array:
     if pa.types.is_floating(values.type):
         return _floats_as_text(values.to_numpy(zero_copy_only=False))
-    if pa.types.is_timestamp(values.type):
-        # As pandas writes times to CSV, whichever unit the column has.
-        text = values.cast(pa.string())
-        text = pc.replace_substring_regex(text, r"\.0+($|[Z+-])", r"\1")
+    if pa.types.is_timestamp(values.type):  # As pandas writes times to CSV, whichever unit the column has.
+        text = pc.replace_substring_regex(values.cast(pa.string()), r"\.0+($|[Z+-])", r"\1")
         return pc.replace_substring_regex(text, r" 00:00:00$", "")
     return values.cast(pa.string())
 

@@ -1,7 +1,6 @@
 """Columns as Arrow arrays, whatever Python objects they came as."""
 
-from __future__ import annotations
-
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -19,7 +18,6 @@ class CellError(ValueError):
     def __init__(self, position: int, advice: str) -> None:
         super().__init__(advice)
         self.position = position
-        self.advice = advice
 
 
 def refuse(bad: Any, advice: str) -> None:
@@ -45,9 +43,7 @@ def matches(text: pa.Array, pattern: str) -> np.ndarray:
 def to_arrow(column: pd.Series | pa.Array | pa.ChunkedArray, separator: str | None = None) -> pa.Array:
     """Returns one plain array: no chunks, no dictionary, and text rather than bytes.
 
-    Args:
-        column: The cells.
-        separator: Splits the text cells of a column that also has list cells.
+    `separator` splits the text cells of a column that also has list cells.
     """
     array = _from_pandas(column, separator) if isinstance(column, pd.Series) else column
     if isinstance(array, pa.ChunkedArray):
@@ -59,17 +55,28 @@ def to_arrow(column: pd.Series | pa.Array | pa.ChunkedArray, separator: str | No
     if isinstance(array.type, pa.BaseExtensionType):
         values = column if isinstance(column, pd.Series) else array.to_pylist()
         return pa.array([_cell_text(value) for value in values], pa.string())
-    if pa.types.is_null(array.type) or pa.types.is_string_view(array.type):
+    if pa.types.is_null(array.type):
         return array.cast(pa.string())
     if pa.types.is_binary(array.type) or pa.types.is_large_binary(array.type):
-        try:
+        with suppress(pa.ArrowInvalid):
             return array.cast(pa.string())
-        except pa.ArrowInvalid:
-            cells = [cell or b"" for cell in array.to_pylist()]
-            lossy = [cell.decode(errors="ignore").encode() != cell for cell in cells]
-            refuse(lossy, "These bytes are not UTF-8 text. Decode them first.")
-            raise
+        lossy = [cell.decode(errors="ignore").encode() != cell for cell in array.fill_null(b"").to_pylist()]
+        refuse(lossy, "These bytes are not UTF-8 text. Decode them first.")
     return array
+
+
+def without_views(table: pa.Table) -> pa.Table:
+    """Polars holds text as views, on which Arrow computes little."""
+
+    def plain(kind: pa.DataType) -> pa.DataType:
+        if pa.types.is_dictionary(kind):
+            return pa.dictionary(pa.int32(), plain(kind.value_type))
+        if is_list(kind) and plain(kind.value_type) != kind.value_type:
+            return pa.large_list(plain(kind.value_type))
+        return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(kind, kind)
+
+    viewed = "_view" in str(table.schema.types)
+    return table.cast(pa.schema((f.name, plain(f.type)) for f in table.schema)) if viewed else table
 
 
 def one_value_each(array: pa.Array) -> pa.Array:
@@ -84,12 +91,11 @@ def one_value_each(array: pa.Array) -> pa.Array:
 
 
 def _from_pandas(column: pd.Series, separator: str | None) -> pa.Array:
-    try:
+    # Mixed types, or ids beyond int64, are spelled out cell by cell.
+    with suppress(pa.ArrowException, OverflowError, TypeError):
         array = pa.array(column, from_pandas=True)
         if column.dtype != object or not _forced_into(array.type, column):
             return array
-    except (pa.ArrowException, OverflowError, TypeError):
-        pass  # Mixed types, or ids beyond int64: spell each cell out.
     cells = column.tolist()
     if not any(isinstance(cell, _SEQUENCES) for cell in cells):
         return pa.array([_cell_text(cell) for cell in cells], pa.string())

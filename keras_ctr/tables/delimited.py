@@ -1,161 +1,132 @@
 """One CSV file, streamed as text."""
 
-from __future__ import annotations
-
 import codecs
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
+import re
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from keras_ctr.tables.layout import Layout, find_layout
-from keras_ctr.tables.numbers import with_decimal_points
+from keras_ctr.tables.layout import QUOTED_AFTER_SPACE, CsvOptions, find_layout
+from keras_ctr.tables.source import Piece
 from keras_ctr.tables.times import year_first
 
 MAX_ROW_BYTES = 2 << 20
-
-
-@dataclass(frozen=True)
-class CsvOptions:
-    """The settings that `Files` documents."""
-
-    separator: str | None
-    decimal: str | None
-    encoding: str | None
-    names: tuple[str, ...] | None
-    dayfirst: bool | None
+_PLAIN_QUOTES = "If its quotes are plain text, pass ctr.Files(path, quoted=False)."
 
 
 class CsvFile:
     """Reads every cell as text: what it means depends on the kind of its column."""
 
-    def __init__(self, path: Path, name: str, options: CsvOptions) -> None:
-        self._path = path
+    def __init__(self, opened: Callable[[], pa.NativeFile], name: str, options: CsvOptions) -> None:
+        self._opened = opened
         self._name = name
         self._options = options
-        self._encoding = options.encoding or "utf-8"
+        self._layout = find_layout(self._head(), name, options)
+        self.header = self._layout.names
 
-    @property
-    def header(self) -> list[str]:
-        return self._layout.names
+    def pieces(self, positions: Mapping[str, int]) -> Iterator[Piece]:
+        """Yields the columns at these positions, with each row's number as a spreadsheet shows it."""
+        for block, numbers in self._blocks():
+            if self._options.quoted is None:
+                self._refuse_swallowed_rows(block, numbers)
+            skip = _rows_equal_to(block, [""] * block.num_columns)
+            if not "".join(self.header).isdigit():  # Under pandas's default names, 0,1 is also a row.
+                skip |= _rows_equal_to(block, self.header)
+            if skip.any():
+                block, numbers = block.filter(~skip), numbers[~skip]
+            yield {name: self._tidy(block.column(at)) for name, at in positions.items()}, numbers
 
-    @cached_property
-    def _layout(self) -> Layout:
-        with pa.input_stream(self._path) as stream:
+    def _head(self) -> str:
+        with self._opened() as stream:
             start = stream.read(MAX_ROW_BYTES)
         try:
-            head = codecs.getincrementaldecoder(self._encoding)().decode(start).removeprefix("\ufeff")
+            head = codecs.getincrementaldecoder(self._options.encoding)().decode(start).removeprefix("\ufeff")
         except UnicodeError as error:
             raise self._wrong_encoding(error) from None
         if "\0" in head[:1000]:
             raise self._wrong_encoding("it holds zero bytes")
-        if len(start) == MAX_ROW_BYTES:
-            head = head[: max(head.rfind("\n"), head.rfind("\r")) + 1]
-            if not head:
-                raise self._row_too_long(1)
-        return find_layout(head, self._name, self._options.separator, self._options.names)
-
-    def pieces(self, positions: Mapping[str, int]) -> Iterator[tuple[pa.Table, np.ndarray]]:
-        """Yields the columns at these positions, with each row's number as a spreadsheet shows it."""
-        for block, numbers in self._blocks():
-            self._refuse_open_quote(block, numbers)
-            table = pa.table(
-                {name: self._tidy(block.column(position)) for name, position in positions.items()}
-            )
-            keep = ~(_rows_equal_to(block, [""] * block.num_columns) | _rows_equal_to(block, self.header))
-            yield (table, numbers) if keep.all() else (table.filter(keep), numbers[keep])
+        if len(start) == MAX_ROW_BYTES and not (head := head[: max(head.rfind("\n"), head.rfind("\r")) + 1]):
+            raise self._row_too_long(1)
+        return head
 
     def _blocks(self) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
         layout = self._layout
         keys = [str(position) for position in range(len(layout.names))]
         blank: list[int] = []
-        ragged: list[tuple[int, int]] = []
+        ragged: list[pyarrow.csv.InvalidRow] = []
 
         def on_wrong_width(row: pyarrow.csv.InvalidRow) -> str:
-            number = row.number - layout.skipped_lines + layout.skipped_rows
             if row.text.replace(layout.separator, "").strip():
-                ragged.append((number, row.actual_columns))
+                ragged.append(row)
                 return "error"
-            blank.append(number)
+            blank.append(row.number)
             return "skip"
 
-        last = layout.skipped_rows
+        reading = pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=MAX_ROW_BYTES)
+        reading.skip_rows_after_names, reading.encoding = layout.skipped, self._options.encoding
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=layout.separator,
+            quote_char=self._options.quoted is not False and '"',
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=on_wrong_width,
+        )
+        as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string()))
+        last = layout.skipped
         try:
-            with pyarrow.csv.open_csv(
-                self._path,
-                pyarrow.csv.ReadOptions(
-                    column_names=keys,
-                    skip_rows=layout.skipped_lines,
-                    encoding=self._encoding,
-                    block_size=MAX_ROW_BYTES,
-                    use_threads=False,
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=layout.separator,
-                    newlines_in_values=True,
-                    ignore_empty_lines=False,
-                    invalid_row_handler=on_wrong_width,
-                ),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
-            ) as reader:
-                for block in reader:
-                    if len(block):
-                        skipped = [number for number in blank if number > last]
-                        numbers = np.arange(last + 1, last + 1 + len(block) + len(skipped))
-                        numbers = numbers[~np.isin(numbers, skipped)][: len(block)]
-                        last = int(numbers[-1])
-                        yield block, numbers
+            with pyarrow.csv.open_csv(self._opened(), reading, parsing, as_text) as reader:
+                for block in filter(len, reader):
+                    numbers = np.arange(last + 1, last + 1 + len(block) + len(blank))
+                    numbers = numbers[~np.isin(numbers, blank)][: len(block)]
+                    last = int(numbers[-1])
+                    yield block, numbers
         except UnicodeError as error:
             raise self._wrong_encoding(error) from None
         except pa.ArrowInvalid as error:
             if ragged:
                 raise ValueError(
-                    f"Row {ragged[0][0]} of {self._name} has {ragged[0][1]} cells, but the table has "
-                    f"{len(keys)} columns.\nComplete or drop the row, and put quotes around any cell that "
-                    f"holds {layout.separator!r}."
+                    f"Row {ragged[0].number} of {self._name} has {ragged[0].actual_columns} cells, but the "
+                    f"table has {len(keys)} columns.\nComplete or drop the row, and put quotes around any "
+                    f"cell that holds {layout.separator!r}. {_PLAIN_QUOTES}"
                 ) from None
             if "UTF8" in str(error):
                 raise self._wrong_encoding(error) from None
-            if "straddl" in str(error):
-                raise self._row_too_long(last + 1) from None
-            if "Empty CSV" not in str(error) and "Could not skip" not in str(error):  # Only a header.
+            if "straddl" not in str(error):
                 raise
+            if re.search("[\r\n]", self._head()):  # Or else there is only a header, without a line end.
+                raise self._row_too_long(last + 1) from None
 
     def _tidy(self, text: pa.Array) -> pa.Array:
-        if pc.any(pc.starts_with(text, ' "')).as_py():  # After a space, Arrow takes quotes as text.
-            text = pc.replace_substring_regex(text, r'^ "([^"]*)"\s*$', r"\1")
+        if b'"' in text.buffers()[2].to_pybytes() and self._options.quoted is not False:
+            text = pc.replace_substring_regex(text, QUOTED_AFTER_SPACE, r"\1")  # Arrow takes these as text.
         text = pc.ascii_trim_whitespace(text)
-        if self._options.decimal:
-            text = with_decimal_points(text, self._options.decimal)
-        if self._options.dayfirst is not None:
-            text = year_first(text, self._options.dayfirst)
-        return text
+        return text if self._options.dayfirst is None else year_first(text, self._options.dayfirst)
 
-    def _refuse_open_quote(self, block: pa.RecordBatch, numbers: np.ndarray) -> None:
-        """A quote that opens the last cell of a row and never closes takes in the rest of the file."""
-        swallowed = block.column(block.num_columns - 1)[-1].as_py().splitlines()[1:]
-        gaps = block.num_columns - 1
-        if gaps and swallowed and all(line.count(self._layout.separator) == gaps for line in swallowed):
-            raise ValueError(
-                f"Row {numbers[-1]} of {self._name} opens a quote that never closes. Close or remove it."
-            )
+    def _refuse_swallowed_rows(self, block: pa.RecordBatch, numbers: np.ndarray) -> None:
+        """A stray quote takes in all rows up to the next one, or up to the end of the file."""
+        separator = self._layout.separator
+        for column in block.columns:
+            if b"\n" in (data := column.buffers()[2].to_pybytes()) or b"\r" in data:
+                roomy = pc.count_substring(column, separator).to_numpy() >= block.num_columns - 1
+                for row, cells in zip(numbers[roomy], block.filter(roomy).to_pylist(), strict=True):
+                    if sum(map(self._layout.is_row, separator.join(cells.values()).splitlines())) > 1:
+                        raise ValueError(
+                            f"Row {row} of {self._name} opens a quote that takes in the rows below it. Close "
+                            f"or remove it.\n{_PLAIN_QUOTES} If they are all one cell, pass quoted=True."
+                        )
 
     def _row_too_long(self, row: int) -> ValueError:
-        return ValueError(
-            f"Row {row} of {self._name} is longer than the limit of {MAX_ROW_BYTES >> 20} MB. "
-            "Look for a quote that never closes, or shorten the row."
-        )
+        fault = f"Row {row} of {self._name} is longer than the limit of {MAX_ROW_BYTES >> 20} MB."
+        return ValueError(f"{fault} Look for a quote that never closes, or shorten the row.")
 
     def _wrong_encoding(self, cause: object) -> ValueError:
         return ValueError(
-            f"{self._name} is not {self._encoding} text ({cause}).\nName its encoding, as in ctr.Files(path, "
-            "encoding='cp1252') or encoding='utf-16' (--encoding on the command line), or save it as UTF-8. "
-            "The name of a gzip file must end in .gz, and that of a Parquet file in .parquet."
+            f"{self._name} is not {self._options.encoding} text ({cause}).\nName its encoding, as in "
+            "ctr.Files(path, encoding='cp1252') or encoding='utf-16' (--encoding on the command line), or "
+            "save it as UTF-8. A gzip file's name must end in .gz, and a Parquet file's in .parquet."
         )
 
 

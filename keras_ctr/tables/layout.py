@@ -1,7 +1,5 @@
 """Where the table stands in a CSV file: its separator, its header and its first row."""
 
-from __future__ import annotations
-
 import csv
 import io
 import itertools
@@ -12,7 +10,7 @@ from typing import NamedTuple
 
 from keras_ctr.tables.source import fold
 
-_SEPARATORS = (",", ";", "\t", "|")
+QUOTED_AFTER_SPACE = r'^ "([^"]*)"\s*$'
 _SAMPLE_ROWS = 200
 _NEVER_A_NAME = re.compile(r"[-+]?\d[\d.,:/ TZ+-]*|(?i:true|false|yes|no)")
 _CRITEO = ["label", *(f"I{i}" for i in range(1, 14)), *(f"C{i}" for i in range(1, 27))]
@@ -20,51 +18,65 @@ _CRITEO = ["label", *(f"I{i}" for i in range(1, 14)), *(f"C{i}" for i in range(1
 Row = list[str]
 
 
-class Layout(NamedTuple):
-    """How to read a CSV file.
+class CsvOptions(NamedTuple):
+    """The settings of `Files` that say how text is cut into cells."""
 
-    Attributes:
-        separator: The character between cells.
-        names: A name for each cell of a row; `""` for one that is not a column.
-        skipped_lines: Lines above the first row of data.
-        skipped_rows: The same in rows, of which a quoted line break makes fewer.
-    """
+    separator: str | None
+    encoding: str
+    names: Sequence[str] | None
+    dayfirst: bool | None
+    quoted: bool | None
+
+
+class Layout(NamedTuple):
+    """How to read a CSV file."""
 
     separator: str
-    names: list[str]
-    skipped_lines: int
-    skipped_rows: int
+    names: list[str]  # One for each cell of a row; "" for a cell that is not a column.
+    numeric: list[int]  # The columns of numbers, dates or labels.
+    skipped: int  # The rows above the first row of data.
+
+    def is_row(self, line: str) -> bool:
+        """Whether a line would pass for a row of the table, were its quotes plain text."""
+        cells = [cell.strip() for cell in line.split(self.separator)]
+        numbers = (cells[position] for position in self.numeric if cells[position])
+        return len(cells) == len(self.names) and all(map(_NEVER_A_NAME.fullmatch, numbers))
 
 
-def find_layout(head: str, origin: str, separator: str | None, names: Sequence[str] | None) -> Layout:
+def find_layout(head: str, origin: str, options: CsvOptions) -> Layout:
     """Works out the layout from the whole lines at the start of a file."""
-    samples = {mark: _sample(head, mark) for mark in ([separator] if separator else _SEPARATORS)}
-    separator = max(samples, key=lambda mark: _regularity(samples[mark][0]))
-    rows, lines = samples[separator]
+    csv.field_size_limit(max(csv.field_size_limit(), len(head)))
+    samples = {mark: _sample(head, mark, options.quoted) for mark in options.separator or ",;\t|"}
+    separator = max(samples, key=lambda mark: _regularity(samples[mark]))
+    rows = samples[separator]
     if not any(map(any, rows)):
         raise ValueError(f"There are no rows in {origin}: the file is empty.")
     width = _regularity(rows)[1]
-    first = rows[_first_of_width(rows, width)]
+    body = [row for row in rows if len(row) == width and any(row)]
+    numeric, first = _numeric_positions(body), body[0]
+    names = list(options.names or ())
     # Names given for training files do not stop a later file from bringing the same ones as its header.
-    if names is None or 2 * len(set(map(fold, names)) & set(map(fold, first))) > len(names):
-        names, skipped = _header(rows, width, separator, origin)
+    if options.names is None or 2 * len(set(map(fold, names)) & set(map(fold, first))) > len(names):
+        names, skipped = _header(rows, body, separator, origin)
+    elif len(names) != width:
+        raise ValueError(
+            f"{len(names)} names were given, but the rows of {origin} have {width} cells. Name each one."
+        )
+    elif numeric and all(first) and not any(map(_NEVER_A_NAME.fullmatch, first)):
+        raise ValueError(
+            f"Names were given, but {origin} has a header of its own, which starts with {first[0][:40]!r}. "
+            "Leave the names out, or remove the header."
+        )
     else:
         skipped = _first_data_row(rows, width)
-        _check_names(names, rows, width, origin)
-    return Layout(separator, list(names), lines[skipped], skipped)
+    return Layout(separator, names, numeric, skipped)
 
 
-def _sample(head: str, separator: str) -> tuple[list[Row], list[int]]:
-    """The first rows, and the number of lines above each and above the next."""
-    reader = csv.reader(io.StringIO(head, newline=""), delimiter=separator)
-    rows, lines = [], [0]
-    try:
-        for row in itertools.islice(reader, _SAMPLE_ROWS):
-            rows.append([re.sub(r'^ "([^"]*)"\s*$', r"\1", cell).strip() for cell in row])
-            lines.append(reader.line_num)
-    except csv.Error:
-        pass  # A very long cell. The rows above it will do.
-    return rows, lines
+def _sample(head: str, separator: str, quoted: bool | None) -> list[Row]:
+    quoting = csv.QUOTE_NONE if quoted is False else csv.QUOTE_MINIMAL
+    reader = csv.reader(io.StringIO(head, newline=""), delimiter=separator, quoting=quoting)
+    rows = itertools.islice(reader, _SAMPLE_ROWS)
+    return [[re.sub(QUOTED_AFTER_SPACE, r"\1", cell).strip() for cell in row] for row in rows]
 
 
 def _regularity(rows: list[Row]) -> tuple[int, int]:
@@ -78,15 +90,9 @@ def _regularity(rows: list[Row]) -> tuple[int, int]:
     return (0, 1) if starts_lone and count <= 2 * lone_cells else (count, width)
 
 
-def _first_of_width(rows: list[Row], width: int) -> int:
-    return next(number for number, row in enumerate(rows) if len(row) == width and any(row))
-
-
 def _first_data_row(rows: list[Row], width: int) -> int:
     """Skips the titles of a file without a header, but not a row that is merely short."""
-    return next(
-        n for n, row in enumerate(rows) if any(row) and (len(row) == width or 2 * _filled(row) > width)
-    )
+    return next(n for n, row in enumerate(rows) if 2 * _filled(row) > (0 if len(row) == width else width))
 
 
 def _filled(row: Row) -> int:
@@ -96,31 +102,14 @@ def _filled(row: Row) -> int:
 def _numeric_positions(body: list[Row]) -> list[int]:
     """The columns that are mostly numbers or dates, judged well below any title or header."""
     columns = zip(*body[-max(1, len(body) // 2) :], strict=True)
-    return [
-        position
-        for position, cells in enumerate(columns)
-        if 2 * sum(bool(_NEVER_A_NAME.fullmatch(cell)) for cell in cells) > sum(map(bool, cells))
-    ]
+    filled = ([bool(_NEVER_A_NAME.fullmatch(cell)) for cell in cells if cell] for cells in columns)
+    return [position for position, numeric in enumerate(filled) if 2 * sum(numeric) > len(numeric)]
 
 
-def _check_names(names: Sequence[str], rows: list[Row], width: int, origin: str) -> None:
-    if len(names) != width:
-        raise ValueError(
-            f"{len(names)} names were given, but the rows of {origin} have {width} cells. Name each one."
-        )
-    body = [row for row in rows if len(row) == width and any(row)]
-    if _numeric_positions(body) and all(body[0]) and not any(map(_NEVER_A_NAME.fullmatch, body[0])):
-        raise ValueError(
-            f"Names were given, but {origin} has a header of its own, which starts with {body[0][0][:40]!r}. "
-            "Leave the names out, or remove the header."
-        )
-
-
-def _header(rows: list[Row], width: int, separator: str, origin: str) -> tuple[list[str], int]:
+def _header(rows: list[Row], body: list[Row], separator: str, origin: str) -> tuple[Row, int]:
     """The names of the columns, and the number of rows above the data."""
-    body = [row for row in rows if len(row) == width and any(row)]
+    width, numeric = len(body[0]), _numeric_positions(body)
     used = [any(column) for column in zip(*body, strict=True)]
-    numeric = _numeric_positions(body)
 
     def is_data(number: int) -> bool:
         row = rows[number]
@@ -128,13 +117,12 @@ def _header(rows: list[Row], width: int, separator: str, origin: str) -> tuple[l
         default_names = [cell for cell in row if cell] == [str(n) for n in range(_filled(row))]
         return bool(cells) and all(map(_NEVER_A_NAME.fullmatch, cells)) and not default_names
 
-    # A title fills a cell or two, even if a spreadsheet has padded it with separators.
-    wide = [
-        n
-        for n, row in enumerate(rows)
-        if 2 * _filled(row) > sum(used) or (row[1:] and all(row[1:]) and not row[0])
-    ]
-    fitting = [number for number in wide if len(rows[number]) == width] or [_first_of_width(rows, width)]
+    def is_wide(row: Row) -> bool:
+        """A title fills a cell or two, even if a spreadsheet has padded it with separators."""
+        return 2 * _filled(row) > sum(used) or bool(row[1:] and all(row[1:]) and not row[0])
+
+    wide = [number for number, row in enumerate(rows) if is_wide(row)]
+    fitting = [number for number in wide if len(rows[number]) == width] or [rows.index(body[0])]
     number = fitting[0]
     for below in fitting[1:]:
         if not numeric or is_data(number) or is_data(below) or _filled(rows[below]) <= _filled(rows[number]):
@@ -162,6 +150,5 @@ def _names_without_header(row: Row, separator: str, origin: str) -> list[str]:
         return _CRITEO[-len(row) :]  # Criteo's test files have no label.
     raise ValueError(
         f"There is no header in {origin}: its first row, {separator.join(row)[:60]!r}, looks like data.\n"
-        f"Add one, or name the {len(row)} columns: ctr.Files(path, names=[...]), or --names on the command "
-        "line."
+        f"Add one, or name the {len(row)} columns: ctr.Files(path, names=[...]), or the option --names."
     )

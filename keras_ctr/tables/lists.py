@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import ast
+import json
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +16,12 @@ from keras_ctr.tables.categories import Categories, to_categories
 from keras_ctr.tables.cells import CellError, is_list, is_text, matches, refuse, to_arrow
 
 MAX_ITEMS = 100_000
-# What `DataFrame.to_csv` makes of a list or an array: "[1, 2]", "['a' 'b']".
-PRINTED_LIST = r"^\s*\[[^\[\]]*\]\s*$"
-_PRINTED_ITEM = re.compile(r"""(?:np\.\w+\()?(?:'([^']*)'|"([^"]*)"|([^\s,\[\]()]+))""")
+_QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+# What JSON or `DataFrame.to_csv` makes of a list or an array: "[1, 2]", "['a' 'b']".
+PRINTED_LIST = rf"^\s*\[(?:{_QUOTED}|[^\[\]])*\]\s*$"
+_PRINTED_TUPLE_OR_SET = rf"^(?:[({{](?:(?:{_QUOTED}|\d+)(?:, ?)?)+[)}}]|\(\)|\{{\}}|set\(\))$"
+_PRINTED_ITEM = re.compile(rf"(?:np\.\w+\()?(?:b?({_QUOTED})|([^\s,\[\]()]+))")
+_PRINTED_MISSING = ("None", "nan", "NaN", "null", "<NA>")
 
 
 class Lists(NamedTuple):
@@ -53,13 +59,7 @@ class Lists(NamedTuple):
         return Lists(self.offsets + np.concatenate([[0], np.cumsum(cells)]), Categories(values, codes))
 
     def padded(self, values: np.ndarray, width: int | None = None, fill: object = 0) -> np.ndarray:
-        """A matrix with a row for each cell, padded on the right.
-
-        Args:
-            values: What stands for each of `items.values`.
-            width: By default the length of the longest cell, and at least 1.
-            fill: The padding.
-        """
+        """A matrix with a row for each cell, padded on the right. `values` stand for `items.values`."""
         lengths = self.lengths()
         matrix = np.full((len(lengths), width or lengths.max(initial=1)), fill, values.dtype)
         matrix[np.arange(matrix.shape[1]) < lengths[:, None]] = values[self.items.codes]
@@ -88,7 +88,11 @@ def _split(array: pa.Array, separator: str | None) -> pa.Array:
         lists = pc.split_pattern(text, separator)
     else:
         lists = pa.ListArray.from_arrays(np.arange(len(text) + 1), text, mask=text.is_null())
-    printed = matches(text, PRINTED_LIST)
+    printed = matches(text, f"{PRINTED_LIST}|{_PRINTED_TUPLE_OR_SET}")
+    if pc.any(pc.starts_with(text, "[")).as_py():
+        refuse(matches(text, r"^\[\s*\[.*\]\s*\]$"), "Each item must be a number or text, not another list.")
+        cut = matches(text, rf"^\[(?:{_QUOTED}|[\w\s,.+-])*[\s,](\.\.\.|…)[\s,\]]|^\[[^\]]*,[^\]]*$")
+        refuse(cut, "The list was cut short when it was written, so items are lost. Save it as Parquet.")
     if not printed.any():
         return lists
     parsed = pa.array([_printed_items(cell) for cell in text.filter(printed).to_pylist()], lists.type)
@@ -98,6 +102,13 @@ def _split(array: pa.Array, separator: str | None) -> pa.Array:
 
 def _printed_items(cell: str) -> list[str]:
     return [
-        single or double or ("" if bare in ("None", "nan", "null", "<NA>") else bare.removesuffix("."))
-        for single, double, bare in _PRINTED_ITEM.findall(cell)
+        _unquote(quoted) if quoted else "" if bare in _PRINTED_MISSING else bare.removesuffix(".")
+        for quoted, bare in _PRINTED_ITEM.findall(cell.strip().removeprefix("set")[1:-1])
     ]
+
+
+def _unquote(quoted: str) -> str:
+    for parse in (json.loads, ast.literal_eval) if "\\" in quoted else ():
+        with suppress(ValueError, SyntaxError):
+            return parse(quoted).encode().decode()  # Half of a surrogate pair is no text.
+    return quoted[1:-1]

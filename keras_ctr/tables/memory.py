@@ -1,7 +1,5 @@
 """Tables that are Python objects: DataFrames, dicts of arrays and tf.data datasets."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -10,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from keras_ctr.tables.batch import Batch
-from keras_ctr.tables.source import Source, find_columns, regroup
+from keras_ctr.tables.source import Piece, Source, find_columns, regroup
 
 _INFINITE_CARDINALITY = -1
 
@@ -19,16 +17,8 @@ class FrameSource(Source):
     """A DataFrame. Messages name a row by its index label."""
 
     def __init__(self, frame: pd.DataFrame, name: str = "the DataFrame") -> None:
+        super().__init__(name, frame.columns)
         self._frame = frame
-        self._name = name
-
-    @property
-    def name(self) -> str:
-        return self._name
-
-    @property
-    def columns(self) -> list[str]:
-        return [str(name) for name in self._frame.columns]
 
     def to_frame(self, columns: Iterable[str] | None = None) -> pd.DataFrame:
         if columns is None:
@@ -37,14 +27,10 @@ class FrameSource(Source):
         return self._frame.iloc[:, list(positions.values())].set_axis(list(positions), axis=1)
 
     def _batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
-        if self._frame.shape == (0, 0):
-            return
-        positions = find_columns(columns, self.columns, self.name)
-        whole = {name: self._frame.iloc[:, position] for name, position in positions.items()}
+        positions = find_columns(columns, self.columns, self.name) if any(self._frame.shape) else {}
         for start in range(0, len(self._frame), rows):
-            part = slice(start, start + rows)
-            cells = {name: column.iloc[part] for name, column in whole.items()}
-            yield Batch(cells, self._frame.index[part], self.name)
+            part = self._frame.iloc[start : start + rows]
+            yield Batch({name: part.iloc[:, at] for name, at in positions.items()}, part.index, self.name)
 
 
 def frame_of_arrays(arrays: Mapping[Any, Any]) -> pd.DataFrame:
@@ -65,15 +51,9 @@ def _column(name: str, values: Any) -> pd.Series:
     if hasattr(values, "row_splits"):
         return pd.Series(values.to_list(), dtype=object)
     array = np.asarray(values)
-    if array.ndim == 0:
-        raise ValueError(
-            f"Column {name!r} is the single value {values!r}, but a column has a value for each row. "
-            f"For one row, pass [{values!r}]."
-        )
-    if array.ndim > 2:
-        raise ValueError(
-            f"Column {name!r} has the shape {array.shape}. Pass (rows,), or (rows, n) for lists."
-        )
+    if array.ndim not in (1, 2):
+        advice = "Pass (rows,), or (rows, n) for lists" if array.ndim else f"For one row, pass [{values!r}]"
+        raise ValueError(f"Column {name!r} has the shape {array.shape}, not a value for each row. {advice}.")
     return pd.Series(array) if array.ndim == 1 else pd.Series(list(array), dtype=object)
 
 
@@ -89,31 +69,33 @@ class DatasetSource(Source):
             )
         if int(dataset.cardinality()) == _INFINITE_CARDINALITY:
             raise ValueError("The tf.data.Dataset never ends. Remove its repeat(), and pass epochs to fit.")
-        single_rows = any(spec.shape.rank == 0 for spec in specs.values())
-        self._dataset = dataset.ragged_batch(4096) if single_rows else dataset
-
-    @property
-    def name(self) -> str:
-        return "the tf.data.Dataset"
-
-    @property
-    def columns(self) -> list[str]:
-        return list(self._dataset.element_spec)
+        super().__init__("the tf.data.Dataset", specs)
+        self._dataset = dataset.ragged_batch(4096) if _are_single_rows(list(specs.values())) else dataset
 
     def _batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
-        return regroup(self._pieces(columns), rows, self.name)
+        return regroup(self._pieces(find_columns(columns, self.columns, self.name)), rows, self.name)
 
-    def _pieces(self, columns: list[str]) -> Iterator[tuple[pa.Table, np.ndarray]]:
-        header = self.columns
-        keys = {name: header[position] for name, position in find_columns(columns, header, self.name).items()}
-        start = 0
+    def _pieces(self, positions: dict[str, int]) -> Iterator[Piece]:
+        specs, start = self._dataset.element_spec, 0
+        keys = {name: list(specs)[at] for name, at in positions.items()}
         for element in self._dataset:
-            table = pa.table({name: _from_tensor(element[key]) for name, key in keys.items()})
-            yield table, np.arange(start, start + len(table))
-            start += len(table)
+            cells = {name: _from_tensor(element[key], specs[key]) for name, key in keys.items()}
+            rows, *others = set(map(len, cells.values()))
+            if others:
+                raise ValueError(f"The columns of {self.name} differ in length. Call its ragged_batch(1024).")
+            yield cells, np.arange(start, start + rows)
+            start += rows
 
 
-def _from_tensor(tensor: Any) -> pa.Array:
+def _are_single_rows(specs: list[Any]) -> bool:
+    """In a batch, every column starts with the same number of rows, and lists have a second axis."""
+    if any(spec.shape.rank != 1 for spec in specs):
+        return any(spec.shape.rank == 0 for spec in specs)
+    sizes = {spec.shape[0] for spec in specs} - {None}
+    return 1 in sizes or len(sizes) > 1 or any("Sparse" in type(spec).__name__ for spec in specs)
+
+
+def _from_tensor(tensor: Any, spec: Any = None) -> pa.Array:
     if hasattr(tensor, "row_splits"):
         return pa.LargeListArray.from_arrays(tensor.row_splits.numpy(), _from_tensor(tensor.values))
     if hasattr(tensor, "dense_shape"):  # Sparse, as VarLenFeature parses.
@@ -121,6 +103,6 @@ def _from_tensor(tensor: Any) -> pa.Array:
         return pa.LargeListArray.from_arrays(offsets, _from_tensor(tensor.values))
     array = tensor.numpy()
     values = pa.array(array.ravel(), pa.binary() if array.dtype == object else None)
-    if array.ndim == 1:
+    if array.ndim == 1 or (spec is not None and spec.shape[1:] == [1]):
         return values
     return pa.LargeListArray.from_arrays(np.arange(len(array) + 1) * int(np.prod(array.shape[1:])), values)

@@ -1,36 +1,35 @@
 """Cells as numbers, labels and times."""
 
-from __future__ import annotations
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from keras_ctr.tables import times
 from keras_ctr.tables.categories import to_categories
 from keras_ctr.tables.cells import CellError, is_text, matches, one_value_each, refuse
+from keras_ctr.tables.times import DATE, TIME_ADVICE, epoch_nanoseconds, is_time, nanoseconds, parse_dates
 
 NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity))$"
 NO_NUMBER = r"^(?i:|na|n/a|n\.a\.|#n/a|<na>|nan|nat|null|none|\\n|[-?\x{2013}\x{2014}])$"
+_NUMBER_ADVICE = "Write a plain number, empty the cell if it is missing, or make the column categorical."
 _WORDS = {"true": "1", "yes": "1", "y": "1", "t": "1", "false": "0", "no": "0", "n": "0", "f": "0"}
 
 
 def to_numbers(array: pa.Array) -> np.ndarray:
     """Returns float64, with NaN for a missing or infinite cell and times as epoch seconds."""
     array = _typed(array)
-    if times.is_time(array.type):
-        return _floats(times.nanoseconds(array)) / 1e9
-    numbers = _floats(array)
+    numbers = _floats(nanoseconds(array)) / 1e9 if is_time(array.type) else _floats(array)
     return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
 def to_times(array: pa.Array) -> np.ndarray:
     """Returns int64 nanoseconds since 1970, and refuses a missing cell."""
-    array = _typed(array, times.TIME_ADVICE)
+    array = _typed(array, TIME_ADVICE)
     refuse(array.is_null(nan_is_null=True), "Give every row a time, or drop the rows without one.")
-    if times.is_time(array.type):
-        return times.nanoseconds(array).to_numpy()
-    return times.epoch_nanoseconds(array.to_numpy() if pa.types.is_integer(array.type) else _floats(array))
+    if is_time(array.type):
+        return nanoseconds(array).to_numpy()
+    return epoch_nanoseconds(array.to_numpy() if pa.types.is_integer(array.type) else _floats(array))
 
 
 def to_label_numbers(array: pa.Array) -> np.ndarray:
@@ -47,30 +46,31 @@ def to_label_numbers(array: pa.Array) -> np.ndarray:
 def to_clicks(array: pa.Array) -> np.ndarray:
     """Returns float32 zeros and ones from 0/1, -1/1, true/false or yes/no."""
     numbers = to_label_numbers(array)
-    refuse(np.isnan(numbers), "Labels must be 0/1, -1/1, true/false or yes/no. Correct or drop the row.")
-    refuse(
-        ~np.isin(numbers, (-1, 0, 1)),
-        "Labels must be 0/1, -1/1, true/false or yes/no. Correct the row, or to predict a number "
-        'pass task="regression" (--task regression on the command line).',
-    )
-    zeros, negatives = numbers == 0, numbers == -1
-    if zeros.any() and negatives.any():
-        refuse(
-            min(negatives, zeros, key=np.sum),
-            "The column holds -1, 0 and 1, but a click has two outcomes. Use 0/1 or -1/1 throughout.",
-        )
+    rule = "Labels must be 0/1, -1/1, true/false or yes/no."
+    refuse(np.isnan(numbers), f"{rule} Correct or drop the row.")
+    regression = 'to predict a number pass task="regression" (--task regression on the command line)'
+    refuse(~np.isin(numbers, (-1, 0, 1)), f"{rule} Correct the row, or {regression}.")
+    rarer = min(numbers == -1, numbers == 0, key=np.sum)
+    refuse(rarer, "The column holds -1, 0 and 1, but a click has two outcomes. Use 0/1 or -1/1 throughout.")
     return (numbers == 1).astype(np.float32)
 
 
-def to_finite(array: pa.Array, advice: str, minimum: float = -np.inf) -> np.ndarray:
-    """Returns float32, and refuses a cell that is missing, too large or below `minimum`."""
+def to_targets(array: pa.Array) -> np.ndarray:
     numbers = to_numbers(array)
-    refuse(~((np.abs(numbers) <= np.finfo(np.float32).max) & (numbers >= minimum)), advice)
+    refuse(~(np.abs(numbers) <= np.finfo(np.float32).max), "It must be a finite number. Correct or drop it.")
     return numbers.astype(np.float32)
 
 
-def with_decimal_points(text: pa.Array, decimal: str) -> pa.Array:
+def to_weights(array: pa.Array) -> np.ndarray:
+    weights = to_targets(array)
+    refuse(weights < 0, "A weight must be 0 or more. Correct or drop the row.")
+    return weights
+
+
+def with_decimal_points(text: pa.Array, decimal: str | None) -> pa.Array:
     """Rewrites numbers without their thousands marks and with a point. Other cells stay."""
+    if not decimal or not is_text(text.type):
+        return text
     mark, group = (",", r"[. '\x{a0}\x{202f}]") if decimal == "," else (r"\.", r"[, '\x{a0}\x{202f}]")
     grouped = matches(text, rf"^[-+]?[1-9]\d?\d?({group}\d{{3}})+({mark}\d+)?$")
     grouped &= ~matches(text, r"^\d+(\.\d+){3}$")  # An IP address.
@@ -81,7 +81,15 @@ def with_decimal_points(text: pa.Array, decimal: str) -> pa.Array:
     return text
 
 
-def _typed(array: pa.Array, advice: str | None = None) -> pa.Array:
+def as_plain_numbers(text: pa.Array, decimal: str | None) -> pa.Array:
+    """`with_decimal_points` for a column of unknown kind. It leaves one that shows itself as ids or lists."""
+    plain = with_decimal_points(text, decimal)
+    if plain is text or len(plain.unique()) < len(text.unique()):
+        return text
+    return plain if matches(_plain_minus(plain), f"{NUMBER}|{NO_NUMBER}").all() else text
+
+
+def _typed(array: pa.Array, advice: str = _NUMBER_ADVICE) -> pa.Array:
     """Parses text as numbers, or as times if that is what most of its cells are."""
     array = one_value_each(array)
     if not is_text(array.type):
@@ -90,28 +98,23 @@ def _typed(array: pa.Array, advice: str | None = None) -> pa.Array:
     # Arrow's integer parser also takes hexadecimal, and a cast is slow to fail.
     if matches(text[:100].drop_null(), NUMBER).all():
         whole = pc.all(pc.ascii_is_decimal(text)).as_py()
-        try:
+        with suppress(pa.ArrowInvalid):
             return text.cast(pa.int64() if whole else pa.float64())
-        except pa.ArrowInvalid:
-            pass
     text = _plain_minus(pc.utf8_trim_whitespace(text))
     text = pc.if_else(matches(text, NO_NUMBER), None, text)
     numeric = matches(text, NUMBER)
     other = np.asarray(text.is_valid()) & ~numeric
     if not other.any():
         return text.cast(pa.float64())
-    if matches(text, times.DATE).sum() > numeric.sum():
-        return times.parse_dates(text)
+    if matches(text, DATE).sum() > numeric.sum():
+        return parse_dates(text)
     position = int(other.argmax())
     if matches(text[position : position + 1], r"^[-+]?\d*([,. '\x{a0}\x{202f}]\d+)+$")[0]:
         advice = (
             "Pass ctr.Files(path, decimal=',') if the file uses decimal commas, or decimal='.' if "
             "it marks thousands (--decimal on the command line)."
         )
-    raise CellError(
-        position,
-        advice or "Write a plain number, empty the cell if it is missing, or make the column categorical.",
-    )
+    raise CellError(position, advice)
 
 
 def _plain_minus(text: pa.Array) -> pa.Array:

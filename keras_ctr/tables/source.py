@@ -16,34 +16,32 @@ from keras_ctr.tables.batch import Batch
 BATCH_ROWS = 65_536
 MAX_COLUMNS = 10_000
 
+Piece = tuple[dict[str, pa.Array], np.ndarray]  # Columns by name, and the number of each row.
+
 
 class Source(abc.ABC):
     """A table that can be read any number of times, a batch at a time."""
 
-    @property
-    @abc.abstractmethod
-    def name(self) -> str:
-        """What messages call the table."""
+    def __init__(self, name: str, columns: Iterable[object] = ()) -> None:
+        self._name = name
+        self._columns = list(map(str, columns))
 
     @property
-    @abc.abstractmethod
+    def name(self) -> str:
+        """What messages call the table."""
+        return self._name
+
+    @property
     def columns(self) -> list[str]:
         """The names of the columns, as the table spells them."""
+        return list(self._columns)
 
     @abc.abstractmethod
     def _batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
         """Yields the columns under the names asked for. Batches may be empty."""
 
     def batches(self, columns: Iterable[str] | None = None, rows: int = BATCH_ROWS) -> Iterator[Batch]:
-        """Streams the table in row order.
-
-        Args:
-            columns: The columns to read, matched whatever their case. All of them by default.
-            rows: The most rows in one batch.
-
-        Raises:
-            ValueError: A column is absent, or the table has no rows.
-        """
+        """Streams the columns, whatever their case, in order. An absent one is refused, and so is no row."""
         empty = True
         for batch in self._batches(self.columns if columns is None else list(dict.fromkeys(columns)), rows):
             if len(batch):
@@ -63,23 +61,15 @@ class Source(abc.ABC):
 
 class _Subset(Source):
     def __init__(self, whole: Source, keep: Callable[[np.ndarray], np.ndarray]) -> None:
+        super().__init__(f"the chosen part of {whole.name}", whole.columns)
         self._whole = whole
         self._keep = keep
-
-    @property
-    def name(self) -> str:
-        return f"the chosen part of {self._whole.name}"
-
-    @property
-    def columns(self) -> list[str]:
-        return self._whole.columns
 
     def _batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
         start = 0
         for batch in self._whole.batches(columns, rows):
-            numbers = np.arange(start, start + len(batch), dtype=np.int64)
+            yield batch.take(np.flatnonzero(self._keep(np.arange(start, start + len(batch)))))
             start += len(batch)
-            yield batch.take(np.flatnonzero(self._keep(numbers)))
 
 
 def find_columns(wanted: Iterable[str], header: Sequence[str], origin: str) -> dict[str, int]:
@@ -89,24 +79,17 @@ def find_columns(wanted: Iterable[str], header: Sequence[str], origin: str) -> d
             f"There are {len(header):,} columns in {origin}, and the limit is {MAX_COLUMNS:,}. "
             "Put one-hot columns back into one column of categories."
         )
-    exact: dict[str, list[int]] = {}
-    loose: dict[str, list[int]] = {}
+    alike: dict[str, list[int]] = {}
     for position, name in enumerate(header):
-        exact.setdefault(name, []).append(position)
-        loose.setdefault(fold(name), []).append(position)
-    wanted = list(wanted)
-    taken = {position for name in wanted for position in exact.get(name, ())}
-    positions = {}
-    for name in wanted:
-        found = exact.get(name) or [
-            position for position in loose.get(fold(name), ()) if position not in taken
-        ]
+        alike.setdefault(fold(name), []).append(position)
+    positions = dict.fromkeys(wanted, 0)
+    for name in positions:
+        near = alike.get(fold(name), [])
+        found = [n for n in near if header[n] == name] or [n for n in near if header[n] not in positions]
         if not found:
             raise ValueError(_no_such_column(name, header, origin))
         if len(found) > 1:
-            raise ValueError(
-                f"There are {len(found)} columns called {name!r} in {origin}. Rename or drop all but one."
-            )
+            raise ValueError(f"There are {len(found)} columns called {name!r} in {origin}. Keep only one.")
         positions[name] = found[0]
     return positions
 
@@ -116,8 +99,8 @@ def fold(name: str) -> str:
     return "_".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
 
 
-def regroup(pieces: Iterable[tuple[pa.Table, np.ndarray]], rows: int, origin: str) -> Iterator[Batch]:
-    """Joins and cuts tables, each with its row numbers, into batches of `rows` rows or 64 MB."""
+def regroup(pieces: Iterable[Piece], rows: int, origin: str, decimal: str | None = None) -> Iterator[Batch]:
+    """Joins and cuts pieces into batches of `rows` rows or 64 MB."""
     held: list[tuple[pa.Table, np.ndarray]] = []
     count = size = 0
 
@@ -125,9 +108,10 @@ def regroup(pieces: Iterable[tuple[pa.Table, np.ndarray]], rows: int, origin: st
         table = pa.concat_tables([table for table, _ in held], promote_options="permissive")
         numbers = np.concatenate([numbers for _, numbers in held])
         held.clear()
-        return Batch(dict(zip(table.column_names, table.columns, strict=True)), numbers, origin)
+        return Batch(dict(zip(table.column_names, table.columns, strict=True)), numbers, origin, decimal)
 
-    for table, numbers in pieces:
+    for cells, numbers in pieces:
+        table = pa.table(cells)
         while len(numbers):
             room = rows - count
             held.append((table.slice(0, room), numbers[:room]))

@@ -1,8 +1,7 @@
 """Cells as points in time."""
 
-from __future__ import annotations
-
 import warnings
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -12,8 +11,9 @@ import pyarrow.compute as pc
 from keras_ctr.tables.cells import matches, refuse
 
 _CLOCK = r"([ T].*)?$"
+_YEAR = r"(?:1[6-9]|2[0-2])\d\d"  # Other digits in this shape are ids, and are not rewritten.
 _YEAR_FIRST = r"^\d{4}[-/.]\d\d?[-/.]\d\d?" + _CLOCK
-_YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})" + _CLOCK
+_YEAR_LAST = rf"^(\d\d?)[-/.](\d\d?)[-/.]({_YEAR})" + _CLOCK
 _SHORT_YEAR = r"^(\d\d?/\d\d?/)(\d\d)" + _CLOCK
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _NAMED_MONTH = rf"^(\w+,? )?(\d\d?[ -]{_MONTH}[ -]|{_MONTH} \d\d?,? )\d{{4}}" + _CLOCK
@@ -33,25 +33,22 @@ def year_first(text: pa.Array, dayfirst: bool) -> pa.Array:
     text = pc.replace_substring_regex(text, r"^(\d\d?/\d\d?/)([7-9]\d)" + _CLOCK, r"\119\2\3")
     text = pc.replace_substring_regex(text, _SHORT_YEAR, r"\120\2\3")
     text = pc.replace_substring_regex(text, _YEAR_LAST, r"\3-\2-\1\4" if dayfirst else r"\3-\1-\2\4")
-    text = pc.replace_substring_regex(text, r"^(\d{4}-)(\d-\d\d?)" + _CLOCK, r"\10\2\3")
-    return pc.replace_substring_regex(text, r"^(\d{4}-\d\d-)(\d)" + _CLOCK, r"\10\2\3")
+    text = pc.replace_substring_regex(text, rf"^({_YEAR}-)(\d-\d\d?)" + _CLOCK, r"\10\2\3")
+    return pc.replace_substring_regex(text, rf"^({_YEAR}-\d\d-)(\d)" + _CLOCK, r"\10\2\3")
 
 
 def parse_dates(text: pa.Array) -> pa.Array:
     """Parses trimmed text, in which null means missing. A time without a zone is UTC."""
     for kind in (pa.timestamp("ns"), pa.timestamp("ns", "UTC")):
-        try:
+        with suppress(pa.ArrowInvalid):
             return text.cast(kind)
-        except pa.ArrowInvalid:
-            continue
     present = np.asarray(text.is_valid())
     refuse(present & ~matches(text, DATE), TIME_ADVICE)
-    cells = _settle_day_order(text).to_pandas()
-    times = _to_datetime(cells, "ISO8601")
-    others = present & times.isna().to_numpy() & ~matches(pa.array(cells), r"^\d{4}\D(1[3-9]|[2-9]\d)")
-    if others.any():  # Month names and 12-hour clocks, which are far slower to parse.
-        times[others] = _to_datetime(cells[others], "mixed")
-    refuse(present & times.isna().to_numpy(), TIME_ADVICE)
+    text = _settle_day_order(_with_plain_offsets(text))
+    refuse(matches(text, r"^\d{4}\D(1[3-9]|[2-9]\d)"), TIME_ADVICE)  # pandas would swap month and day.
+    with warnings.catch_warnings(action="ignore"):  # Whatever cannot be parsed is refused by row.
+        times = pd.to_datetime(text.to_pandas(), format="mixed", utc=True, errors="coerce")
+    refuse(present & ~times.dt.year.between(1678, 2261).to_numpy(), TIME_ADVICE)
     return pa.array(times)
 
 
@@ -75,12 +72,23 @@ def epoch_nanoseconds(numbers: np.ndarray) -> np.ndarray:
     # Units may differ by row only if that puts every row in a plausible year. A counter
     # that passes from one unit's range to the next must keep its order.
     seconds = size * factor / 1e9
-    if not np.all((seconds > EPOCH_SECONDS[0]) & (seconds < EPOCH_SECONDS[1])):
+    plausible = (seconds > EPOCH_SECONDS[0]) & (seconds < EPOCH_SECONDS[1])
+    if not plausible.all():
+        if plausible.mean() > 0.5 and factor[plausible].max() > factor.min():
+            refuse(~plausible, "Among the other rows' epoch times, its unit is unclear. Correct or drop it.")
         factor = factor.min()
     whole = numbers.astype(np.int64)
-    if numbers.dtype.kind != "f":
-        return whole * factor
     return whole * factor + np.round((numbers - whole) * factor).astype(np.int64)
+
+
+def _with_plain_offsets(text: pa.Array) -> pa.Array:
+    """Leaves numeric offsets only: pandas reads GMT+2 as two hours behind, and may ignore a zone's name."""
+    text = pc.replace_substring_regex(text, r"(?i:gmt|utc) ?([-+]\d)", r"\1")
+    text = pc.replace_substring_regex(text, r"(:\d\d.*[-+][\d:]+) ?[\[(]?\pL[\pL/_ ]+[\])]?$", r"\1")
+    text = pc.replace_substring_regex(text, r"(:\d\d),(\d)", r"\1.\2")
+    words = pc.replace_substring_regex(text, rf"^\w+|{_MONTH}|(?i:[ap]m|gmt|utc|\bat)\b", "")
+    refuse(matches(words, r"\pL\pL"), "Write times like 2024-03-31 14:05:00+02:00, with no name of a zone.")
+    return text
 
 
 def _settle_day_order(text: pa.Array) -> pa.Array:
@@ -90,17 +98,9 @@ def _settle_day_order(text: pa.Array) -> pa.Array:
         return text
     dayfirst = matches(text, r"^(1[3-9]|[23]\d)[-/.]\d").any()
     monthfirst = matches(text, r"^\d\d?[-/.](1[3-9]|[23]\d)[-/.]").any()
-    if dayfirst == monthfirst:
-        refuse(
-            year_last,
-            "The day or the month could come first. Pass ctr.Files(path, dayfirst=True) or "
-            "dayfirst=False (--dayfirst or --monthfirst on the command line).",
-        )
+    refuse(
+        year_last & (dayfirst == monthfirst),
+        "The day or the month could come first. Pass ctr.Files(path, dayfirst=True) or dayfirst=False "
+        "(--dayfirst or --monthfirst on the command line).",
+    )
     return year_first(text, bool(dayfirst))
-
-
-def _to_datetime(cells: pd.Series, form: str) -> pd.Series:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Whatever cannot be parsed is refused by row.
-        times = pd.to_datetime(cells, format=form, utc=True, errors="coerce")
-    return times.where(times.dt.year.between(1678, 2261)).dt.as_unit("ns").copy()

@@ -129,6 +129,29 @@ def test_refusals():
         infer({"x": rng.random((ROWS, 4))})
 
 
+@pytest.mark.parametrize(
+    "write",
+    [str, lambda v: str(v.tolist()), lambda v: str(list(v)), lambda v: str(v * 1e-6)]
+    + [lambda v, mark=mark: mark.join(map(str, v)) for mark in ",| "],
+)
+def test_a_vector_written_as_text_is_refused_as_the_array_is(write):
+    with pytest.raises(ValueError, match="like a vector"):
+        infer({"x": [write(vector) for vector in np.random.default_rng(1).normal(size=(ROWS, 4))]})
+
+
+@pytest.mark.parametrize("form", ["[{0}. {0}.]", "[{0}.0, 7.0]", "1.2.{0}|1.3.1|2.0.1"])
+def test_lists_of_whole_numbers_or_versions_are_no_vectors(form):
+    assert isinstance(infer({"x": [form.format(number) for number in IDS]})["x"], ctr.MultiValued)
+
+
+def test_a_very_long_list_does_not_hide_the_separator(tmp_path):
+    rows = [f"ad{row % 3},{row % 2},a|b" for row in range(30)]
+    rows[4] = "ad1,0," + "|".join(f"tag{number}" for number in range(50_000))
+    (tmp_path / "t.csv").write_text("ad,clicked,tags\n" + "\n".join(rows))
+    with pytest.raises(ValueError, match=r"50,000 values in row 6 of t\.csv.*limit.*1,000"):
+        ctr.Schema.infer(tmp_path / "t.csv", exclude=["clicked"])
+
+
 @pytest.mark.parametrize("named", [True, False])
 def test_criteo(real_data, named):
     path = real_data / "criteo" / "train_10k.txt.gz"

@@ -1,7 +1,7 @@
 """What a cell means, whichever type it comes in."""
 
 import re
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from uuid import UUID
 
@@ -69,6 +69,10 @@ def test_ids_too_long_for_their_floats_draw_a_warning():
         (np.array([[1, 2], [3, 4]]), [["1", "2"], ["3", "4"]]),
         (np.array([5.0, np.nan]), [["5"], []]),
         (["['a, b', \"it's\"]", "[1. 2.]", "[]", "x|y"], [["a, b", "it's"], ["1", "2"], [], ["x", "y"]]),
+        ([r'["caf\u00e9", "\ud83d\ude00", "a\/b", "\"", NaN]'], [["café", "😀", "a/b", '"', ""]]),
+        ([str(["a\\b", "'\"", "a\tb", "x[1]", "..."])], [["a\\b", "'\"", "a\tb", "x[1]", "..."]]),
+        (["('a', 'b')", "{1,2}", "(7,)", "set()", "[b'a']"], [["a", "b"], ["1", "2"], ["7"], [], ["a"]]),
+        (["(none)", "[new] a|b", "wait ... what"], [["(none)"], ["[new] a", "b"], ["wait ... what"]]),
         (["[np.int64(3), None]", "[np.str_('a')]"], [["3", ""], ["a"]]),
     ],
 )
@@ -121,6 +125,10 @@ def test_numbers(cells, expected):
         ("times", ["2024-03-01", "2024-02-30"], "Write times like"),
         ("times", ["2024-03-01", "2024-13-01"], "Write times like"),
         ("times", ["2024-03-01", "01/02/2024"], "dayfirst"),
+        ("times", ["2024-03-01", "2024-03-01 10:00:00 EST"], "no name of a zone"),
+        ("times", ["2024-03-01", "2024-03-01 10:00 Etc/GMT+2"], "no name of a zone"),
+        ("times", [1_700_000_000, 0, 1_700_000_000_000], "unit is unclear"),
+        ("times", [1_700_000_000, 99_999_999_999_999, 1_700_000_001], "unit is unclear"),
         ("times", np.array(["2024", "9999"], "datetime64[s]"), "1678"),
     ],
 )
@@ -133,6 +141,44 @@ def test_regression_labels_stay_as_they_are():
     assert batch_of(["-1", "4.5"]).labels("x", "regression").tolist() == [-1, 4.5]
     with pytest.raises(ValueError, match=r"(?s)row 1 .*finite"):
         batch_of([1, np.inf]).labels("x", "regression")
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        *(f"2024-03-13 10:00:00 {zone}" for zone in ["GMT+0200", "UTC+02:00", "utc +2", "+0200 EET"]),
+        *(f"2024-03-13 03:00:00{zone}" for zone in [" UTC-5", " GMT\N{MINUS SIGN}05:00", "-05:00"]),
+        "Wed Mar 13 2024 10:00:00 GMT+0200 (Eastern European Standard Time)",
+        "2024-03-13T09:00+01:00[Europe/Paris]",
+        "March 13, 2024 at 1:30 PM UTC+5:30",
+        "Wed, 13 Mar 2024 08:00:00 GMT",
+        "2024-03-13 08:00:00,000",
+    ],
+)
+def test_offsets_keep_their_sign_and_their_row(cell):
+    times = batch_of([cell, "2024-03-13 09:00:00", "2024-03-13 09:00:00 GMT+0000"]).times("x")
+    assert times.tolist() == [datetime(2024, 3, 13, hour, tzinfo=UTC).timestamp() * 1e9 for hour in (8, 9, 9)]
+
+
+@pytest.mark.parametrize("per_second", [1, 1000])
+def test_a_zero_among_times_of_one_unit_is_1970(per_second):
+    seconds = np.array([1_700_000_000, 0, 1_700_000_005])
+    np.testing.assert_equal(batch_of(seconds * per_second).times("x"), seconds * 10**9)
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        (str(np.arange(2000)), "cut short"),
+        (str(np.arange(2000).astype(str)), "cut short"),
+        ("[1, 2, …, 9]", "cut short"),
+        ("['a', 'b', 'c", "cut short"),
+        ("[[1, 2], [3]]", "not another list"),
+    ],
+)
+def test_a_printed_list_that_lost_items_or_is_nested(cell, message):
+    with pytest.raises(ValueError, match=rf"(?s)row 1 of.*{message}"):
+        lists_of(["[1]", cell])
 
 
 def test_epoch_units_may_be_mixed_and_nanoseconds_stay_exact():

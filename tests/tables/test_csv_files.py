@@ -129,6 +129,41 @@ def test_the_message_names_the_option_that_settles_it(save, name):
     np.testing.assert_equal(read(files.to_frame()), EXPECTED)
 
 
+def test_decimal_and_dayfirst_leave_ids_and_lists_alone(save):
+    text = "item;tags;price;sku\n1.234;3,4;12,50;1-2-3456\n1234;5,6;1,25;1234-5-6\n"
+    (batch,) = Files(save(text), decimal=",", dayfirst=True).batches()
+    assert batch.categories("item").text().to_pylist() == ["1.234", "1234"]
+    assert batch.categories("sku").text().to_pylist() == ["1-2-3456", "1234-5-6"]
+    assert batch.lists("tags", ",").items.text().to_pylist() == ["3", "4", "5", "6"]
+    assert batch.take(np.array([1, 0])).numbers("price").tolist() == [1.25, 12.5]
+    assert batch.frame(as_written=["tags"]).iloc[0].tolist() == ["1.234", "3,4", "12.50", "1-2-3456"]
+
+
+@pytest.mark.parametrize("separator", "\t,")
+@pytest.mark.parametrize("position", [0, 1, 2])
+@pytest.mark.parametrize(("opens", "closes"), [(3, 12), (3, 4), (500, 900)])
+def test_rows_never_vanish_between_stray_quotes(save, separator, position, opens, closes):
+    titles = ["plain"] * 1000
+    titles[opens], titles[closes] = '"Big sale', 'screen 24"'
+    rows = [["ad", "clicked"], *([f"ad{row}", str(row % 2)] for row in range(1000))]
+    for row, title in zip(rows, ["title", *titles], strict=True):
+        row.insert(position, title)
+    path = save("\n".join(map(separator.join, rows)))
+    with pytest.raises(ValueError, match=rf"(?s)Row {opens + 2} of clicks\.csv opens a quote.*quoted=False"):
+        Files(path).to_frame(["clicked"])
+    assert Files(path, quoted=False).to_frame()["title"].tolist() == titles
+    assert len(Files(path, quoted=True).to_frame()) == 1000 - (closes - opens)
+
+
+def test_prose_of_several_lines_is_one_cell(save):
+    path = save('id,text,clicked\n1,"Hi, there\nbye, now",0\n2,plain,1\n')
+    assert Files(path).to_frame()["text"].tolist() == ["Hi, there\nbye, now", "plain"]
+
+
+def test_a_row_that_equals_default_names_is_kept(save):
+    assert Files(save("0,1\n5,0\n0,1\n")).to_frame()["0"].tolist() == ["5", "0"]
+
+
 def test_names_may_repeat_the_header(save):
     np.testing.assert_equal(read(Files(save(CLEAN), names=NAMES)), EXPECTED)
     np.testing.assert_equal(read(Files(save(SAME["other order"]), names=NAMES)), EXPECTED)

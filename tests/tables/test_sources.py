@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
@@ -24,6 +25,76 @@ def test_globs_folders_and_lists_read_in_natural_order(tmp_path):
     (tmp_path / "_SUCCESS").touch()
     assert texts(tmp_path) == texts(str(tmp_path / "day_*")) == ["2", "10"]
     assert texts([tmp_path / "day_10.parquet", tmp_path / "day_2.csv.gz"]) == ["10", "2"]
+
+
+@pytest.mark.parametrize("writer", ["pandas", "polars"])
+def test_partition_folders_are_columns(tmp_path, writer):
+    rows = {"item": ["a", "b", "c"], "day": ["007", "mon/tue", None], "hour": ["1", "2", "3"]}
+    root = tmp_path / "version=2" / "h"
+    if writer == "pandas":
+        pd.DataFrame(rows).to_parquet(root, partition_cols=["day", "hour"])
+    else:
+        pl.DataFrame(rows).write_parquet(root, partition_by=["day", "hour"])
+    for table in (root, str(root / "*" / "*" / "*.parquet"), sorted(root.rglob("*.parquet"))):
+        assert Files(table).columns == ["item", "day", "hour"]
+        assert dict(zip(texts(table), texts(table, "Day"), strict=True)) == {
+            "a": "007",
+            "b": "mon/tue",
+            "c": "",
+        }
+    assert Files(root / "day=007").columns[-1] == "hour"
+    assert texts(root / "day=007", "day") == ["007"]
+
+
+def test_what_a_folder_skips_is_named(tmp_path):
+    (tmp_path / "late").mkdir()
+    for name in ("a.csv", "b.txt", "late/c.csv", ".a.csv.crc"):
+        (tmp_path / name).write_text(f"item,n\n{name},1\n")
+    with pytest.warns(UserWarning, match=r": b\.txt, late \(2 in all\)"):
+        assert texts(tmp_path) == ["a.csv"]
+    assert texts(str(tmp_path / "**" / "*.csv")) == ["a.csv", "late/c.csv"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["x.jsonl.gz", "x.ndjson", "x.JSONL.BZ2", "x.parquet.gzip", "x.parquet.snappy", "X.CSV.GZ", "x.csv.gzip"],
+)
+def test_formats_by_their_endings(tmp_path, name):
+    items = ["2024-03-01T10:00:00", "2024-03-02"]
+    frame, path = pd.DataFrame({"n": [1, 2], "item": items}), tmp_path / name
+    compression = "gzip" if "gz" in name.lower() else "bz2" if "BZ2" in name else None
+    if "parquet" in name:
+        frame.to_parquet(path, compression=compression)
+    elif "csv" in name.lower():
+        frame.to_csv(path, index=False, compression=compression)
+    else:
+        frame.to_json(path, orient="records", lines=True, compression=compression)
+    assert texts(path) == texts(tmp_path) == items
+    assert Files(path).columns == ["n", "item"]
+
+
+def test_a_json_field_may_be_null_or_absent_for_long(tmp_path):
+    filler = '{"note": "' + "x" * 10_000 + '"}\n'
+    (tmp_path / "t.jsonl").write_text('{"item": null}\n' + filler * 2000 + '{"item": "a"}')
+    assert texts(tmp_path / "t.jsonl") == [""] * 2001 + ["a"]
+
+
+@pytest.mark.parametrize("kind", [pl.Categorical, pl.Enum(["b", "a"]), pl.String, pl.Binary])
+def test_polars_text(tmp_path, kind):
+    frame = pl.DataFrame({"item": ["a", None, "b"], "tags": [["a", "b"], None, ["b"]]})
+    frame = frame.cast({"item": kind, "tags": pl.List(kind)})
+    frame.write_parquet(tmp_path / "t.parquet")
+    for table in (frame, pa.table(frame), tmp_path / "t.parquet"):
+        (batch,) = open_table(table).subset(lambda rows: rows > 0).batches()
+        assert batch.categories("item").text().to_pylist() == ["", "b"]
+        assert batch.lists("tags", None).items.text().to_pylist() == ["b"]
+
+
+def test_a_reader_that_is_used_up_says_so():
+    reader = pa.table({"item": ["a"]}).to_reader()
+    assert texts(reader) == ["a"]
+    with pytest.raises(ValueError, match="used up"):
+        texts(reader)
 
 
 def test_a_file_named_like_a_glob(tmp_path):
@@ -98,8 +169,21 @@ def test_what_is_not_a_table(table, error, message):
         ("t.csv.gz", gzip.compress(b"item\n" + b"1\n" * 1000)[:-12], "cut short"),
         ("t.csv", gzip.compress(b"item\n1\n"), r"end in \.gz"),
         ("t.xlsx", b"PK", "Save the table as CSV"),
+        ("t.XLSM", b"PK", r"is a \.xlsm file"),
+        ("t.tar.gz", b"", r"is a \.tar file"),
+        ("t.jsonl", b'{"item": 1}\n{"item": "a"}', "t.jsonl cannot be read.*item.*one type"),
+        ("t.jsonl", b"", "file is empty"),
     ],
-    ids=["not parquet", "truncated gzip", "unnamed gzip", "workbook"],
+    ids=[
+        "not parquet",
+        "truncated gzip",
+        "unnamed gzip",
+        "workbook",
+        "macros",
+        "archive",
+        "mixed types",
+        "empty",
+    ],
 )
 def test_files_that_are_not_what_they_seem(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
