@@ -10,38 +10,53 @@ from typing import TYPE_CHECKING, Any
 import wrapt
 
 from keras_ctr.features import Categorical, History, MultiValued, Numeric, Schema
+from keras_ctr.training.options import Columns, Events, Fitting
 
 if TYPE_CHECKING:
     from keras_ctr import agents, data, datasets, evaluation, export, layers, models, optimizers
     from keras_ctr.evaluation import evaluate, explain, predict
     from keras_ctr.models.warm_starting import warm_start
     from keras_ctr.tables import Files
+    from keras_ctr.training import callbacks
+    from keras_ctr.training.fitting import fit
+    from keras_ctr.training.run import Run
+    from keras_ctr.training.train import train
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Categorical",
+    "Columns",
+    "Events",
     "Files",
+    "Fitting",
     "History",
     "MultiValued",
     "Numeric",
+    "Run",
     "Schema",
     "agents",
+    "callbacks",
     "data",
     "datasets",
     "evaluate",
     "evaluation",
     "explain",
     "export",
+    "fit",
     "layers",
     "models",
     "optimizers",
     "predict",
+    "train",
     "warm_start",
 ]
 
 _HOMES = {
     "Files": "tables",
+    "Run": "training.run",
+    "fit": "training.fitting",
+    "train": "training.train",
     "evaluate": "evaluation",
     "explain": "evaluation",
     "predict": "evaluation",
@@ -54,6 +69,8 @@ _OPTIONAL_PARTS = ("distribute", "retrieval")
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name == "callbacks":
+        return importlib.import_module(f"{__name__}.training.callbacks")
     if name in __all__ or name in _OPTIONAL_PARTS:
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -12,6 +12,8 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_ctr._common.atomic import replacing
+from keras_ctr._common.checks import check_format
 from keras_ctr.agents.memory import Memory, Request
 
 FORMAT_VERSION = 1
@@ -34,17 +36,11 @@ def write(path: str | os.PathLike[str], network: keras.Model, record: dict[str, 
     path = Path(path)
     _refuse_folder(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    # Beside the destination, because a rename is atomic only within one file system.
-    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
-        model, partial = Path(folder, "network.keras"), Path(folder, "agent")
-        network.save(model)
+    with replacing(path) as partial, partial.open("wb") as file:
+        network.save(model := partial.with_name(f"{path.name}.keras"))
         text = json.dumps({"format_version": FORMAT_VERSION, **record}).encode()
         files = {"record": np.frombuffer(text, np.uint8), "model": np.fromfile(model, np.uint8)}
-        with partial.open("wb") as file:
-            np.savez(file, **files, **arrays)  # type: ignore[arg-type]
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        np.savez(file, **files, **arrays)  # type: ignore[arg-type]
 
 
 def read(path: str | os.PathLike[str]) -> tuple[keras.Model, dict[str, Any], Arrays]:
@@ -57,11 +53,7 @@ def read(path: str | os.PathLike[str]) -> tuple[keras.Model, dict[str, Any], Arr
         raise ValueError(
             f"{path} is not a saved agent, or is damaged. Pass a file that DRNAgent.save wrote."
         ) from error
-    if version > FORMAT_VERSION:
-        raise ValueError(
-            f"The agent in {path} has format version {version}, and this keras_ctr reads up to version "
-            f"{FORMAT_VERSION}. Upgrade keras_ctr."
-        )
+    check_format(f"The agent in {path}", version, FORMAT_VERSION)
     with tempfile.TemporaryDirectory() as folder:
         arrays["model"].tofile(model := Path(folder, "network.keras"))
         return keras.models.load_model(model, compile=False), record, arrays

@@ -32,7 +32,7 @@ def check_network(network: keras.Model, settings: Settings) -> None:
         )
     if network.output_shape != (None, 1):
         raise ValueError(f"The network must give one number a row, but its output is {network.output_shape}.")
-    if task_of(network) == "binary" and (settings.discount or settings.activeness_weight):
+    if task_of(network, unclear="q_value") == "binary" and (settings.discount or settings.activeness_weight):
         raise ValueError(
             f"Model {network.name!r} ends in a sigmoid, so it cannot hold values above 1. Use models.DRN, "
             "or pass discount=0 and activeness_weight=0 to keep a click model learning."

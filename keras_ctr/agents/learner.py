@@ -26,7 +26,7 @@ class Learner:
         self.online = QFunction(network, layout)
         self.steps = 0
         self._discount = discount
-        self._is_click_model = task_of(network) == "binary"
+        self._is_click_model = task_of(network, unclear="q_value") == "binary"
         self._optimizer = LazyAdam(learning_rate)
         self._optimizer.build(network.trainable_weights)
         self.target = QFunction(keras.models.clone_model(network), layout) if discount else None

@@ -13,6 +13,7 @@ from keras_ctr.agents.memory import Memory, Request, Transition
 from keras_ctr.data.encoder import stack
 from keras_ctr.features.reading import rows_per_batch
 from keras_ctr.tables import Table, open_table
+from keras_ctr.training.callbacks import KeepBest
 
 MAX_LOG_ROWS = 20_000_000
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 2_000
@@ -85,21 +86,19 @@ def _train_until_stale(
     batches = itertools.chain.from_iterable(_epoch(rest, batch_size, rng) for _ in itertools.count())
     steps = min(max(len(rest) // batch_size, SHORTEST_ROUND), LONGEST_ROUND)
 
-    network = learner.online.network
     history: dict[str, list[float]] = {"loss": [], "val_loss": []}
-    best_weights, best, stale = network.get_weights(), None, 0
-    while stale < PATIENCE and len(history["loss"]) < MOST_ROUNDS:
+    keeper, best = KeepBest(PATIENCE), None
+    keeper.set_model(learner.online.network)
+    while keeper.stale_epochs < PATIENCE and len(history["loss"]) < MOST_ROUNDS:
         history["loss"].append(float(np.mean([learner.train(next(batches)) for _ in range(steps)])))
         check = _Check(
             np.concatenate([learner.predictions(batch) for batch in checks]),
             np.concatenate([learner.targets(batch) for batch in checks]),
         )
         history["val_loss"].append(check.error(check.targets))
-        if best is None or check.beats(best):
-            best_weights, best, stale = network.get_weights(), check, 0
-        else:
-            stale += 1
-    network.set_weights(best_weights)
+        best = check if best is None or check.beats(best) else best
+        keeper.record(len(history["loss"]) - 1, is_best=best is check, gained=best is check)
+    keeper.on_train_end()
     learner.sync()
     return history
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from keras_ctr import __version__
-from keras_ctr.cli.console import say
+from keras_ctr._common.messages import on_command_line, say
 from keras_ctr.cli.demo import demo
 from keras_ctr.cli.score import evaluate, predict
 from keras_ctr.cli.serving import export, serve
@@ -42,6 +42,8 @@ def _overview(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs one command and exits: with 0 on success, 1 on failure and 2 on wrong usage."""
+    os.environ.setdefault("MPLBACKEND", "agg")
+    token = on_command_line.set(True)
     try:
         with warnings.catch_warnings():
             _show_warnings_plainly()
@@ -51,6 +53,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
             raise
         say(f"Error: {_describe(error)}")
         raise SystemExit(1) from None
+    finally:
+        on_command_line.reset(token)
 
 
 def _show_warnings_plainly() -> None:

@@ -1,17 +1,9 @@
-"""What the commands print: results on standard output, everything else on standard error."""
+"""What the commands print on standard output, and what TensorFlow must not print."""
 
 import logging
 import os
-import re
 import sys
 from collections.abc import Sequence
-
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-def say(message: str) -> None:
-    """Prints progress or a warning. An escape code in a column name cannot steer the terminal."""
-    print(_CONTROL_CHARACTERS.sub("?", message), file=sys.stderr, flush=True)
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:

@@ -5,10 +5,11 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
-from keras_ctr.cli.console import import_tensorflow_quietly, say
+import keras_ctr as ctr
+from keras_ctr._common.messages import say
+from keras_ctr.cli.console import import_tensorflow_quietly
 from keras_ctr.cli.options import option
-from keras_ctr.cli.run_folder import RunFolder
-from keras_ctr.cli.settings import DataSettings, FitSettings, RunSettings
+from keras_ctr.cli.train import print_results
 
 _ROWS = 60_000
 _REQUEST_ROWS = 3
@@ -23,8 +24,7 @@ def demo(
     import_tensorflow_quietly()
     import requests
 
-    from keras_ctr import datasets, export
-    from keras_ctr.cli.job import run_job
+    from keras_ctr.training.run_folder import RunFolder
 
     folder, log = RunFolder(out), out / "generated_clicks.csv"
     folder.check_writable()
@@ -33,20 +33,20 @@ def demo(
             f"{out} holds a run of your own, which the demo would replace. Choose another --out."
         )
     out.mkdir(parents=True, exist_ok=True)
-    clicks = datasets.generate_clicks(_ROWS)
+    clicks = ctr.datasets.generate_clicks(_ROWS)
     clicks.to_csv(log, index=False)
     command = ["train", str(log), "--label", "clicked", "--user", "user_id", "--time", "timestamp"]
     say(f"Generated {_ROWS:,} impressions. Now running the equivalent of:")
     say(f"  keras-ctr {shlex.join([*command, '--out', str(out)])}\n")
-    data = DataSettings([str(log)], label="clicked", user="user_id", time="timestamp")
-    prepared = run_job(data, FitSettings(), RunSettings(out))
+    run = ctr.train(log, label="clicked", events=ctr.Events(user="user_id", time="timestamp"), out=out)
+    print_results(run)
 
-    rows = clicks.tail(_REQUEST_ROWS)[list(prepared.schema)]
+    rows = clicks.tail(_REQUEST_ROWS).drop(columns=["clicked", "timestamp"])
     instances = rows.assign(genres=rows["genres"].map(lambda genres: genres.split("|"))).to_dict("records")
     width = max(len(instance["genres"]) for instance in instances)
     for instance in instances:  # The server takes lists of one length.
         instance["genres"] += [""] * (width - len(instance["genres"]))
-    with export.local_server(folder.serving) as server, requests.Session() as session:
+    with ctr.export.local_server(folder.serving) as server, requests.Session() as session:
         session.trust_env = False  # A proxy could not reach this machine's loopback.
         url = f"{server}/v1/models/ctr:predict"
         reply = session.post(url, json={"instances": instances}, timeout=60)

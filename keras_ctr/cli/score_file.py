@@ -14,6 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
+from keras_ctr._common.atomic import replacing
 from keras_ctr.tables import Batch, Source
 
 # A spreadsheet runs a cell that starts so, unless it is a plain number such as -1.
@@ -44,16 +45,12 @@ def write_scores(source: Source, columns: list[str], name: str, scores: np.ndarr
             sys.stdout.reconfigure(encoding="utf-8", newline="")
         _write_csv(parts, columns, name, sys.stdout)
         return
-    partial = out.with_name(f".{out.name}.partial")
-    try:
+    with replacing(out) as partial:
         if out.suffix.lower() == ".parquet":
             _write_parquet(parts, columns, name, partial)
         else:
             with partial.open("w", encoding="utf-8", newline="") as file:
                 _write_csv(parts, columns, name, file)
-        partial.replace(out)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _with_scores(

@@ -2,12 +2,10 @@
 
 from typing import Annotated
 
+import keras_ctr as ctr
 from keras_ctr.cli import options
 from keras_ctr.cli.console import import_tensorflow_quietly
 from keras_ctr.cli.options import option, split_commas
-from keras_ctr.cli.run_folder import RunFolder
-from keras_ctr.cli.settings import Recipe
-from keras_ctr.features import Schema
 
 
 def export(
@@ -26,16 +24,11 @@ def export(
     ] = 1.0,
 ) -> None:
     """Export a run's model as the next version for TensorFlow Serving, and print its path."""
-    folder = RunFolder(run)
-    recipe = folder.read_recipe()
     import_tensorflow_quietly()
-    from keras_ctr.export import save
-
-    model = folder.load_model()
-    columns = split_commas(candidates) or candidate_columns(recipe, Schema.from_model(model))
+    loaded, columns = ctr.Run.load(run), split_commas(candidates)
     print(
-        save(
-            model, out or folder.serving, candidate_columns=columns, negative_sample_rate=negative_sample_rate
+        loaded.export(
+            out or run / "serving", candidate_columns=columns, negative_sample_rate=negative_sample_rate
         )
     )
 
@@ -48,6 +41,8 @@ def serve(
     name: Annotated[str, option("The model's name in URLs.")] = "ctr",
 ) -> None:
     """Serve a run over REST: with TensorFlow Serving if it is installed, or else with a local preview."""
+    from keras_ctr.training.run_folder import RunFolder
+
     folder = RunFolder(run)
     if not folder.serving.is_dir():
         folder.read_recipe()
@@ -56,9 +51,3 @@ def serve(
     from keras_ctr.export import server
 
     server.serve(folder.serving, name, port)
-
-
-def candidate_columns(recipe: Recipe, schema: Schema) -> list[str] | None:
-    """The item's columns, if that leaves any to describe the user."""
-    columns = [name for name in (recipe.item, *recipe.item_columns) if name is not None and name in schema]
-    return columns if 0 < len(columns) < len(schema) else None

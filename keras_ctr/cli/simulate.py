@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from keras_ctr.cli.console import import_tensorflow_quietly, print_table, say
+from keras_ctr._common.messages import say
+from keras_ctr.cli.console import import_tensorflow_quietly, print_table
 from keras_ctr.cli.options import option, split_commas
 
 if TYPE_CHECKING:

@@ -6,11 +6,13 @@ from typing import Annotated, Any
 
 import typer
 
+import keras_ctr as ctr
+from keras_ctr._common.messages import say
 from keras_ctr.cli import options
-from keras_ctr.cli.console import import_tensorflow_quietly
-from keras_ctr.cli.model_zoo import MODELS, model_names
+from keras_ctr.cli.console import import_tensorflow_quietly, print_table
 from keras_ctr.cli.options import option, split_commas
-from keras_ctr.cli.settings import DataSettings, FitSettings, Precision, RunSettings, Split, Strategy, Task
+from keras_ctr.training.defaults import MODELS
+from keras_ctr.training.options import Fitting, Precision, Split, Strategy, Task
 
 COLUMNS, LOGS, MODEL, FIT, SCALE = "Columns", "Event logs", "Model", "Training", "Long and large runs"
 Text = str | None
@@ -62,10 +64,10 @@ def train(
             "--set", help="Any other argument, such as num_layers=2.", rich_help_panel=MODEL, metavar="NAME=X"
         ),
     ] = None,
-    epochs: Annotated[int, option("The most passes over the rows.", FIT, "N", min=1)] = FitSettings.epochs,
+    epochs: Annotated[int, option("The most passes over the rows.", FIT, "N", min=1)] = Fitting.epochs,
     patience: Annotated[
         int, option("Stop after this many epochs in a row without a gain.", FIT, "N", min=1)
-    ] = FitSettings.patience,
+    ] = Fitting.patience,
     batch_size: Annotated[int | None, option("By default, to suit the table.", FIT, "N", min=1)] = None,
     learning_rate: Annotated[float | None, option("By default, to suit the model.", FIT, "X", min=0)] = None,
     seed: Annotated[int, option("Fixes splits, sampling and weights.", FIT, "N", min=0, max=2**31 - 1)] = 0,
@@ -86,29 +88,26 @@ def train(
     dayfirst: options.Dayfirst = None,
 ) -> None:
     """Train on a table of clicks or an event log, measure on held-out rows, and export."""
-    data = DataSettings(
-        files=files,
-        valid=valid,
-        test=test,
-        file_options=options.file_options(separator, decimal, encoding, names, dayfirst),
-        label=label,
-        task=task,
-        weight=weight,
-        split=split,
-        categorical=split_commas(categorical),
-        numeric=split_commas(numeric),
-        multi_valued=split_commas(multi_valued),
-        history=_assignments("--history", split_commas(history), "item_history=item_id"),
-        hashed=_literals(_assignments("--hashed", split_commas(hashed), "device_ip=100000")),
-        exclude=split_commas(exclude),
-        min_count=min_count,
-        user=user,
-        item=item,
-        time=time,
-        item_columns=None if item_columns is None else split_commas(item_columns),
-        max_history=max_history,
-        negatives=negatives,
+    import_tensorflow_quietly()
+    from keras_ctr.training.planning import check_distinct
+
+    histories = _assignments("--history", split_commas(history), "item_history=item_id")
+    bins = _literals(_assignments("--hashed", split_commas(hashed), "device_ip=100000"))
+    ids, numbers, lists = map(split_commas, (categorical, numeric, multi_valued))
+    check_distinct(
+        {"--categorical": ids, "--numeric": numbers, "--multi-valued": lists, "--history": histories}
     )
+    check_distinct({"--numeric": numbers, "--hashed": bins})
+    kinds = {
+        **dict.fromkeys(ids, ctr.Categorical(min_count=2)),
+        **dict.fromkeys(numbers, ctr.Numeric()),
+        **dict.fromkeys(lists, ctr.MultiValued(min_count=2)),
+        **{
+            name: (ctr.MultiValued if name in lists else ctr.Categorical)(hash_bins=bins[name])
+            for name in bins
+        },
+        **{name: ctr.History(of, max_history or 50) for name, of in histories.items()},
+    }
     common = {
         "embedding_dim": embedding_dim,
         "dropout": dropout,
@@ -116,20 +115,47 @@ def train(
         "embedding_l2": embedding_l2,
     }
     arguments = {name: value for name, value in common.items() if value is not None}
-    fit = FitSettings(
-        models=model_names(split_commas(model)),
-        model_arguments=arguments | _literals(_assignments("--set", model_argument or [], "num_layers=2")),
-        epochs=epochs,
-        patience=patience,
-        batch_size=batch_size,
-        learning_rate=learning_rate,
+    run = ctr.train(
+        ctr.Files(files, **options.file_options(separator, decimal, encoding, names, dayfirst)),
+        label=label,
+        valid=valid,
+        test=test,
+        model=split_commas(model),
+        task=task,
+        weight=weight,
+        split=split,
+        columns=ctr.Columns(kinds=kinds, exclude=split_commas(exclude), min_count=min_count),
+        events=ctr.Events(
+            user=user,
+            item=item,
+            time=time,
+            item_columns=None if item_columns is None else split_commas(item_columns),
+            max_history=max_history,
+            negatives=negatives,
+        ),
+        fitting=Fitting(
+            model_options=arguments | _literals(_assignments("--set", model_argument or [], "num_layers=2")),
+            epochs=epochs,
+            patience=patience,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
+            precision=precision,
+            strategy=strategy,
+            resume=resume,
+            tensorboard=tensorboard,
+        ),
+        out=out,
         seed=seed,
-        precision=precision,
     )
-    import_tensorflow_quietly()
-    from keras_ctr.cli.job import run_job
+    if run.path is not None:  # Among several workers, only the chief saves and prints.
+        print_results(run)
 
-    run_job(data, fit, RunSettings(out, resume, tensorboard, strategy))
+
+def print_results(run: "ctr.Run") -> None:
+    from keras_ctr.evaluation.results import results_table
+
+    say(f"\nOn {run.metrics['test']['rows']:,} test rows:")
+    print_table(results_table(run.metrics["models"]))
 
 
 def _assignments(flag: str, texts: list[str], example: str) -> dict[str, str]:

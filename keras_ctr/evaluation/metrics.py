@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import keras
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from keras_ctr.evaluation.scoring import scored_batches
@@ -40,6 +41,7 @@ def evaluate(
     label: str,
     group: str | None = None,
     weight: str | None = None,
+    task: str | None = None,
 ) -> dict[str, float]:
     """Measures a model on labelled rows. No penalty or auxiliary loss enters any figure.
 
@@ -49,6 +51,8 @@ def evaluate(
         label: The column of observed outcomes.
         group: A column, usually the user, to compute GAUC within.
         weight: A column of row weights.
+        task: "binary" if the model gives probabilities, or "regression". It is needed only where neither
+            the model's last layers nor its compiled loss tell.
 
     Returns:
         For clicks, `auc` (exact; ties count half), `log_loss`, `click_rate`,
@@ -64,20 +68,34 @@ def evaluate(
         >>> ctr.evaluate(model, table, label="clicked")["click_rate"]
         0.25
     """
-    outcomes = collect_outcomes(model, table, label=label, group=group, weight=weight)
-    return summarize(outcomes, task_of(model))
+    task = task_of(model, task)
+    return summarize(collect_outcomes(model, table, task, label=label, group=group, weight=weight), task)
+
+
+def label_task(task: str) -> str:
+    """How to read the labels of a model whose output means `task`."""
+    return "regression" if task == "regression" else "binary"
+
+
+def as_probabilities(scores: np.ndarray, task: str) -> np.ndarray:
+    if task == "binary" and (scores.min() < 0 or scores.max() > 1 + 1e-6):
+        raise ValueError(
+            f"The task is binary, but the model's scores run from {scores.min():.3g} to {scores.max():.3g}, "
+            "so they are not probabilities. End the model in a sigmoid."
+        )
+    return expit(scores) if task == "logit" else scores
 
 
 def collect_outcomes(
     model: keras.Model,
     table: Table,
+    task: str,
     *,
     label: str,
     group: str | None = None,
     weight: str | None = None,
 ) -> Outcomes:
     """Scores `table` in one pass, keeping a few bytes a row."""
-    task = "regression" if task_of(model) == "regression" else "binary"
     extra = [column for column in (label, group, weight) if column is not None]
     labels, scores, weights, groups = [], [], [], []
     for batch, batch_scores in scored_batches(model, table, extra):
@@ -87,8 +105,8 @@ def collect_outcomes(
                 f"The model scores {batch.where(row)} as {batch_scores[row]}, so its training "
                 "has diverged. Train it again with a lower learning rate."
             )
-        labels.append(batch.labels(label, task).reshape(-1))
-        scores.append(batch_scores)
+        labels.append(batch.labels(label, label_task(task)).reshape(-1))
+        scores.append(as_probabilities(batch_scores, task))
         if weight is not None:
             weights.append(batch.weights(weight).reshape(-1))
         if group is not None:
@@ -99,7 +117,7 @@ def collect_outcomes(
         np.concatenate(weights) if weights else None,
         np.concatenate(groups) if groups else None,
     )
-    _check_measurable(outcomes, task, label, weight)
+    check_measurable(outcomes, label_task(task), label, weight)
     return outcomes
 
 
@@ -112,7 +130,7 @@ def _group_keys(batch: Batch, column: str) -> np.ndarray:
     return keys[categories.codes]
 
 
-def _check_measurable(outcomes: Outcomes, task: str, label: str, weight: str | None) -> None:
+def check_measurable(outcomes: Outcomes, task: str, label: str, weight: str | None) -> None:
     counted = outcomes.labels if outcomes.weights is None else outcomes.labels[outcomes.weights > 0]
     if len(counted) == 0:
         raise ValueError(f"Column {weight!r} is 0 in every row. Give some rows a weight above 0.")
@@ -135,7 +153,7 @@ def summarize(outcomes: Outcomes, task: str) -> dict[str, float]:
         return {"rmse": mean(errors**2) ** 0.5, "mae": mean(np.abs(errors)), "rows": len(labels)}
 
     metrics = {"auc": float(roc_auc_score(labels, scores, sample_weight=outcomes.weights))}
-    if task == "binary":
+    if task != "q_value":
         likelihood = np.where(labels == 1, scores, 1 - scores)
         metrics["log_loss"] = mean(-np.log(np.clip(likelihood, _EPSILON, 1 - _EPSILON)))
         metrics["predicted_over_observed"] = mean(scores) / mean(labels)

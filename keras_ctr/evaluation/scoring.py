@@ -1,5 +1,6 @@
 """Scores for raw tables, a batch at a time."""
 
+import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -37,7 +38,14 @@ def predict(model: keras.Model, table: Table) -> np.ndarray:
         >>> ctr.predict(model, table).shape
         (3,)
     """
-    return np.concatenate([scores for _, scores in scored_batches(model, table)])
+    scores = np.concatenate([scores for _, scores in scored_batches(model, table)])
+    if broken := np.count_nonzero(~np.isfinite(scores)):
+        warnings.warn(
+            f"{broken:,} of the {len(scores):,} scores are not finite, so the model's training has diverged. "
+            "Train it again with ctr.fit, which keeps the best weights, or with a lower learning rate.",
+            stacklevel=2,
+        )
+    return scores
 
 
 def scored_batches(

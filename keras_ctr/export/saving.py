@@ -1,6 +1,7 @@
 """Exports a model as a new version for TensorFlow Serving."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,7 +18,12 @@ from keras_ctr.features.roles import split_state_and_candidates
 from keras_ctr.layers.graph import candidate_columns_of, task_of
 from keras_ctr.tables import Table
 
-_OUTPUT_NAMES = {"binary": "probability", "regression": "prediction", "q_value": "q_value"}
+_OUTPUT_NAMES = {
+    "binary": "probability",
+    "regression": "prediction",
+    "logit": "prediction",
+    "q_value": "q_value",
+}
 
 
 def save(
@@ -27,6 +33,7 @@ def save(
     candidate_columns: Sequence[str] | None = None,
     sample: Table | None = None,
     negative_sample_rate: float = 1.0,
+    task: str | None = None,
 ) -> Path:
     """Exports a model that takes raw columns, as the next numbered version under `base_path`.
 
@@ -42,6 +49,7 @@ def save(
             rows are made up from the schema.
         negative_sample_rate: The share of negative rows that was kept for training. The export corrects
             each probability `p` to `p / (p + (1 - p) / rate)`.
+        task: As for `evaluate`. It names the output `probability` or `prediction`.
 
     Returns:
         The new version's folder, such as `base_path/1`.
@@ -54,7 +62,7 @@ def save(
         '1'
     """
     base = base_folder(base_path)
-    schema, description = describe(model, candidate_columns, negative_sample_rate)
+    schema, description = describe(model, candidate_columns, negative_sample_rate, task)
     rows = take_sample(sample, schema, description)
     scorer = Scorer(model, schema, description)
     with in_float32(model):
@@ -63,11 +71,21 @@ def save(
 
 
 def describe(
-    model: keras.Model, candidate_columns: Sequence[str] | None, negative_sample_rate: float = 1.0
+    model: keras.Model,
+    candidate_columns: Sequence[str] | None,
+    negative_sample_rate: float = 1.0,
+    task: str | None = None,
 ) -> tuple[Schema, Description]:
     """Checks that the model can be exported with these options."""
     _check_model(model)
-    schema, task = Schema.from_model(model), task_of(model)
+    schema, task = Schema.from_model(model), task_of(model, task, unclear="unclear")
+    if task == "unclear":
+        task = "regression"
+        warnings.warn(
+            f"It is not clear whether model {model.name!r} gives a probability, so its output is named "
+            "'prediction'. Pass task='binary' or task='regression', or compile the model with its loss.",
+            stacklevel=3,
+        )
     if candidate_columns is None:
         candidate_columns = candidate_columns_of(model)
     if len(candidate_columns):

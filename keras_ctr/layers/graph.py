@@ -8,16 +8,64 @@ import keras
 from keras_ctr import _compat
 from keras_ctr.layers.common import Tensor
 
+# Operations that give probabilities when they are given nothing else.
+_KEEP_PROBABILITIES = {
+    *("Average", "Cast", "Clip", "Concatenate", "ExpandDims", "Flatten", "GetItem", "Identity", "Max"),
+    *("Maximum", "Mean", "Min", "Minimum", "Multiply", "Reshape", "Squeeze", "Stack"),
+}
+_LOSSES = {
+    **dict.fromkeys(["bce", "binarycrossentropy", "binaryfocalcrossentropy"], "binary"),
+    **dict.fromkeys(
+        ["mse", "mae", "meansquarederror", "meanabsoluteerror", "huber", "logcosh"], "regression"
+    ),
+}
 
-def task_of(model: keras.Model) -> str:
-    """What a model's output means: "binary" (a probability), "q_value" or "regression"."""
-    last, _ = _compat.source_of(model.outputs[0])
-    if isinstance(last, keras.Model):
-        return task_of(last)
-    if last.name == "q_value":
+
+def task_of(model: keras.Model, task: str | None = None, *, unclear: str | None = None) -> str:
+    """What a model's output means: "binary" (a probability), "logit", "q_value" or "regression".
+
+    The caller's `task` decides. Without one the graph does, and where that leaves room, the compiled loss.
+    """
+    if task is not None:
+        if task not in ("binary", "regression"):
+            raise ValueError(f"`task` must be 'binary' or 'regression', but got {task!r}.")
+        return "logit" if task == "binary" and _task_of_loss(model) == "logit" else task
+    shown = _meaning(model.outputs[0]) if isinstance(model, keras.Function | keras.Sequential) else None
+    if shown in ("binary", "q_value"):
+        return shown
+    if (stated := _task_of_loss(model) or shown or unclear) is None:
+        raise ValueError(
+            f"It is not clear whether model {model.name!r} gives a probability or any number. "
+            "Pass task='binary' or task='regression', or compile the model with its loss."
+        )
+    return stated
+
+
+def _task_of_loss(model: keras.Model) -> str | None:
+    loss: Any = getattr(model, "loss", None)
+    name = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
+    task = _LOSSES.get(name.lower().replace("_", ""))
+    return "logit" if task == "binary" and getattr(loss, "from_logits", False) else task
+
+
+def _meaning(tensor: Tensor) -> str | None:
+    """Follows an output back to the layers with weights. None if it is arithmetic on probabilities."""
+    operation, inputs = _compat.source_of(tensor)
+    kind, activation = type(operation).__name__, getattr(operation, "activation", None)
+    if isinstance(operation, keras.Function | keras.Sequential):
+        return _meaning(operation.outputs[0])
+    if operation.name == "q_value":
         return "q_value"
-    is_sigmoid = getattr(last, "activation", None) is keras.activations.sigmoid
-    return "binary" if is_sigmoid or type(last).__name__ == "Sigmoid" else "regression"
+    if kind in ("Sigmoid", "Softmax") or activation in (keras.activations.sigmoid, keras.activations.softmax):
+        return "binary"
+    if getattr(operation, "weights", None) or not inputs or operation.name == "prediction":
+        return "regression"
+    sources = set(map(_meaning, inputs))
+    if sources <= {"regression", "q_value"}:
+        return None if kind == "Lambda" else "regression"
+    has_constant = kind == "Multiply" and len(inputs) == 1
+    keeps = kind in _KEEP_PROBABILITIES or activation is keras.activations.linear
+    return "binary" if sources == {"binary"} and keeps and not has_constant else None
 
 
 def candidate_columns_of(model: keras.Model) -> tuple[str, ...]:

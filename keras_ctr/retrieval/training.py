@@ -12,6 +12,7 @@ from keras_ctr.optimizers import LazyAdam
 from keras_ctr.retrieval._tfrs import import_tfrs
 from keras_ctr.retrieval.two_tower import Towers
 from keras_ctr.tables import Source, Table, open_table
+from keras_ctr.training.callbacks import KeepBest
 
 _PATIENCE = 2
 
@@ -67,16 +68,15 @@ def fit(
     vectors = keras.ops.stack([towers.model.output["user"], towers.model.output["item"]], axis=1)
     trainer = keras.Model(retriever.input, vectors)
     trainer.compile(LazyAdam(learning_rate), _RetrievalLoss(task, shares), jit_compile=False)
-    stopping = keras.callbacks.EarlyStopping(patience=_PATIENCE, restore_best_weights=True)
     history = trainer.fit(
         training_data,
         validation_data=None if valid is None else dataset(valid, shuffle=False),
-        callbacks=[] if valid is None else [stopping],
+        callbacks=[] if valid is None else [KeepBest(_PATIENCE, rate_cut=None)],
         epochs=epochs,
         shuffle=False,
         verbose=verbose,
     )
-    return dict(history.history)
+    return {name: values for name, values in history.history.items() if name.endswith("loss")}
 
 
 class _RetrievalLoss(keras.Loss):

@@ -171,7 +171,7 @@ def test_a_model_file_that_holds_code_is_refused_unrun(cli, run, tmp_path):
         (None, "--label clicked --set num_layers=2", "arguments of afm are"),
         (None, "--label clicked --model din --set use_softmax=no", "like its default, False"),
         (None, "--label clicked --numeric price --categorical price", "both --categorical and --numeric"),
-        (None, "--label clicked --categorical clicked", "both --label and --categorical"),
+        (None, "--label clicked --categorical clicked", "both --label and a kind"),
         (None, "--label clicked --hashed user_id", "as in --hashed"),
         (None, "--label clicked --split time", "--time"),
         (None, "--label clicked --valid absent.csv", "absent.csv"),

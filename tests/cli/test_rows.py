@@ -9,14 +9,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_ctr as ctr
-from keras_ctr.cli import event_rows
-from keras_ctr.cli.model_zoo import default_batch_size, default_learning_rate
-from keras_ctr.cli.preparation import prepare
-from keras_ctr.cli.settings import DataSettings, FitSettings, Recipe
-from keras_ctr.cli.splitting import split_rows
+from keras_ctr.data import recipe as event_rows
+from keras_ctr.data.holding_out import split_rows
+from keras_ctr.data.recipe import Recipe
 from keras_ctr.tables import open_table
+from keras_ctr.training.defaults import default_batch_size, default_learning_rate
+from keras_ctr.training.planning import plan_columns
+from keras_ctr.training.preparation import prepare
 
 KEYS = {"user": "user_id", "item": "item_id", "time": "timestamp"}
+
+
+def prepared_log(path, label=None, **events):
+    source = open_table(path)
+    recipe, kinds = plan_columns(source, label, None, "binary", ctr.Columns(), ctr.Events(**KEYS, **events))
+    return prepare({"train": source}, recipe, ctr.Schema(kinds), None)
 
 
 def frames(parts):
@@ -49,7 +56,7 @@ def test_a_random_split_follows_the_seed_and_not_the_files(clicks, tmp_path):
 def test_a_labelled_log_is_split_by_time_and_only_training_rows_are_learned_from(clicks, tmp_path):
     log = clicks.assign(device=np.where(clicks.index < 2900, clicks["device"], "watch"))
     log.sample(frac=1, random_state=0).to_csv(tmp_path / "log.csv", index=False)
-    prepared = prepare(DataSettings([str(tmp_path / "log.csv")], label="clicked", **KEYS), FitSettings())
+    prepared = prepared_log(tmp_path / "log.csv", "clicked")
     train, valid, test = (frame.astype({"timestamp": int}) for frame in frames(prepared.parts))
     assert (
         train["timestamp"].max()
@@ -71,7 +78,7 @@ def test_a_labelled_log_is_split_by_time_and_only_training_rows_are_learned_from
 def test_negatives_take_the_columns_of_their_own_item(clicks, tmp_path):
     events = clicks[clicks["clicked"] == 1].drop(columns="clicked")
     events.to_parquet(tmp_path / "events.parquet")
-    prepared = prepare(DataSettings([str(tmp_path / "events.parquet")], negatives=2, **KEYS), FitSettings())
+    prepared = prepared_log(tmp_path / "events.parquet", negatives=2)
     rows = pd.concat(frames(prepared.parts))
     assert rows["clicked"].sum() == len(events)
     assert rows["clicked"].mean() == pytest.approx(1 / 3, abs=0.01)

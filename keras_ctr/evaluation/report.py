@@ -16,10 +16,9 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
 
 from keras_ctr import __version__
-from keras_ctr.cli.preparation import Prepared
-from keras_ctr.cli.results import METRIC_NAMES, Result, results_table
-from keras_ctr.evaluation import plot_calibration, plot_fields, plot_history
-from keras_ctr.evaluation.plots import new_axes
+from keras_ctr.evaluation.plots import new_axes, plot_calibration, plot_fields, plot_history
+from keras_ctr.evaluation.results import METRIC_NAMES, Result, results_table
+from keras_ctr.features import Schema
 from keras_ctr.features.columns import kind_of
 
 _SIZE = (4.4, 3.8)
@@ -31,30 +30,30 @@ class Picture(NamedTuple):
     caption: str
 
 
-def render_report(prepared: Prepared, results: list[Result], winner: Result) -> str:
-    matplotlib.use("agg")
-    schema, binary = prepared.schema, prepared.recipe.task == "binary"
+def render_report(name: str, notes: list[str], schema: Schema, results: list[Result], winner: Result) -> str:
+    binary = "auc" in winner.test
     # Text stays text in the SVG, so the browser's fonts draw the scripts that matplotlib's lack.
     with matplotlib.rc_context({"svg.fonttype": "none", "text.usetex": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         quality = [_roc(results), _calibration(results)] if binary else [_errors(results)]
         curves = list(_learning_curves(results))
         attention = [_attention(result) for result in results if result.attention is not None]
-    template = resources.files("keras_ctr.cli").joinpath("report.html.j2").read_text(encoding="utf-8")
+    template = resources.files("keras_ctr.evaluation").joinpath("report.html.j2").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     return environment.from_string(template).render(
-        data_name=prepared.name,
-        notes=prepared.notes,
-        by_user=prepared.recipe.user is not None,
+        data_name=name,
+        notes=notes,
+        by_user=winner.outcomes.groups is not None,
         metric="AUC" if binary else "RMSE",
         winner=winner,
         results=results,
-        table=results_table(results),
+        table=results_table({result.name: result.to_record() for result in results}),
         quality=quality,
         curves=curves,
         attention=attention,
         columns=[
-            (name, kind_of(kind).replace("_", "-"), schema._describe(name)) for name, kind in schema.items()
+            (column, kind_of(kind).replace("_", "-"), schema._describe(column))
+            for column, kind in schema.items()
         ],
         version=__version__,
     )

@@ -1,13 +1,15 @@
-"""Makes a model's rows from event logs, in the same way for every command."""
+"""How a file becomes a model's rows, in the same way for training and for scoring."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from keras_ctr.cli.settings import Recipe
-from keras_ctr.data import add_history, sample_negatives
 from keras_ctr.data.event_log import EventLog
+from keras_ctr.data.histories import add_history
+from keras_ctr.data.negatives import sample_negatives
 from keras_ctr.tables import Source
 from keras_ctr.tables.memory import FrameSource
 from keras_ctr.tables.source import fold
@@ -15,6 +17,37 @@ from keras_ctr.tables.source import fold
 # Bookkeeping columns. A header is stripped of its spaces, so no file has these names.
 TIME, LOG, _ROW, _COUNTS = " time", " log", " row", " counts"
 EARLIER = -1
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a file becomes a model's rows. `run.json` stores these fields under their names.
+
+    Attributes:
+        label: The label column. With `negatives`, the one that sampling writes.
+        item_columns: The other columns that describe the item.
+        histories: Each history to build from an event log, with the column that it collects.
+        negatives: Negatives to sample for each event, or 0 where the file has labels.
+        file_options: Arguments of `Files`.
+    """
+
+    label: str
+    task: str = "binary"
+    weight: str | None = None
+    user: str | None = None
+    item: str | None = None
+    time: str | None = None
+    item_columns: list[str] = field(default_factory=list)
+    histories: dict[str, str] = field(default_factory=dict)
+    max_history: int = 50
+    negatives: int = 0
+    seed: int = 0
+    file_options: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_event_log(self) -> bool:
+        """Whether rows are made from events, and not read as they stand."""
+        return bool(self.histories or self.negatives)
 
 
 def make_rows(

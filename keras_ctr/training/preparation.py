@@ -2,14 +2,12 @@
 
 from dataclasses import dataclass
 
-from keras_ctr.cli.columns import plan_columns
-from keras_ctr.cli.console import say
-from keras_ctr.cli.model_zoo import NEED_HISTORY
-from keras_ctr.cli.settings import DataSettings, FitSettings, Recipe, Split
-from keras_ctr.cli.splitting import Part, choose_split, split_rows
+from keras_ctr._common.messages import option, say
 from keras_ctr.data.encoder import encoded_batches
+from keras_ctr.data.holding_out import Part, choose_split, split_rows
+from keras_ctr.data.recipe import Recipe
 from keras_ctr.features import Schema
-from keras_ctr.tables import Files
+from keras_ctr.tables import Source
 
 _HELD_OUT = {
     "random": "drawn at random",
@@ -29,18 +27,8 @@ class Prepared:
     notes: list[str]
 
 
-def prepare(data: DataSettings, fit: FitSettings) -> Prepared:
-    paths = {"train": data.files, "valid": data.valid, "test": data.test}
-    given = {name: Files(path, **data.file_options) for name, path in paths.items() if path is not None}
-    say(f"Reading {given['train'].name}")
-    recipe, kinds = plan_columns(data, given["train"], fit.seed)
-    schema = Schema(kinds)
-    if not schema.sequences and (needy := [name for name in fit.models if name in NEED_HISTORY]):
-        raise ValueError(
-            f"{needy[0]} attends over a user's history, but these rows have none. Pass --user, --item and "
-            "--time to build one from the events, or name a column that holds one: --history seen=item_id."
-        )
-    split = choose_split(data.split, recipe)
+def prepare(given: dict[str, Source], recipe: Recipe, schema: Schema, split: str | None) -> Prepared:
+    split = choose_split(split, recipe)
     parts = split_rows(recipe, list(schema), dict(given), split)
     schema = schema.adapt(parts["train"].source)
     notes = _notes(recipe, schema, parts, split if len(given) < len(parts) else None)
@@ -53,7 +41,7 @@ def prepare(data: DataSettings, fit: FitSettings) -> Prepared:
     return Prepared(given["train"].name, recipe, schema, parts, notes)
 
 
-def _notes(recipe: Recipe, schema: Schema, parts: dict[str, Part], split: Split | None) -> list[str]:
+def _notes(recipe: Recipe, schema: Schema, parts: dict[str, Part], split: str | None) -> list[str]:
     train, valid, test = parts.values()
     notes = [
         f"Rows: {train.rows:,} for training, {valid.rows:,} for validation and {test.rows:,} for testing."
@@ -64,7 +52,7 @@ def _notes(recipe: Recipe, schema: Schema, parts: dict[str, Part], split: Split 
         notes.append(f"Column {recipe.label!r} is 1 in {train.clicks / train.rows:.2%} of training rows.")
     if recipe.item:
         described = ", ".join([recipe.item, *recipe.item_columns])
-        notes.append(f"An item is described by {described}. --item-columns changes that.")
+        notes.append(f"An item is described by {described}. {option('item_columns')} changes that.")
     if recipe.histories:
         events = "clicks" if recipe.task == "binary" and not recipe.negatives else "events"
         notes.append(f"A history holds the user's latest {recipe.max_history} earlier {events}.")
@@ -77,6 +65,6 @@ def _notes(recipe: Recipe, schema: Schema, parts: dict[str, Part], split: Split 
         if copied := [name for name in schema.fields if name not in keys]:
             notes.append(
                 f"Negatives copy {', '.join(copied)} from their event. Any of those that depends on the item "
-                "gives the label away: add it to --item-columns or --exclude."
+                f"gives the label away: add it to {option('item_columns')} or {option('exclude')}."
             )
     return notes

@@ -8,14 +8,20 @@ any point leaves one whole run, never a mixture of two.
 import contextlib
 import dataclasses
 import json
+import os
 import shutil
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import filelock
+
 from keras_ctr import __version__
-from keras_ctr.cli.settings import Recipe
+from keras_ctr._common.atomic import replacing
+from keras_ctr._common.checks import check_format
+from keras_ctr._common.messages import option
+from keras_ctr.data.recipe import Recipe
 
 if TYPE_CHECKING:
     import keras
@@ -26,8 +32,8 @@ _RESULTS = (RECORD, MODEL, METRICS, REPORT)
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = path = Path(path).expanduser()
         self.serving = path / "serving"
         self.tensorboard = path / "tensorboard"
         self.unfinished = path / ".unfinished"
@@ -45,23 +51,20 @@ class RunFolder:
         if not self.has_run():
             if any(self.unfinished.glob("*.npz")):
                 raise FileNotFoundError(
-                    f"The run in {self.path} has not finished. If it was interrupted, repeat its `train` "
-                    "command with --resume."
+                    f"The run in {self.path} has not finished. If it was interrupted, train it again "
+                    f"with {option('resume')}."
                 )
             raise FileNotFoundError(
-                f"{self.path} holds no {RECORD}, so it is not a run. Pass the folder that was given to "
-                "`keras-ctr train` as --out."
+                f"{self.path} holds no {RECORD}, so it is not a run. Pass the folder that `train` wrote."
             )
         try:
             record = json.loads(path.read_bytes())
-            if record["format_version"] <= FORMAT_VERSION:
-                return Recipe(**record["recipe"])
+            version = int(record["format_version"])
+            recipe = Recipe(**record["recipe"]) if version <= FORMAT_VERSION else Recipe("")
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(f"{path} is damaged, or is not the record of a run ({error}).") from None
-        raise ValueError(
-            f"{path} has format {record['format_version']}, but keras-ctr {__version__} reads formats up "
-            f"to {FORMAT_VERSION}. Upgrade keras-ctr."
-        )
+        check_format(str(path), version, FORMAT_VERSION)
+        return recipe
 
     def load_model(self) -> "keras.Model":
         import keras
@@ -75,49 +78,58 @@ class RunFolder:
         except (ValueError, TypeError, KeyError, zipfile.BadZipFile) as error:
             reason = str(error).strip().splitlines()[0][:200]
             raise ValueError(
-                f"{path} cannot be loaded: {reason}\nThe commands open only models that `train` wrote, "
-                "and run no code from them. If a newer Keras saved this one, upgrade Keras."
+                f"{path} cannot be loaded: {reason}\nOpening a run executes no code from it, so layers of "
+                "your own must be registered with Keras first. If a newer Keras saved it, upgrade Keras."
             ) from None
 
     def check_writable(self) -> None:
         """Refuses a folder in which a run would replace files that no run wrote."""
         if self.path.exists() and not self.path.is_dir():
-            raise ValueError(f"--out must be a folder, but {self.path} is a file. Choose another name.")
+            raise ValueError(f"A run is a folder, but {self.path} is a file. Choose another name.")
         if self.has_run():
             self.read_recipe()
         elif taken := [name for name in _RESULTS if (self.path / name).exists()]:
             raise ValueError(
                 f"{self.path} is not a run, but holds a {taken[0]} that training would replace. "
-                "Choose another --out, or move that file."
+                "Choose another folder, or move that file."
             )
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
         """Holds the folder for one training. The system frees the lock if the process is killed."""
-        import filelock
-
+        self.check_writable()
+        is_new = not self.path.exists()
         self.path.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self.path / ".lock")
         try:
             lock.acquire(blocking=False)
         except filelock.Timeout:
             raise ValueError(
-                f"Another training is writing to {self.path}. Wait for it, or choose another --out."
+                f"Another training is writing to {self.path}. Wait for it, or choose another folder."
             ) from None
         try:
             self._move_up()
             self.unfinished.mkdir(exist_ok=True)
             yield
         finally:
+            with contextlib.suppress(OSError):  # It stays if it holds a checkpoint.
+                self.unfinished.rmdir()
             lock.release()
+            if is_new and set(os.listdir(self.path)) <= {".lock"}:
+                shutil.rmtree(self.path)
 
     def stage(self, model: "keras.Model", recipe: Recipe, metrics: dict[str, Any], report: str) -> None:
         record = {"keras_ctr_version": __version__, "recipe": dataclasses.asdict(recipe)}
         for name, content in ((RECORD, record), (METRICS, metrics)):
             text = to_json({"format_version": FORMAT_VERSION, **content})
-            (self.unfinished / name).write_text(text + "\n", encoding="utf-8")
-        (self.unfinished / REPORT).write_text(report, encoding="utf-8")
-        model.save(self.unfinished / MODEL)
+            self._write(name, text + "\n")
+        self._write(REPORT, report)
+        with replacing(self.unfinished / MODEL) as partial:
+            model.save(partial)
+
+    def _write(self, name: str, text: str) -> None:
+        with replacing(self.unfinished / name) as partial:
+            partial.write_text(text, encoding="utf-8")
 
     def publish(self) -> None:
         self.unfinished.rename(self._finished)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from keras_ctr.cli import event_rows
-from keras_ctr.cli.settings import Recipe, Split
-from keras_ctr.data import split_by_time, split_last
+from keras_ctr._common.messages import option, options
+from keras_ctr.data.recipe import LOG, Recipe, as_source, make_rows
+from keras_ctr.data.splits import split_by_time, split_last
 from keras_ctr.tables import Source
 
 PARTS = ("train", "valid", "test")
@@ -22,29 +22,37 @@ class Part(NamedTuple):
     clicks: int
 
 
-def choose_split(split: Split | None, recipe: Recipe) -> Split:
+def choose_split(split: str | None, recipe: Recipe) -> str:
+    if split not in (None, "random", "time", "last"):
+        raise ValueError(f"Got split={split!r}. Pass 'random', 'time' or 'last'.")
     if split == "time" and not recipe.time:
-        raise ValueError("--split time needs the column of times. Name it with --time.")
+        raise ValueError(
+            f"{option('split', 'time')} needs the column of times. Name it with {option('time')}."
+        )
     if split == "last" and not (recipe.time and recipe.user):
-        raise ValueError("--split last holds out each user's last events, so it needs --user and --time.")
+        raise ValueError(f"{option('split', 'last')} needs {options('user', 'time')}.")
     # Split by time, an item that arrives late would be trained on only as a sampled negative.
     return split or ("last" if recipe.negatives else "time" if recipe.time else "random")
 
 
 def split_rows(
-    recipe: Recipe, columns: Sequence[str], given: dict[str, Source], split: Split
+    recipe: Recipe,
+    columns: Sequence[str],
+    given: dict[str, Source],
+    split: str,
+    wanted: Sequence[str] = PARTS,
 ) -> dict[str, Part]:
-    """Returns all three parts. Those that `given` lacks are taken out of its training rows.
+    """Returns the wanted parts. Those that `given` lacks are taken out of its training rows.
 
     Files stay on disk, with one byte a row in memory to say which part each row is in.
     """
     sources = dict(given)
     if recipe.is_event_log:
-        rows = event_rows.make_rows(recipe, columns, list(given.values()))
+        rows = make_rows(recipe, columns, list(given.values()))
         for number, (name, log) in enumerate(given.items()):
-            sources[name] = event_rows.as_source(rows[rows[event_rows.LOG] == number], log)
+            sources[name] = as_source(rows[rows[LOG] == number], log)
     whole = sources["train"]
-    if held_out := [name for name in PARTS if name not in given]:
+    if held_out := [name for name in wanted if name not in given]:
         if split == "random":
             parts = _at_random(whole, recipe, len(held_out))
         else:
@@ -53,10 +61,10 @@ def split_rows(
             if not (parts == number).any():
                 raise ValueError(
                     f"Splitting the {len(parts):,} rows of {whole.name} leaves no {_WORDS[name]} rows. "
-                    "Pass more rows, another --split, or files of your own with --valid and --test."
+                    f"Pass more rows, or rows of your own with {option(name if number else held_out[0])}."
                 )
             sources[name] = _rows_in(whole, parts, number)
-    return {name: _counted(sources[name], name, recipe, name in held_out) for name in PARTS}
+    return {name: count_rows(sources[name], recipe, name, name in held_out) for name in wanted}
 
 
 def _rows_in(whole: Source, parts: np.ndarray, number: int) -> Source:
@@ -87,12 +95,12 @@ def _at_random(source: Source, recipe: Recipe, held_out: int) -> np.ndarray:
             np.select([turn % 10 == first, turn % 10 == second], [1, 2 * (held_out - 1)]).astype(np.uint8)
         )
     _check_classes(
-        recipe, seen[True], seen.total(), source.name, "Check that --label names the right column."
+        recipe, seen[True], seen.total(), source.name, f"Check that {option('label')} names the right column."
     )
     return np.concatenate(parts)
 
 
-def _in_order(source: Source, recipe: Recipe, held_out: int, split: Split) -> np.ndarray:
+def _in_order(source: Source, recipe: Recipe, held_out: int, split: str) -> np.ndarray:
     assert recipe.time
     times = np.concatenate([batch.times(recipe.time) for batch in source.batches([recipe.time])])
     keys = pd.DataFrame({recipe.time: times.astype("datetime64[ns]")})
@@ -108,14 +116,12 @@ def _in_order(source: Source, recipe: Recipe, held_out: int, split: Split) -> np
     return parts
 
 
-def _counted(source: Source, name: str, recipe: Recipe, held_out: bool) -> Part:
+def count_rows(source: Source, recipe: Recipe, name: str = "train", held_out: bool = False) -> Part:
     rows = clicks = 0
     for batch in source.batches([recipe.label]):
         rows += len(batch)
         clicks += int((batch.labels(recipe.label, recipe.task) > 0).sum())
-    advice = (
-        "Pass more rows, or files of your own with --valid and --test." if held_out else "Add the others."
-    )
+    advice = f"Pass more rows, or rows of your own with {option(name)}." if held_out else "Add the others."
     _check_classes(recipe, clicks, rows, f"the {_WORDS[name]} set", advice)
     return Part(source, rows, clicks)
 
@@ -123,7 +129,7 @@ def _counted(source: Source, name: str, recipe: Recipe, held_out: bool) -> Part:
 def _check_classes(recipe: Recipe, clicks: int, rows: int, where: str, advice: str) -> None:
     if recipe.task == "binary" and clicks in (0, rows):
         if clicks:
-            advice += " For a log of positive events only, pass --user, --item and --time without --label."
+            advice += f" For positive events only, give `train` {options('user', 'item', 'time')}, no label."
         raise ValueError(
             f"Column {recipe.label!r} is {int(clicks > 0)} in all {rows:,} rows of {where}, but both clicks "
             f"and non-clicks are needed.\n{advice}"

@@ -1,0 +1,37 @@
+"""Training progress on standard error."""
+
+import time
+from typing import Any
+
+import keras
+import rich.console
+import rich.progress
+
+from keras_ctr._common.messages import say
+from keras_ctr.evaluation.results import METRIC_NAMES
+
+
+class ShowProgress(keras.callbacks.Callback):
+    """Prints a line for each epoch on standard error, and on a terminal a bar within the epoch."""
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._started, self._title = time.monotonic(), f"{self.model.name} epoch {epoch + 1:2}"
+        console = rich.console.Console(stderr=True)
+        self.bar = rich.progress.Progress(console=console, transient=True, disable=not console.is_terminal)
+        self._task = self.bar.add_task(self._title, total=self.params["steps"])
+        self.bar.start()
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self.bar.update(self._task, completed=batch + 1)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self.on_train_end()
+        names = {"loss": "loss", **{f"val_{key}": f"validation {name}" for key, name in METRIC_NAMES.items()}}
+        figures = [f"{name} {logs[key]:.4f}" for key, name in names.items() if key in logs]
+        if "learning_rate" in logs:
+            figures.append(f"rate {logs['learning_rate']:.2g}")
+        say(f"{self._title}: {', '.join(figures)}, {time.monotonic() - self._started:.0f} s")
+
+    def on_train_end(self, logs: Any = None) -> None:
+        if hasattr(self, "bar") and not self.bar.disable:
+            self.bar.stop()
