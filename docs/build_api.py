@@ -1,12 +1,12 @@
 """Writes docs/api.md from the package's signatures and docstrings: `python -m docs.build_api`."""
 
-import importlib
 import inspect
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import keras_ctr
 from keras_ctr.features import Column
 
 PAGE = Path(__file__).with_name("api.md")
@@ -16,6 +16,7 @@ PARTS = (
     "layers",
     "models",
     "optimizers",
+    "callbacks",
     "evaluation",
     "export",
     "agents",
@@ -24,7 +25,7 @@ PARTS = (
 )
 # Keras, TensorFlow or this package call these; users do not.
 INTERNAL = re.compile(
-    r"metrics|build|compute_\w+|(get|from)_config|(save|load)_(assets|own_variables)|update_step"
+    r"on_\w+|record|metrics|build|compute_\w+|(get|from)_config|(save|load)_(assets|own_variables)|update_step"
     r"|run|reduce|batches|subset|embed|terms|copy_rows|from_encodings|outline|input_spec|describe"
 )
 
@@ -40,7 +41,7 @@ def public_objects() -> Iterator[tuple[str, Any]]:
     """Each public function, class and method, with the name that users reach it by."""
     seen = []
     for prefix in ("", *(f"{part}." for part in PARTS)):
-        module = importlib.import_module(f"keras_ctr.{prefix}".rstrip("."))
+        module = getattr(keras_ctr, prefix[:-1]) if prefix else keras_ctr
         for name in module.__all__:
             value = getattr(module, name)
             if inspect.ismodule(value) or value in seen:

@@ -36,21 +36,19 @@ Dayfirst = Annotated[
         "--dayfirst/--monthfirst", help="How to read 01/02/2026.", rich_help_panel=READING, show_default=False
     ),
 ]
+Quoted = Annotated[
+    bool | None,
+    typer.Option(
+        "--quoted/--unquoted",
+        help="Whether quotes enclose cells.",
+        rich_help_panel=READING,
+        show_default=False,
+    ),
+]
 
 
-def file_options(
-    separator: str | None,
-    decimal: str | None,
-    encoding: str | None,
-    names: str | None,
-    dayfirst: bool | None,
-) -> dict[str, Any]:
-    """The arguments of `Files` that the user gave."""
-    given = {
-        "separator": separator,
-        "decimal": decimal,
-        "encoding": encoding,
-        "names": split_commas(names) or None,
-        "dayfirst": dayfirst,
-    }
+def file_options(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Those of a command's arguments that the user gave and that `Files` takes."""
+    given = {name: arguments[name] for name in ("separator", "decimal", "encoding", "dayfirst", "quoted")}
+    given["names"] = split_commas(arguments["names"]) or None
     return {name: value for name, value in given.items() if value is not None}

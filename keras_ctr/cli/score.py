@@ -22,9 +22,10 @@ def evaluate(
     encoding: options.Encoding = None,
     names: options.Names = None,
     dayfirst: options.Dayfirst = None,
+    quoted: options.Quoted = None,
 ) -> None:
     """Measure a run's model on files of the kind it was trained on, and print the metrics as JSON."""
-    reading = options.file_options(separator, decimal, encoding, names, dayfirst)
+    reading = options.file_options(locals())
     loaded, source, before = _open(run, files, earlier, reading)
     from keras_ctr.training.run_folder import to_json
 
@@ -46,12 +47,13 @@ def predict(
     encoding: options.Encoding = None,
     names: options.Names = None,
     dayfirst: options.Dayfirst = None,
+    quoted: options.Quoted = None,
 ) -> None:
     """Score each row of the files, in order."""
     from keras_ctr.cli.score_file import check_destination, write_scores
 
     check_destination(out, [*files, *filter(None, [earlier])])
-    reading = options.file_options(separator, decimal, encoding, names, dayfirst)
+    reading = options.file_options(locals())
     loaded, source, before = _open(run, files, earlier, reading)
     kept = source.columns if keep is None else split_commas(keep)
     next(source.batches(kept or None, rows=1))  # Refuses a misspelled column before the long part.

@@ -86,6 +86,7 @@ def train(
     encoding: options.Encoding = None,
     names: options.Names = None,
     dayfirst: options.Dayfirst = None,
+    quoted: options.Quoted = None,
 ) -> None:
     """Train on a table of clicks or an event log, measure on held-out rows, and export."""
     import_tensorflow_quietly()
@@ -116,7 +117,7 @@ def train(
     }
     arguments = {name: value for name, value in common.items() if value is not None}
     run = ctr.train(
-        ctr.Files(files, **options.file_options(separator, decimal, encoding, names, dayfirst)),
+        ctr.Files(files, **options.file_options(locals())),
         label=label,
         valid=valid,
         test=test,

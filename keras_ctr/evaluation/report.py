@@ -19,7 +19,6 @@ from keras_ctr import __version__
 from keras_ctr.evaluation.plots import new_axes, plot_calibration, plot_fields, plot_history
 from keras_ctr.evaluation.results import METRIC_NAMES, Result, results_table
 from keras_ctr.features import Schema
-from keras_ctr.features.columns import kind_of
 
 _SIZE = (4.4, 3.8)
 _TOP_LINES = 10
@@ -52,8 +51,7 @@ def render_report(name: str, notes: list[str], schema: Schema, results: list[Res
         curves=curves,
         attention=attention,
         columns=[
-            (column, kind_of(kind).replace("_", "-"), schema._describe(column))
-            for column, kind in schema.items()
+            (column, kind.kind.replace("_", "-"), schema.describe(column)) for column, kind in schema.items()
         ],
         version=__version__,
     )

@@ -63,6 +63,11 @@ class Files(Source):
         dayfirst: bool | None = None,
         quoted: bool | None = None,
     ) -> None:
+        given = {"separator": separator, "decimal": decimal, "encoding": encoding, "names": names}
+        given |= {"dayfirst": dayfirst, "quoted": quoted}  # type: ignore[dict-item]
+        self.options = {
+            name: value for name, value in given.items() if value is not None
+        }  # A run stores them.
         separator = "\t" if separator == r"\t" else separator  # As typed in a shell.
         if separator is not None and (len(separator.encode()) != 1 or separator in '"\r\n'):
             raise ValueError(f"separator must be one character, such as ';', but is {separator!r}.")
