@@ -43,6 +43,7 @@ class Workload:
         ids: Each column, histories included.
         labels: Zeros and ones.
         hashed: Hash the ids into as many bins, for tables too large to list their values quickly.
+        rebuilt: Write the model with `rebuild`, in place of calling the built-in one.
     """
 
     model: str
@@ -51,6 +52,7 @@ class Workload:
     labels: np.ndarray
     learning_rate: float = 1e-3
     hashed: bool = False
+    rebuilt: bool = False
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -100,6 +102,8 @@ class Workload:
         """This library's model, uncompiled."""
         import keras_ctr as ctr
 
+        if self.rebuilt:
+            return rebuild(self.model, schema, self.options)
         return getattr(ctr.models, self.model)(schema, **self.options)
 
     def training_flops(self) -> float:
@@ -125,13 +129,46 @@ class Workload:
         return 6 * float(products)
 
     def save(self, path: Path) -> None:
-        facts = {name: value for name, value in vars(self).items() if name not in ("ids", "labels")}
+        # Flags that are off are left out, so that a checkout from before a flag can read the file.
+        facts = {k: v for k, v in vars(self).items() if k not in ("ids", "labels") and v is not False}
         np.savez(path, facts=json.dumps(facts), labels=self.labels, **self.ids)
 
     @classmethod
     def load(cls, path: Path) -> Workload:
         arrays = dict(np.load(path))
         return cls(**json.loads(arrays.pop("facts").item()), labels=arrays.pop("labels"), ids=arrays)
+
+
+def rebuild(model: str, schema: ctr.Schema, options: dict) -> keras.Model:
+    """AFM, DIN or DIEN as a user would write it from its paper, one public layer at a time."""
+    import keras
+    from keras.layers import Concatenate, Dense
+
+    from keras_ctr import layers
+
+    inputs = schema.inputs()
+    embedded = layers.FeatureEmbedding(schema, options["embedding_dim"])(inputs)
+    if model == "AFM":
+        pairs = layers.PairwiseInteraction()(layers.StackFields(schema.fields)(embedded))
+        pooled = layers.AttentionPooling(options["attention_units"])(pairs)
+        logit = layers.Linear(schema)(inputs) + Dense(1, use_bias=False)(pooled)
+        return keras.Model(inputs, keras.layers.Activation("sigmoid")(logit))
+
+    (histories,) = schema.sequences.values()
+    candidate = Concatenate()([embedded[schema[history].of] for history in histories])
+    events = Concatenate()([embedded[history] for history in histories])
+    mask = schema.mask(inputs, histories[0])
+    if model == "DIN":
+        interest = layers.TargetAttention(options["attention_units"])(candidate, events, value_mask=mask)
+    else:
+        interests = layers.InterestExtractor()(events, mask=mask)
+        attention = layers.TargetAttention(score="bilinear", use_softmax=True)
+        _, scores = attention(candidate, interests, value_mask=mask, return_attention_scores=True)
+        interest = layers.AUGRU(events.shape[-1])(interests, scores, sequences_mask=mask)
+    hidden = Concatenate()([*(embedded[field] for field in schema.fields), interest])
+    for units in options["hidden_units"]:
+        hidden = layers.Dice()(Dense(units)(hidden))
+    return keras.Model(inputs, Dense(1, activation="sigmoid")(hidden))
 
 
 def field_workload(model: str, rows: int, total_ids: int = 1_000_000, hashed: bool = False) -> Workload:

@@ -38,8 +38,9 @@ def main() -> None:
 
 def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
-    add = parser.add_argument
-    add("--parts", nargs="*", choices=PARTS, default=list(PARTS), help="none: only report earlier results")
+    add, usual = parser.add_argument, [part for part in PARTS if part != "checkout"]
+    add("--parts", nargs="*", choices=PARTS, default=usual, help="none: only report earlier results")
+    add("--against", type=Path, help="another checkout of this project, for the part `checkout`")
     add("--steps", type=int, default=20, help="batches in a timed epoch")
     add("--rounds", type=int, default=5, help="timed epochs")
     add("--limit", type=float, default=90, help="seconds of training allowed for reaching an AUC")
@@ -47,7 +48,10 @@ def _parse_arguments() -> argparse.Namespace:
     add("--out", type=Path, default=ROOT / "build" / "speed", help="results of other parts in it are kept")
     add("--cache", type=Path, default=Path.home() / ".cache" / "keras-ctr-benchmarks", help="for the peers")
     add("--publish", action="store_true", help="copy the tables, chart and results into docs/")
-    return parser.parse_args()
+    options = parser.parse_args()
+    if "checkout" in options.parts and not (options.against and (options.against / "keras_ctr").is_dir()):
+        parser.error("the part `checkout` needs --against, the folder of another checkout of this project")
+    return options
 
 
 def _describe_setup(steps: int) -> str:

@@ -56,14 +56,15 @@ class WorkerFailed(Exception):
 class Process:
     """A contender with a saved workload. It uses no CPU between requests, so several can take turns."""
 
-    def __init__(self, name: str, workload: Path, cache: Path, **variables: str) -> None:
+    def __init__(self, name: str, workload: Path, cache: Path, root: Path = ROOT, **variables: str) -> None:
+        """`root` is the checkout whose package and benchmark code the process runs."""
         contender = CONTENDERS[name]
         python = python_of(contender.environment, cache)
         self.log = workload.with_name(f"{workload.stem}, {name}.log")
         with self.log.open("w") as log:
             self._process = subprocess.Popen(
                 [python, "-m", "benchmarks.speed.worker", contender.library, workload.resolve()],
-                cwd=ROOT,
+                cwd=root,
                 env={**os.environ, "CUDA_VISIBLE_DEVICES": "", **contender.variables, **variables},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

@@ -6,11 +6,12 @@ import time
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from benchmarks.speed.contenders import OURS, Process, WorkerFailed
+from benchmarks.speed.contenders import OURS, ROOT, Process, WorkerFailed
 from benchmarks.workloads import BATCH_SIZE, Workload, field_workload, history_workload
 
 KERAS_2, KERAS_3, TORCH, RECHUB = "DeepCTR (Keras 2)", "DeepCTR (Keras 3)", "DeepCTR-Torch", "torch-rechub"
@@ -29,10 +30,7 @@ VALIDATION_STEPS = 16
 
 
 def throughput(part: str, options: Namespace, *, model: str, full: bool = False) -> dict:
-    rows = options.steps * BATCH_SIZE
-    workload = (
-        history_workload(model, rows, full=full) if model in ("DIN", "DIEN") else field_workload(model, rows)
-    )
+    workload = _workload(model, options, full)
     references, others = ([], []) if options.no_peers else PEERS[part]
     path = _save(workload, part, options)
 
@@ -57,6 +55,30 @@ def table_sizes(part: str, options: Namespace) -> dict:
         workload = field_workload("DNN", options.steps * BATCH_SIZE, total_ids=ids, hashed=True)
         entries[f"{ids:,}"] = (OURS, _save(workload, f"{part}-{ids}", options))
     return {"runs": _take_turns(entries, options, next_round=list)}
+
+
+def rebuilt_models(part: str, options: Namespace) -> dict:
+    """Each built-in model, and then the same one written with public layers."""
+    races = {}
+    for model in ("AFM", "DIN", "DIEN"):
+        workload = _workload(model, options)
+        sides = {"built in": workload, "rebuilt": replace(workload, rebuilt=True)}
+        entries = {side: (OURS, _save(each, f"{model} {side}", options)) for side, each in sides.items()}
+        races[model] = _take_turns(entries, options, next_round=_in_reverse_every_other_round)
+    return {"races": races}
+
+
+def other_checkout(part: str, options: Namespace) -> dict:
+    """Each workload in the checkout of `--against`, and then in this one."""
+    races = {}
+    for model in ("AFM", "AutoInt", "DIN", "DIEN"):
+        workload = _workload(model, options)
+        roots = {"other": options.against, "this": ROOT}
+        entries = {
+            side: (OURS, _save(workload, f"{model} {side}", options), root) for side, root in roots.items()
+        }
+        races[model] = _take_turns(entries, options, next_round=_in_reverse_every_other_round)
+    return {"races": races}
 
 
 def long_histories(part: str, options: Namespace) -> dict:
@@ -113,6 +135,8 @@ PARTS: dict[str, Callable[[str, Namespace], dict]] = {
     **{model.lower(): partial(throughput, model=model) for model in ("AFM", "AutoInt", "DIN", "DIEN")},
     "din-full": partial(throughput, model="DIN", full=True),
     "dien-full": partial(throughput, model="DIEN", full=True),
+    "rebuilt": rebuilt_models,
+    "checkout": other_checkout,
     "tables": table_sizes,
     "dien-200": long_histories,
     "frappe": partial(time_to_auc, model="AFM", learning_rate=1e-2, target=0.95),
@@ -136,13 +160,26 @@ def matrix_product_rate(size: int = 2048) -> float:
     return 2 * size**3 / min(seconds)
 
 
+def _workload(model: str, options: Namespace, full: bool = False) -> Workload:
+    rows = options.steps * BATCH_SIZE
+    return (
+        history_workload(model, rows, full=full) if model in ("DIN", "DIEN") else field_workload(model, rows)
+    )
+
+
+def _in_reverse_every_other_round(runs: dict) -> list[str]:
+    """So that neither side always goes first."""
+    rounds = len(next(iter(runs.values()))["train"])
+    return list(runs)[:: -1 if rounds % 2 else 1]
+
+
 def _take_turns(entries: dict, options: Namespace, next_round: Callable[[dict], list[str]]) -> dict:
-    """Starts each `label: (contender, workload file)`, then times an epoch of each in turn."""
+    """Starts each `label: (contender, workload file[, checkout])`, then times an epoch of each in turn."""
     rows = options.steps * BATCH_SIZE
     with ExitStack() as stack:
         processes, runs = {}, {}
-        for label, (name, path) in entries.items():
-            process = processes[label] = stack.enter_context(Process(name, path, options.cache))
+        for label, (name, path, *root) in entries.items():
+            process = processes[label] = stack.enter_context(Process(name, path, options.cache, *root))
             try:
                 runs[label] = {"first_step": process.ask("start"), "train": [], "predict": []}
             except WorkerFailed as failure:

@@ -22,6 +22,8 @@ def to_markdown(records: dict) -> str:
     sections = {
         "Against the peers": _ratios(races),
         "Rows a second": _rates(races),
+        "Rebuilt from public layers": _duels(records.get("rebuilt"), "built in", "rebuilt"),
+        "Against another checkout": _duels(records.get("checkout"), "other", "this"),
         "Table size": _table_sizes(records["tables"]["runs"]) if "tables" in records else "",
         "Long histories": _long_histories(records["dien-200"]) if "dien-200" in records else "",
         "Time to a given AUC": _times_to_auc(records),
@@ -82,6 +84,20 @@ def _rates(races: dict) -> str:
             rows.append([title if name == OURS else "", name, *cells])
     header = ["Workload", "Library", "Training", "Prediction", "First step", "Peak memory", "Matrix rate"]
     return _table(header, rows)
+
+
+def _duels(record: dict | None, base: str, rival: str) -> str:
+    """A ratio is the median of the rounds' own ratios, so that a machine's drift cancels."""
+    rows = []
+    for model, runs in record["races"].items() if record else ():
+        steps = [f"{1000 * BATCH_SIZE / median(runs[side]['train']):.1f}" for side in (base, rival)]
+        ratios = [
+            _spread([a / b for a, b in zip(runs[base][rate], runs[rival][rate], strict=True)], ".2f")
+            for rate in ("train", "predict")
+        ]
+        rows.append([model, *steps, *ratios])
+    header = [f"Milliseconds a step, {side}" for side in (base, rival)]
+    return _table(["Model", *header, "Ratio of training times", "Ratio of prediction times"], rows)
 
 
 def _table_sizes(runs: dict) -> str:

@@ -58,6 +58,15 @@ def test_the_report_compares_medians_and_owns_up_to_failures():
     assert "not reached in 60.0 (best 0.700)" in text
 
 
+def test_a_rebuilt_model_is_compared_round_by_round():
+    runs = {
+        "built in": {"train": [1024, 2048, 512], "predict": [10, 10, 10]},
+        "rebuilt": {"train": [512, 2048, 256], "predict": [8, 8, 8]},
+    }
+    text = report.to_markdown({"rebuilt": {"setup": "", "races": {"DIN": runs}}})
+    assert "| DIN | 1000.0 | 2000.0 | 2.00 (1.00 to 2.00) | 1.25 (1.25 to 1.25) |" in text
+
+
 @pytest.mark.slow
 def test_the_command_runs_without_peers(tmp_path):
     options = ["--parts", "din", "--steps", "1", "--rounds", "2", "--no-peers", "--out", tmp_path]
