@@ -74,6 +74,23 @@ def assert_close(actual, expected, tolerance=2e-5):
     np.testing.assert_allclose(to_numpy(actual), to_numpy(expected), rtol=tolerance, atol=tolerance)
 
 
+def operations_run(function, *arguments):
+    """The types of the operations that are left of a traced function once unused ones are pruned."""
+    import tensorflow as tf
+
+    graph = tf.function(function, autograph=False).get_concrete_function(*arguments).graph
+    waiting, seen = [*(tensor.op for tensor in graph.outputs), *graph.control_outputs], set()
+    while waiting:
+        if (op := waiting.pop()) not in seen:
+            seen.add(op)
+            waiting += [*(tensor.op for tensor in op.inputs), *op.control_inputs]
+    return [op.type for op in seen]
+
+
+def kernels_run(function, *arguments):
+    return sum(kind.startswith("PyFunc") for kind in operations_run(function, *arguments))
+
+
 @contextmanager
 def policy(name):
     keras.config.set_dtype_policy(name)

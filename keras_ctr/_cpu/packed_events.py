@@ -1,12 +1,13 @@
 """The CPU layout for sequences: real events only, so that padding costs nothing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
 from keras_ctr._cpu import switch
-from keras_ctr._cpu.events import PaddedEvents, Prepare, Step
-from keras_ctr.layers.common import Tensor
+from keras_ctr._cpu.common import Tensor
+from keras_ctr._cpu.padded_events import PaddedEvents, Prepare, Step
 
 
 def _linear(
@@ -27,13 +28,12 @@ def _permute(values: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
     return _linear(lambda x: tf.gather(x, order), lambda g: tf.gather(g, inverse), values)
 
 
-def hand_over(parts: Sequence[Tensor], joined: Tensor, join: Callable[[list[Tensor]], Tensor]) -> None:
-    """Let `pack(joined)` use the events that `parts` were unpacked from. They ride along like a mask."""
-    if tf.executing_eagerly() or not all(hasattr(part, "_ctr_unpacked_from") for part in parts):
-        return
-    packed = [part._ctr_unpacked_from for part in parts]
-    columns, side_by_side = getattr(parts[0], "_ctr_read_with", ([], None))
-    joined._ctr_packed = join([side_by_side] if list(map(id, columns)) == list(map(id, packed)) else packed)
+def _same(first: Tensor, second: Tensor) -> bool:
+    """Whether a graph derives two masks, or their places, from the same tensor in the same way."""
+    a, b = first.op, second.op
+    is_alike = a.type == b.type and a.type in ("Cast", "Const", "NotEqual", "Where")
+    is_alike = is_alike and a.node_def.attr == b.node_def.attr
+    return first is second or (is_alike and all(map(_same, a.inputs, b.inputs)))
 
 
 class PackedEvents(PaddedEvents):
@@ -44,20 +44,39 @@ class PackedEvents(PaddedEvents):
         self._rows = self._places[:, 0]
 
     def pack(self, padded: Tensor) -> Tensor:
-        return padded._ctr_packed if hasattr(padded, "_ctr_packed") else tf.gather_nd(padded, self._places)
+        packed = self._before_unpacking(padded) if switch.kernels_enabled() else None
+        return tf.gather_nd(padded, self._places) if packed is None else packed
+
+    def _before_unpacking(self, padded: Tensor) -> Tensor | None:
+        """Reads the graph back to the `unpack` of these same events, through joins and constant factors.
+
+        TensorFlow then prunes the padded tensors in between, if nothing else reads them.
+        """
+        if not (tf.is_symbolic_tensor(padded) and tf.is_symbolic_tensor(self._places)):
+            return None
+        kind, inputs = padded.op.type, list(padded.op.inputs)
+        if kind == "ScatterNd":
+            return inputs[1] if _same(inputs[0], self._places) else None
+        if kind == "Identity" or (kind == "Mul" and inputs[1].shape.rank == 0):
+            packed = self._before_unpacking(inputs[0])
+            return packed if packed is None or kind == "Identity" else packed * inputs[1]
+        if kind != "ConcatV2" or padded.shape.rank != 3 or tf.get_static_value(inputs[-1]) not in (-1, 2):
+            return None
+        parts: list[Any] = [self._before_unpacking(part) for part in inputs[:-1]]
+        if any(part is None for part in parts):
+            return None
+        source = parts[0].op  # Parallel histories come from one gather, and already lie side by side.
+        if source.type == "Unpack" and source.get_attr("axis") in (-2, 1):
+            is_whole = list(map(id, source.outputs)) == list(map(id, parts))
+            if is_whole and padded.shape[2]:
+                return tf.reshape(source.inputs[0], [-1, padded.shape[2]])
+        return tf.concat(parts, axis=-1)
 
     def unpack(self, packed: Tensor) -> Tensor:
         shape = tf.concat([tf.shape(self.mask), tf.shape(packed)[1:]], axis=0)
         padded = tf.scatter_nd(self._places, packed, shape)
         padded.set_shape(self.mask.shape.concatenate(packed.shape[1:]))
-        padded._ctr_unpacked_from = packed
         return padded
-
-    def unpack_columns(self, packed: Tensor) -> list[Tensor]:
-        parts = super().unpack_columns(packed)
-        side_by_side = tf.reshape(packed, [-1, packed.shape[1] * packed.shape[2]])  # joined, with no copy
-        parts[0]._ctr_read_with = [part._ctr_unpacked_from for part in parts], side_by_side
-        return parts
 
     def spread(self, per_row: Tensor) -> Tensor:
         return _linear(self._spread, self._sum, per_row)
@@ -66,14 +85,14 @@ class PackedEvents(PaddedEvents):
         return _linear(self._sum, self._spread, packed)
 
     def weighted_sum(self, packed: Tensor, weights: Tensor, training: bool | None) -> Tensor:
-        if not switch.use_kernels(training):
+        if not switch.kernels_apply(training):
             return super().weighted_sum(packed, weights, training)
         from keras_ctr._cpu.kernels import pooling
 
         return pooling.weighted_sum(packed, weights, self.lengths())
 
     def dot(self, packed: Tensor, per_row: Tensor, training: bool | None) -> Tensor:
-        if not switch.use_kernels(training):
+        if not switch.kernels_apply(training):
             return super().dot(packed, per_row, training)
         from keras_ctr._cpu.kernels import pooling
 

@@ -5,7 +5,6 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_ctr import layers
 from keras_ctr.evaluation.terms import Slot, Terms
 
 # Each term with its `(rows, lines, width)` vectors. Summed over lines and terms, they give the tensor.
@@ -24,12 +23,13 @@ class ShareTracker:
         self._logits: dict[int, tuple[Any, Shares]] = {}
 
     def pool(self, terms: Terms, vectors: np.ndarray, pooled: Any) -> None:
-        """Starts from a weighted sum of `vectors`."""
-        assert terms.weight is not None
-        self._shares[id(pooled)] = (pooled, [(terms, terms.weight[:, :, None] * vectors)])
+        """Starts from `pooled`, if it is the sum of `vectors`. The tolerance allows for half precision."""
+        total, actual, tolerance = vectors.sum(axis=1), to_numpy(pooled), 0.02 * abs(vectors).sum(axis=1)
+        if total.shape == actual.shape and np.allclose(total, actual, atol=tolerance + 1e-7):
+            self._shares[id(pooled)] = (pooled, [(terms, vectors)])
 
     def follow(self, operation: Any, args: tuple[Any, ...], result: Any) -> None:
-        if isinstance(operation, layers.Linear) and args:
+        if hasattr(operation, "terms") and args:
             terms = operation.terms(args[0])
             linear = Terms("linear", operation.name, [Slot(column) for column in terms])
             vectors = np.stack([to_numpy(term) for term in terms.values()], axis=1)

@@ -1,4 +1,7 @@
-"""Runs a model node by node, and reads its attention with the names of what was attended to."""
+"""Runs a model node by node, and reads its attention with the names of what was attended to.
+
+Layers say what they mean through the attributes that docs/explaining.md describes.
+"""
 
 import inspect
 import itertools
@@ -8,23 +11,19 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_ctr import layers
 from keras_ctr.evaluation.shares import ShareTracker, to_numpy
 from keras_ctr.evaluation.terms import Slot, Terms
 from keras_ctr.features import History, Schema
 from keras_ctr.layers.graph import replay
-from keras_ctr.layers.pair_attention import PairAttention
 
-_ATTENTION = (layers.AttentionPooling, layers.MultiHeadSelfAttention, layers.TargetAttention)
-# Operations known to leave axis 1 in order. After any other, positions are numbered and not named.
+# Keras's operations that leave axis 1 in order. After any other, positions are numbered and not named.
 _KEEP_ORDER = {
     *("Activation", "Add", "Average", "BatchNormalization", "Cast", "Concatenate", "Dense", "Divide"),
     *("Dropout", "GRU", "Identity", "LSTM", "LayerNormalization", "Multiply", "PReLU", "RNN", "ReLU"),
     *("Relu", "SimpleRNN", "SpatialDropout1D", "Subtract", "Tanh", "TrueDivide"),
-    *("AGRU", "AIGRU", "AUGRU", "Dice", "InterestExtractor", "JoinHistories", "MultiHeadSelfAttention"),
 }
 
-# What stands at each position of axis 1: a slot, or after PairwiseInteraction two of them.
+# What stands at each position of axis 1: a slot, or for a pair two of them.
 Axis = list[tuple[Slot, ...]]
 
 
@@ -40,13 +39,13 @@ def trace(model: keras.Model, schema: Schema, encoded: Mapping[str, np.ndarray])
     if not tracer.terms:
         raise ValueError(
             f"Model {model.name!r} has no attention to explain. Use AFM, AutoInt, DIN or DIEN, or a model "
-            f"with one of the layers {', '.join(layer.__name__ for layer in _ATTENTION)} in its graph."
+            "whose graph has an attention layer of keras_ctr.layers, or your own with `attends_over`."
         )
     return [*tracer.terms, *tracer.shares.settle(output)]
 
 
 def has_attention(model: keras.Model) -> bool:
-    return any(isinstance(layer, _ATTENTION) for layer in model.layers)
+    return any(hasattr(layer, "attends_over") for layer in model.layers)
 
 
 def event_counts(schema: Schema, encoded: Mapping[str, np.ndarray], column: str) -> np.ndarray:
@@ -71,7 +70,7 @@ class _Tracer:
             names = [symbol.name for symbol in operation.inputs]
             return replay(operation, dict(zip(names, keras.tree.flatten(args[0]), strict=True)), self.call)
         inputs = keras.tree.flatten([args, kwargs])
-        if isinstance(operation, _ATTENTION):
+        if hasattr(operation, "attends_over"):
             result = self._attend(operation, args, kwargs)
         else:
             result = operation(*args, **kwargs)
@@ -81,28 +80,20 @@ class _Tracer:
 
     def _attend(self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments = dict(zip(inspect.signature(layer.call).parameters, args, strict=False)) | kwargs
-        wanted = arguments.pop("return_attention_scores", False)
-        source = arguments.pop("query" if isinstance(layer, layers.TargetAttention) else "inputs")
-        result, scores = layer(source, **arguments, return_attention_scores=True)
-        axis, weights = self._axis(arguments.get("value", source)), to_numpy(scores)
-
-        if isinstance(layer, layers.MultiHeadSelfAttention):
+        result, scores = layer(*args, **{**kwargs, "return_attention_scores": True})
+        values, weights = arguments[layer.attends_over], to_numpy(scores)
+        if hasattr(layer, "pairing"):  # AFM's attention in a file of version 0.1 forms its own pairs.
+            values = self.call(layer.pairing, values)
+        axis = self._axis(values)
+        if weights.ndim == 4:
             self._add_self_attention(layer, axis, weights)
-        elif isinstance(layer, PairAttention):
-            first, second = np.triu_indices(len(axis), 1)
-            terms = self._add_pairs(layer, _pairs(axis), weights)
-            self.shares.pool(terms, to_numpy(source)[:, first] * to_numpy(source)[:, second], result)
-        elif axis and len(axis[0]) == 2:
-            terms = self._add_pairs(layer, axis, weights)
-            self.shares.pool(terms, to_numpy(arguments.get("value", source)), result)
+        elif all(len(position) == 2 for position in axis):
+            firsts, seconds = [pair[0] for pair in axis], [pair[1] for pair in axis]
+            self.terms.append(Terms("pair", layer.name, firsts, seconds, weight=weights))
+            self.shares.pool(self.terms[-1], weights[:, :, None] * to_numpy(values), result)
         else:
             self._add_pooling(layer, axis, weights)
-        return (result, scores) if wanted else result
-
-    def _add_pairs(self, layer: Any, pairs: Axis, weights: np.ndarray) -> Terms:
-        firsts, seconds = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-        self.terms.append(Terms("pair", layer.name, firsts, seconds, weight=weights))
-        return self.terms[-1]
+        return (result, scores) if kwargs.get("return_attention_scores") else result
 
     def _add_pooling(self, layer: Any, axis: Axis, weights: np.ndarray) -> None:
         slots = [slot for (slot,) in axis]
@@ -111,7 +102,8 @@ class _Tracer:
             return
         history = self._schema[slots[0].column]
         assert isinstance(history, History)
-        candidates = [Slot(history.of)] * len(slots) if isinstance(layer, layers.TargetAttention) else None
+        for_candidate = getattr(layer, "attends_for_candidate", False)
+        candidates = [Slot(history.of)] * len(slots) if for_candidate else None
         weights = np.take_along_axis(weights, self._latest_first(slots[0].column), axis=1)
         self.terms.append(Terms("history", layer.name, slots, candidates, weight=weights))
 
@@ -136,28 +128,29 @@ class _Tracer:
         return self._axes[id(tensor)][1] if id(tensor) in self._axes else _numbered(tensor.shape[1])
 
     def _name_axes(self, operation: Any, inputs: list[Any], result: Any) -> None:
-        if isinstance(operation, layers.FeatureEmbedding):
+        if hasattr(operation, "schema") and isinstance(result, Mapping):
             for column, tensor in result.items():
                 if len(tensor.shape) == 3:
                     events = [(Slot(column, ago + 1),) for ago in range(tensor.shape[1])]
-                    self._axes[id(tensor)] = (tensor, list(events))
+                    self._axes[id(tensor)] = (tensor, events)
             return
         output = keras.tree.flatten(result)[0]
         if len(output.shape) == 3 and (axis := self._output_axis(operation, inputs, output.shape[1])):
             self._axes[id(output)] = (output, axis)
 
     def _output_axis(self, operation: Any, inputs: list[Any], length: int) -> Axis | None:
-        if isinstance(operation, layers.StackFields):
-            return [(Slot(column),) for column in operation.columns]
         axes = [self._axes[id(tensor)][1] for tensor in inputs if id(tensor) in self._axes]
         of_fields = all(not _is_history(axis) and len(axis[0]) == 1 for axis in axes)
+        if hasattr(operation, "name_positions"):
+            fields = (axes[0] if of_fields else _numbered(len(axes[0]))) if axes else []
+            named = operation.name_positions([slot.column for (slot,) in fields])
+            return [tuple(map(Slot, names)) for names in named] if len(named) == length else None
         if not axes or getattr(operation, "go_backwards", False):
             return None
-        if isinstance(operation, layers.PairwiseInteraction):
-            return _pairs(axes[0])
         if type(operation).__name__ == "Concatenate" and of_fields and sum(map(len, axes)) == length:
             return [position for axis in axes for position in axis]
-        return axes[0] if type(operation).__name__ in _KEEP_ORDER and len(axes[0]) == length else None
+        keeps_order = getattr(operation, "keeps_positions", type(operation).__name__ in _KEEP_ORDER)
+        return axes[0] if keeps_order and len(axes[0]) == length else None
 
 
 def _numbered(length: int) -> Axis:
@@ -166,8 +159,3 @@ def _numbered(length: int) -> Axis:
 
 def _is_history(axis: Axis) -> bool:
     return bool(axis) and axis[0][0].events_ago is not None
-
-
-def _pairs(axis: Axis) -> Axis:
-    fields = _numbered(len(axis)) if _is_history(axis) or len(axis[0]) > 1 else axis
-    return [first + second for first, second in itertools.combinations(fields, 2)]

@@ -8,11 +8,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import keras
 import tensorflow as tf
 
+from keras_ctr._cpu.common import DICE_EPSILON
 from keras_ctr.layers import AGRU, AUGRU, Dice, InterestExtractor, TargetAttention
-from keras_ctr.layers.dice import _EPSILON
 from keras_ctr.layers.gru_cells import GRUCell
 
 # A loop's own bookkeeping costs as much as a step of so few rows.
@@ -41,7 +40,7 @@ def evolve(layer: AUGRU | AGRU, sequences: tf.Tensor, scores: tf.Tensor, mask: t
     """The last state of an attentional GRU, from scores for each candidate and a sequence for each user."""
 
     def one_user(weights: tf.Tensor, events: tf.Tensor, times: tf.Tensor) -> tuple[tf.Tensor]:
-        by_step = [*layer.cell._project(events), tf.gather(tf.transpose(weights), times)[:, :, None]]
+        by_step = [*layer.cell.project(events), tf.gather(tf.transpose(weights), times)[:, :, None]]
         return (_recur(layer.cell, by_step, keeps_states=False),)
 
     return _each_user(one_user, scores, sequences, mask, widths=(layer.units,))[0]
@@ -54,14 +53,14 @@ def extract(layer: InterestExtractor, events: tf.Tensor, mask: tf.Tensor) -> tf.
     by_step = [
         tf.transpose(tensor[:, :steps], (1, 0, 2)) for tensor in (tf.where(real > 0, events, 0.0), real)
     ]
-    states = _recur(layer.cell, layer.cell._project(*by_step), keeps_states=True)[:steps]
+    states = _recur(layer.cell, layer.cell.project(*by_step), keeps_states=True)[:steps]
     padded = tf.pad(tf.transpose(states, (1, 0, 2)), [(0, 0), (0, time - steps), (0, 0)])
     return tf.ensure_shape(padded * real, events.shape)
 
 
 def _recur(cell: GRUCell, by_step: list[tf.Tensor], keeps_states: bool) -> tf.Tensor:
     """All states or the last, from projections and scores with time first. A score of 0 keeps the state."""
-    kernels, turns = cell._by_gate(cell.recurrent_kernel), -(-tf.shape(by_step[0])[0] // _STEPS_A_TURN)
+    step, turns = cell.stepper(), -(-tf.shape(by_step[0])[0] // _STEPS_A_TURN)
 
     def by_turn(tensor: tf.Tensor) -> tf.Tensor:
         steps, *others = tf.unstack(tf.shape(tensor))
@@ -73,7 +72,7 @@ def _recur(cell: GRUCell, by_step: list[tf.Tensor], keeps_states: bool) -> tf.Te
     def advance(turn: tf.Tensor, state: tf.Tensor, kept: tf.TensorArray) -> tuple[Any, ...]:
         states = [state]
         for now in zip(*(tf.unstack(tf.gather(tensor, turn)) for tensor in grouped), strict=True):
-            states.append(tf.ensure_shape(cell._step(list(now), states[-1], kernels), state.shape))
+            states.append(tf.ensure_shape(step(list(now), states[-1]), state.shape))
         return turn + 1, states[-1], kept.write(turn, tf.stack(states[1:])) if keeps_states else kept
 
     rows = tf.shape(by_step[-1])[1]
@@ -114,12 +113,12 @@ def _mlp_scores(layer: TargetAttention, queries: tf.Tensor, keys: tf.Tensor) -> 
     The hidden values are large, so each Dice's scales go into the small matrices on either side of it.
     """
     kernels, biases, activations = _folded(layer)
-    of_query, of_key, of_difference, of_product = tf.split(kernels[0], 4)
+    of_key, of_product, of_query = tf.split(kernels[0], 3)
     # Given k the first layer is affine in q, so one product with all keys' matrices side by side computes it.
     terms = tf.stack([keys, tf.ones_like(keys)], axis=2)
-    slopes = tf.einsum("tdk,dku->dtu", terms, tf.stack([of_product, of_query + of_difference], axis=1))
+    slopes = tf.einsum("tdk,dku->dtu", terms, tf.stack([of_product, of_query], axis=1))
     slopes = tf.reshape(slopes, [keys.shape[1], -1])
-    offsets = tf.reshape(tf.matmul(keys, of_key - of_difference) + biases[0], [-1])
+    offsets = tf.reshape(tf.matmul(keys, of_key) + biases[0], [-1])
 
     def score(queries: tf.Tensor) -> tf.Tensor:
         hidden = tf.reshape(tf.nn.bias_add(tf.matmul(queries, slopes), offsets), [-1, kernels[0].shape[1]])
@@ -140,12 +139,13 @@ def _folded(layer: TargetAttention) -> tuple[list[tf.Tensor], list[tf.Tensor], l
     With d = 2 std, u = s / d and c = 1 - alpha:  Dice(s) = (std c) u (tanh(u - mean / d) + 1 + 2 alpha / c).
     TensorFlow's tanh is faster than its sigmoid.
     """
-    kernels = [keras.ops.convert_to_tensor(dense.kernel) for dense in layer._dense]
-    biases = [keras.ops.convert_to_tensor(dense.bias) for dense in layer._dense]
-    activations = list(layer._activations)
+    of_event, of_query, bias = layer.first_layer()
+    activations, later = layer.mlp()[1::2], layer.mlp()[2::2]
+    kernels = [tf.concat([of_event, of_query], 0), *(tf.convert_to_tensor(dense.kernel) for dense in later)]
+    biases = [bias, *(tf.convert_to_tensor(dense.bias) for dense in later)]
     for depth, dice in enumerate(activations):
         if isinstance(dice, Dice):
-            std = tf.sqrt(dice.moving_variance + _EPSILON)
+            std = tf.sqrt(dice.moving_variance + DICE_EPSILON)
             slope = 1 - dice.alpha
             slope = tf.where(tf.equal(slope, 0), 1e-12, slope)
             kernels[depth], biases[depth] = kernels[depth] / (2 * std), biases[depth] / (2 * std)

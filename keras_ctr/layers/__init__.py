@@ -1,10 +1,11 @@
 """Keras layers for click models. They are written in `keras.ops`, and compose in the functional API."""
 
-from keras_ctr.layers import dice_tower, join_histories, pair_attention  # noqa: F401  (saved models hold them)
+from keras_ctr.layers import stored  # noqa: F401  (registers its classes)
 from keras_ctr.layers.attention_pooling import AttentionPooling
 from keras_ctr.layers.attentional_gru import AGRU, AIGRU, AUGRU
 from keras_ctr.layers.bi_interaction import BiInteraction
 from keras_ctr.layers.dice import Dice
+from keras_ctr.layers.dice_tower import DiceTower
 from keras_ctr.layers.feature_embedding import FeatureEmbedding
 from keras_ctr.layers.gru_cells import AGRUCell, AUGRUCell
 from keras_ctr.layers.interest_extractor import InterestExtractor
@@ -24,6 +25,7 @@ __all__ = [
     "AttentionPooling",
     "BiInteraction",
     "Dice",
+    "DiceTower",
     "FeatureEmbedding",
     "InterestExtractor",
     "Linear",

@@ -6,20 +6,14 @@ import keras
 from keras import ops
 
 from keras_ctr._common.checks import whole_number
-from keras_ctr.layers.common import (
-    Shape,
-    Tensor,
-    check_shape,
-    masked_softmax,
-    non_negative,
-    output_spec,
-    register,
-)
+from keras_ctr._cpu import fusing
+from keras_ctr._cpu.common import Shape, Tensor
+from keras_ctr.layers.common import check_shape, masked_softmax, non_negative, output_spec, register
 
 
 @register
 class AttentionPooling(keras.Layer):
-    """Pools a set of vectors with the attention network of AFM (Xiao et al., IJCAI 2017).
+    """Pools vectors with the attention network of AFM (Xiao et al., https://arxiv.org/abs/1708.04617).
 
         s_i = h . relu(W p_i + b)
         a   = softmax_i(s)
@@ -30,7 +24,7 @@ class AttentionPooling(keras.Layer):
         l2: Adds `l2 * sum(W^2)` to the loss, as the paper does.
 
     Call arguments:
-        inputs: `(batch, items, dim)`.
+        inputs: `(batch, items, dim)`. The result is `(batch, dim)`.
         mask: Optional boolean `(batch, items)`. With no real item the result is zero.
         return_attention_scores: Also return `a`, of shape `(batch, items)`.
 
@@ -39,6 +33,8 @@ class AttentionPooling(keras.Layer):
         >>> tuple(pooled.shape), tuple(scores.shape)
         ((2, 8), (2, 6))
     """
+
+    attends_over = "inputs"
 
     def __init__(self, units: int = 16, *, l2: float = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -58,7 +54,16 @@ class AttentionPooling(keras.Layer):
             name="projection", shape=(self.units, 1), initializer="glorot_uniform"
         )
 
-    def call(self, inputs: Tensor, mask: Tensor | None = None, return_attention_scores: bool = False) -> Any:
+    def call(
+        self,
+        inputs: Tensor,
+        mask: Tensor | None = None,
+        return_attention_scores: bool = False,
+        training: bool | None = None,
+    ) -> Any:
+        may_fuse = mask is None and not return_attention_scores
+        if may_fuse and (fused := fusing.attention_pooling(self, inputs, training)) is not None:
+            return fused
         if mask is not None:
             inputs = ops.where(ops.cast(mask, "bool")[:, :, None], inputs, 0)
         hidden = ops.relu(ops.matmul(inputs, self.kernel) + self.bias)  # (B, N, units)
@@ -71,7 +76,7 @@ class AttentionPooling(keras.Layer):
         return None
 
     def compute_output_spec(
-        self, inputs: Tensor, mask: Any = None, return_attention_scores: bool = False
+        self, inputs: Tensor, mask: Any = None, return_attention_scores: bool = False, training: Any = None
     ) -> Any:
         batch, items, dim = inputs.shape
         return output_spec(self, (batch, dim), (batch, items), return_attention_scores)

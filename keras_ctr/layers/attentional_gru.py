@@ -12,6 +12,7 @@ from keras_ctr.layers.gru_cells import AGRUCell, AUGRUCell, GRUCell
 
 class _AttentionalGRU(keras.Layer):
     _cell_class: type[GRUCell]
+    keeps_positions = True
 
     def __init__(self, units: int, *, return_sequences: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -27,7 +28,7 @@ class _AttentionalGRU(keras.Layer):
                 f"{type(self).__name__} takes one score for each event, but got sequences of shape "
                 f"{sequences_shape} and scores of shape {scores_shape}."
             )
-        self.cell.build((None, (sequences_shape[-1] or 0) + self.cell._score_channels))
+        self.cell.build((None, (sequences_shape[-1] or 0) + self.cell.takes_score))
 
     def call(
         self,
@@ -38,8 +39,8 @@ class _AttentionalGRU(keras.Layer):
     ) -> Tensor:
         events = events_of(sequences, sequences_mask)
         features, scores = events.pack(sequences), ops.expand_dims(events.pack(scores), -1)
-        inputs = (features, scores) if self.cell._score_channels else (features * scores,)
-        states, last = self.cell._run(events, *inputs, training=training)
+        inputs = (features, scores) if self.cell.takes_score else (features * scores,)
+        states, last = self.cell.run(events, *inputs, training=training)
         return events.unpack(states) if self.return_sequences else last
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> Tensor | None:
@@ -54,7 +55,7 @@ class _AttentionalGRU(keras.Layer):
 
 @register
 class AUGRU(_AttentionalGRU):
-    """Runs `AUGRUCell` over a sequence: the interest-evolving layer of DIEN (Zhou et al., AAAI 2019).
+    """DIEN's interest-evolving layer (Zhou et al., https://arxiv.org/abs/1809.03672): `AUGRUCell` over time.
 
         s_t = (1 - a_t u_t) * s_{t-1} + a_t u_t * c_t
 
@@ -63,7 +64,7 @@ class AUGRU(_AttentionalGRU):
         return_sequences: Give `(batch, time, units)`, with zeros as padding, in place of the last state.
 
     Call arguments:
-        sequences: `(batch, time, dim)`.
+        sequences: `(batch, time, dim)`. The result is the last state, `(batch, units)`.
         scores: `(batch, time)`, from 0 to 1.
         sequences_mask: Optional boolean `(batch, time)`. Padding leaves the state as it is, so an empty
             sequence gives zeros.
@@ -78,13 +79,27 @@ class AUGRU(_AttentionalGRU):
 
 @register
 class AGRU(_AttentionalGRU):
-    """Runs `AGRUCell` over a sequence: `s_t = (1 - a_t) s_{t-1} + a_t c_t`. Used like `AUGRU`."""
+    """Runs `AGRUCell` over a sequence: `s_t = (1 - a_t) s_{t-1} + a_t c_t`.
+
+    It takes and gives the same shapes as `AUGRU`, and is from the same paper (https://arxiv.org/abs/1809.03672).
+
+    Example:
+        >>> tuple(AGRU(4)(ops.ones((2, 5, 8)), ops.ones((2, 5))).shape)
+        (2, 4)
+    """
 
     _cell_class = AGRUCell
 
 
 @register
 class AIGRU(_AttentionalGRU):
-    """Runs a plain GRU on the inputs times their scores, `a_t h_t`. Used like `AUGRU`."""
+    """Runs a plain GRU on the inputs times their scores, `a_t h_t`.
+
+    It takes and gives the same shapes as `AUGRU`, and is from the same paper (https://arxiv.org/abs/1809.03672).
+
+    Example:
+        >>> tuple(AIGRU(4)(ops.ones((2, 5, 8)), ops.ones((2, 5))).shape)
+        (2, 4)
+    """
 
     _cell_class = GRUCell

@@ -11,7 +11,7 @@ class BiInteraction(keras.Layer):
     """`sum_{i<j} e_i * e_j`, computed as `((sum e)^2 - sum e^2) / 2` in time linear in the fields.
 
     Takes `(batch, fields, dim)` and gives `(batch, dim)`. Summed over `dim` this is the second-order term
-    of a factorisation machine. Fed to a tower it is NFM (He and Chua, SIGIR 2017).
+    of a factorisation machine. Fed to a tower it is NFM (He and Chua, https://arxiv.org/abs/1708.05027).
 
     Example:
         >>> float(BiInteraction()(ops.array([[[2.0], [3.0], [5.0]]]))[0, 0])

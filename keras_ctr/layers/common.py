@@ -1,12 +1,13 @@
 """Small pieces that several layers share."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 from keras import ops
 
-Tensor = Any
-Shape = tuple[int | None, ...]
+from keras_ctr._common.checks import whole_number
+from keras_ctr._cpu.common import Shape, Tensor
 
 register = keras.saving.register_keras_serializable(package="keras_ctr")
 
@@ -15,6 +16,12 @@ def non_negative(name: str, value: float) -> float:
     if not value >= 0:
         raise ValueError(f"`{name}` must be 0 or more, but got {value!r}.")
     return float(value)
+
+
+def widths(name: str, value: Sequence[int]) -> tuple[int, ...]:
+    if not isinstance(value, Sequence):
+        raise ValueError(f"`{name}` lists the hidden widths, such as (80, 40), but got {value!r}.")
+    return tuple(whole_number(name, width) for width in value)
 
 
 def dropout_rate(value: float) -> float:

@@ -5,15 +5,14 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_ctr._cpu import switch
+from keras_ctr._cpu import fusing
+from keras_ctr._cpu.common import DICE_EPSILON
 from keras_ctr.layers.common import Shape, Tensor, register
-
-_EPSILON = 1e-8
 
 
 @register
 class Dice(keras.Layer):
-    """The activation of DIN (Zhou et al., KDD 2018): a PReLU whose bend follows the data.
+    """A PReLU whose bend follows the data: DIN's activation (Zhou et al., https://arxiv.org/abs/1706.06978).
 
         p    = sigmoid((s - mean) / sqrt(variance + 1e-8))
         f(s) = p s + (1 - p) alpha s
@@ -26,7 +25,7 @@ class Dice(keras.Layer):
         momentum: The share of the moving averages that a step keeps, once training is under way.
 
     Call arguments:
-        inputs: `(batch, ..., units)`.
+        inputs: `(batch, ..., units)`. The result has this shape.
         mask: Optional boolean, of the inputs' shape without its last axis. Masked positions stay out of the
             statistics.
 
@@ -34,6 +33,8 @@ class Dice(keras.Layer):
         >>> tuple(Dice()(ops.ones((2, 8))).shape)
         (2, 8)
     """
+
+    keeps_positions = True
 
     def __init__(self, *, momentum: float = 0.99, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -57,34 +58,26 @@ class Dice(keras.Layer):
     def call(self, inputs: Tensor, mask: Tensor | None = None, training: bool | None = None) -> Tensor:
         signal = ops.cast(inputs, "float32")
         if not (training and self.trainable):
-            return ops.cast(
-                self._activate(signal, self.moving_mean, self.moving_variance), self.compute_dtype
-            )
-
-        rows = ops.reshape(signal, (-1, signal.shape[-1]))
-        real = (
-            ops.ones((ops.shape(rows)[0], 1), "bool")
-            if mask is None
-            else ops.reshape(ops.cast(mask, "bool"), (-1, 1))
-        )
-        count = ops.sum(ops.cast(real, "float32"))
-        if mask is None and switch.use_kernels(training):
-            from keras_ctr._cpu.kernels.dice import dice_in_training
-
-            result, statistics = dice_in_training(rows, self.alpha)
-            mean, variance = ops.unstack(statistics)
-        else:
-            mean = ops.sum(ops.where(real, rows, 0), axis=0) / ops.maximum(count, 1.0)
-            variance = ops.sum(ops.square(ops.where(real, rows - mean, 0)), axis=0) / ops.maximum(count, 1.0)
-            result = self._activate(rows, mean, variance)
-        self._remember(mean, variance, count)
-        return ops.cast(ops.reshape(result, ops.shape(signal)), self.compute_dtype)
+            result = self._activate(signal, self.moving_mean, self.moving_variance)
+        elif mask is not None or (result := fusing.dice(self, signal)) is None:
+            result = self._activate(signal, *self._measure(signal, mask))
+        return ops.cast(result, self.compute_dtype)
 
     def _activate(self, signal: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
-        gate = ops.sigmoid((signal - mean) * ops.rsqrt(variance + _EPSILON))
+        gate = ops.sigmoid((signal - mean) * ops.rsqrt(variance + DICE_EPSILON))
         return signal * (self.alpha + gate * (1 - self.alpha))
 
-    def _remember(self, mean: Tensor, variance: Tensor, count: Tensor) -> None:
+    def _measure(self, signal: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        rows = ops.reshape(signal, (-1, signal.shape[-1]))
+        real = ops.cast(ops.ones_like(rows[:, :1]) if mask is None else ops.reshape(mask, (-1, 1)), "bool")
+        count = ops.sum(ops.cast(real, "float32"))
+        mean = ops.sum(ops.where(real, rows, 0), axis=0) / ops.maximum(count, 1.0)
+        variance = ops.sum(ops.square(ops.where(real, rows - mean, 0)), axis=0) / ops.maximum(count, 1.0)
+        self.remember(mean, variance, count)
+        return mean, variance
+
+    def remember(self, mean: Tensor, variance: Tensor, count: Tensor) -> None:
+        """Moves the averages toward the statistics of a batch of `count` positions."""
         # One position has no spread to learn from. The first batch replaces the initial values outright.
         informative = ops.cast(count > 1, "float32")
         rate = informative * ops.maximum(1 - self.momentum, 8 / (8 + self._updates))

@@ -1,51 +1,60 @@
-"""The built-in models' tower, for the case that nothing but Dice stands between its dense layers."""
+"""DIN's tower: dense layers with Dice between them."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import keras
 
-from keras_ctr._cpu import switch
-from keras_ctr.layers.common import Shape, Tensor, register
+from keras_ctr._cpu import fusing
+from keras_ctr.layers.common import Shape, Tensor, check_shape, dropout_rate, register, widths
 from keras_ctr.layers.dice import Dice
 
 
 @register
 class DiceTower(keras.Layer):
-    """Equal to its `layers` in a row: `Dense` and `Dice` for each of `units`, then a float32 `Dense(1)`.
+    """The tower of DIN (Zhou et al., https://arxiv.org/abs/1706.06978), from `(batch, dim)` to `(batch, 1)`.
 
-    Holding them together lets the CPU path run them as one kernel.
+        logit = Dense(1)(Dice(Dense(... Dice(Dense(x)))))
+
+    It equals its `layers` in a row. Held together, they run as one kernel on a CPU. The logit is float32.
+
+    Args:
+        units: The hidden widths.
+        dropout: The share of each Dice's outputs dropped in training.
+
+    Example:
+        >>> tuple(DiceTower((8, 4))(keras.ops.ones((2, 16))).shape)
+        (2, 1)
     """
 
-    def __init__(self, units: Sequence[int], **kwargs: Any) -> None:
+    def __init__(self, units: Sequence[int] = (200, 80), *, dropout: float = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.units = tuple(units)
+        self.units, self.dropout = widths("units", units), dropout_rate(dropout)
         self.layers = []
         for depth, width in enumerate(self.units):
             self.layers += [
                 keras.layers.Dense(width, dtype=self.dtype_policy, name=f"{self.name}_dense_{depth}"),
                 Dice(dtype=self.dtype_policy, name=f"{self.name}_activation_{depth}"),
             ]
+            self.layers += [keras.layers.Dropout(dropout, dtype=self.dtype_policy)] if dropout else []
         self.layers.append(keras.layers.Dense(1, dtype="float32", name=f"{self.name}_logit"))
 
     def build(self, input_shape: Shape) -> None:
+        check_shape(self, "inputs", input_shape, ("batch", "dim"))
         for layer in self.layers:
             layer.build(input_shape)
             input_shape = layer.compute_output_shape(input_shape)
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        first, later = self.layers[0], list(zip(self.layers[1::2], self.layers[2::2], strict=True))
-        if switch.use_kernels(training) and (not training or all(dice.trainable for dice, _ in later)):
-            from keras_ctr._cpu.kernels.tower import tower
-
-            return tower(inputs, first, later, training)
-        hidden = first(inputs)
-        for dice, dense in later:
-            hidden = dense(dice(hidden, training=training))
-        return hidden
+        layers = [layer for layer in self.layers if training or not isinstance(layer, keras.layers.Dropout)]
+        if (fused := fusing.tower(layers, inputs, training)) is not None:
+            return fused
+        for layer in layers:
+            inputs = layer(inputs, training=training)
+        return inputs
 
     def compute_output_spec(self, inputs: Tensor, training: Any = None) -> Tensor:
         return keras.KerasTensor((inputs.shape[0], 1), dtype="float32")
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "units": list(self.units)}
+        return {**super().get_config(), "units": list(self.units), "dropout": self.dropout}

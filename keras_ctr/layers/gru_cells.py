@@ -1,44 +1,34 @@
-"""The recurrent cells of DIEN (Zhou et al., AAAI 2019).
+"""The recurrent cells of DIEN."""
 
-For an input x and the previous state s:
-
-    u = sigmoid(Wu x + Uu s + bu)           the share replaced (Keras's GRU gate is the share kept)
-    r = sigmoid(Wr x + Ur s + br)
-    c = tanh(Wc x + r * (Uc s) + bc)
-
-Weights are laid out as [u, r, c] along their last axis, or [r, c] in a cell without an update gate.
-"""
-
-from functools import partial, reduce
 from typing import Any
 
 import keras
 from keras import ops
 
 from keras_ctr._common.checks import whole_number
-from keras_ctr._cpu import switch
-from keras_ctr._cpu.events import PaddedEvents
+from keras_ctr._cpu import fusing
+from keras_ctr._cpu.padded_events import PaddedEvents, Step
 from keras_ctr.layers.common import Shape, Tensor, register
 
 
 class GRUCell(keras.Layer):
-    """`s' = (1 - u) * s + u * c`, and the base of the cells that attention steers."""
+    """A GRU, and the base of the cells that an attention score steers. `stepper` holds the equations."""
 
-    _has_update_gate = True
-    _score_channels = 0
+    gates = "urc"  # update, reset and candidate, in their order along the weights' last axis
+    takes_score = False
 
     def __init__(self, units: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.units = self.state_size = self.output_size = whole_number("units", units)
 
     def build(self, input_shape: Shape) -> None:
-        features = (input_shape[-1] or 0) - self._score_channels
+        features = (input_shape[-1] or 0) - self.takes_score
         if features < 1:
             raise ValueError(
                 f"{type(self).__name__} reads the attention score from the last input channel and the "
                 f"features from the others, but got shape {input_shape}. Concatenate the two."
             )
-        width = (2 + self._has_update_gate) * self.units
+        width = len(self.gates) * self.units
         self.kernel = self.add_weight(name="kernel", shape=(features, width), initializer="glorot_uniform")
         self.recurrent_kernel = self.add_weight(
             name="recurrent_kernel", shape=(self.units, width), initializer="orthogonal"
@@ -47,38 +37,40 @@ class GRUCell(keras.Layer):
 
     def call(self, inputs: Tensor, states: Any) -> tuple[Tensor, list[Tensor]]:
         state = states[0] if isinstance(states, list | tuple) else states
-        features, score = (inputs[:, :-1], [inputs[:, -1:]]) if self._score_channels else (inputs, [])
-        state = self._step(self._project(features, *score), state, self._by_gate(self.recurrent_kernel))
+        features, score = (inputs[:, :-1], [inputs[:, -1:]]) if self.takes_score else (inputs, [])
+        state = self.stepper()(self.project(features, *score), state)
         return state, [state]
 
-    def _run(
-        self, events: PaddedEvents, features: Tensor, *score: Tensor, training: bool | None
-    ) -> tuple[Tensor, Tensor]:
+    def run(self, events: PaddedEvents, *inputs: Tensor, training: bool | None) -> tuple[Tensor, Tensor]:
         """The state after each event, and each row's last."""
-        if switch.use_kernels(training):
-            from keras_ctr._cpu.kernels.recurrence import run_gru
+        fused = fusing.recurrence(self, events, inputs, training)
+        return fused or events.scan(self.project, self.stepper(), list(inputs), self.units)
 
-            return run_gru(events, features, *score, weights=(self.kernel, self.bias, self.recurrent_kernel))
-        step = partial(self._step, recurrent_kernels=self._by_gate(self.recurrent_kernel))
-        return events.scan(self._project, step, [features, *score], self.units)
-
-    def _by_gate(self, weight: keras.Variable) -> list[Tensor]:
-        # Splitting the weights once is far cheaper than splitting their products at every step.
-        return ops.split(ops.cast(weight, self.compute_dtype), 2 + self._has_update_gate, axis=-1)
-
-    def _project(self, features: Tensor, *score: Tensor) -> list[Tensor]:
-        """`W x + b` for each gate, followed by the score if there is one."""
+    def project(self, features: Tensor, *score: Tensor) -> list[Tensor]:
+        """`W x + b` for each gate, followed by the score if there is one. It needs no state."""
         weights = zip(self._by_gate(self.kernel), self._by_gate(self.bias), strict=True)
         return [*(ops.matmul(features, kernel) + bias for kernel, bias in weights), *score]
 
-    def _step(self, projected: list[Tensor], state: Tensor, recurrent_kernels: list[Tensor]) -> Tensor:
-        gates = len(recurrent_kernels)
-        *gates_in, candidate_in = projected[:gates]
-        *gates_back, candidate_back = (ops.matmul(state, kernel) for kernel in recurrent_kernels)
-        *update, reset = (ops.sigmoid(x + s) for x, s in zip(gates_in, gates_back, strict=True))
-        candidate = ops.tanh(candidate_in + reset * candidate_back)
-        replaced = reduce(ops.multiply, [*update, *projected[gates:]])  # u, a * u or a
-        return state + replaced * (candidate - state)
+    def stepper(self) -> Step:
+        """The function from one time step of `project`'s results, and a state, to the next state."""
+        recurrent = dict(zip(self.gates, self._by_gate(self.recurrent_kernel), strict=True))
+
+        def step(projected: list[Tensor], state: Tensor) -> Tensor:
+            of_input = dict(zip([*self.gates, "score"], projected, strict=False))
+            of_state = {gate: ops.matmul(state, kernel) for gate, kernel in recurrent.items()}
+            reset = ops.sigmoid(of_input["r"] + of_state["r"])
+            candidate = ops.tanh(of_input["c"] + reset * of_state["c"])
+            replaced = of_input.get("score")  # a in AGRU, u in a GRU, a * u in AUGRU
+            if "u" in self.gates:
+                update = ops.sigmoid(of_input["u"] + of_state["u"])  # Keras's own gate is 1 - u
+                replaced = update if replaced is None else replaced * update
+            return state + replaced * (candidate - state)
+
+        return step
+
+    def _by_gate(self, weight: keras.Variable) -> list[Tensor]:
+        # Splitting the weights once is far cheaper than splitting their products at every step.
+        return ops.split(ops.cast(weight, self.compute_dtype), len(self.gates), axis=-1)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "units": self.units}
@@ -86,10 +78,15 @@ class GRUCell(keras.Layer):
 
 @register
 class AUGRUCell(GRUCell):
-    """A GRU cell whose update gate is scaled by an attention score: `s' = (1 - a u) * s + a u * c`.
+    """A GRU cell whose update gate an attention score scales (Zhou et al., https://arxiv.org/abs/1809.03672).
 
-    A score of 0 freezes the state, and 1 gives a plain GRU. `keras.layers.RNN` cannot take a pair of
-    inputs, so the score is the last input channel. The `AUGRU` layer takes the two apart, and is faster.
+        u  = sigmoid(Wu x + Uu s + bu)
+        r  = sigmoid(Wr x + Ur s + br)
+        c  = tanh(Wc x + r * (Uc s) + bc)
+        s' = (1 - a u) * s + a u * c
+
+    A score `a` of 0 freezes the state, and 1 gives a plain GRU. `keras.layers.RNN` takes one input, so a step
+    reads `(batch, dim + 1)`, with the score last. The `AUGRU` layer takes the two apart, and is faster.
 
     Args:
         units: The width of the state.
@@ -100,18 +97,19 @@ class AUGRUCell(GRUCell):
         (2, 4)
     """
 
-    _score_channels = 1
+    takes_score = True
 
 
 @register
 class AGRUCell(GRUCell):
-    """A GRU cell whose update gate is replaced by an attention score: `s' = (1 - a) s + a c`.
+    """A GRU cell whose update gate an attention score replaces (Zhou et al., https://arxiv.org/abs/1809.03672).
 
-    As in `AUGRUCell`, the score is the last input channel.
+    `s' = (1 - a) s + a c`. As in `AUGRUCell`, a step reads `(batch, dim + 1)` and gives `(batch, units)`.
 
-    Args:
-        units: The width of the state.
+    Example:
+        >>> tuple(keras.layers.RNN(AGRUCell(4))(ops.ones((2, 5, 8 + 1))).shape)
+        (2, 4)
     """
 
-    _has_update_gate = False
-    _score_channels = 1
+    gates = "rc"
+    takes_score = True

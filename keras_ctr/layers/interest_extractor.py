@@ -6,14 +6,15 @@ import keras
 from keras import ops
 
 from keras_ctr._cpu import switch
-from keras_ctr._cpu.events import PaddedEvents, events_of
+from keras_ctr._cpu.events import events_of
+from keras_ctr._cpu.padded_events import PaddedEvents
 from keras_ctr.layers.common import Shape, Tensor, check_shape, non_negative, register
 from keras_ctr.layers.gru_cells import GRUCell
 
 
 @register
 class InterestExtractor(keras.Layer):
-    """The interest extractor of DIEN (Zhou et al., AAAI 2019): a GRU as wide as its inputs.
+    """DIEN's interest extractor (Zhou et al., https://arxiv.org/abs/1809.03672): a GRU as wide as its inputs.
 
         h_t   = GRU(k_1 .. k_t)
         L_aux = mean of -[log sigmoid(h_t . k_{t+1}) + log(1 - sigmoid(h_t . n_{t+1}))]
@@ -35,6 +36,8 @@ class InterestExtractor(keras.Layer):
         >>> tuple(InterestExtractor()(ops.ones((2, 5, 8))).shape)
         (2, 5, 8)
     """
+
+    keeps_positions = True
 
     def __init__(self, *, auxiliary_loss_weight: float = 1.0, seed: int | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -64,7 +67,7 @@ class InterestExtractor(keras.Layer):
     ) -> Tensor:
         events = events_of(inputs, mask)
         keys = events.pack(inputs)
-        states, _ = self.cell._run(events, keys, training=training)
+        states, _ = self.cell.run(events, keys, training=training)
         if training and self.auxiliary_loss_weight:
             if negatives is None:  # one random shift pairs each event with a uniformly drawn one
                 drawn = events.rotate(keys, keras.random.randint((), 0, 2**30, seed=self._draws))
@@ -80,11 +83,8 @@ class InterestExtractor(keras.Layer):
         return inputs_shape
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "auxiliary_loss_weight": self.auxiliary_loss_weight,
-            "seed": self.seed,
-        }
+        own = {"auxiliary_loss_weight": self.auxiliary_loss_weight, "seed": self.seed}
+        return {**super().get_config(), **own}
 
 
 def _auxiliary_loss(events: PaddedEvents, states: Tensor, keys: Tensor, negatives: Tensor) -> Tensor:
@@ -93,7 +93,6 @@ def _auxiliary_loss(events: PaddedEvents, states: Tensor, keys: Tensor, negative
     has_previous = events.pack(ops.pad(real[:, :-1], [[0, 0], [1, 0]]))
     previous = ops.roll(states, 1, axis=-2)
     differs = ops.cast(ops.any(ops.not_equal(keys, negatives), axis=-1), "float32")
-    losses = ops.softplus(-ops.sum(previous * keys, -1)) + differs * ops.softplus(
-        ops.sum(previous * negatives, -1)
-    )
+    of_next, of_drawn = ops.sum(previous * keys, -1), ops.sum(previous * negatives, -1)
+    losses = ops.softplus(-of_next) + differs * ops.softplus(of_drawn)
     return ops.sum(has_previous * losses) / ops.maximum(ops.sum(has_previous), 1.0)

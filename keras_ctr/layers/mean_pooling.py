@@ -12,12 +12,12 @@ from keras_ctr.layers.common import Shape, Tensor, check_shape, register
 class MeanPooling(keras.Layer):
     """Averages `(batch, time, dim)` over the positions where `mask` is true, giving `(batch, dim)`.
 
+    `sum_t m_t k_t / sum_t m_t`, as in DIN's base model (Zhou et al., https://arxiv.org/abs/1706.06978).
     An empty sequence gives zeros, where Keras's `GlobalAveragePooling1D` gives NaN.
 
     Example:
-        >>> import numpy as np
-        >>> history = np.array([[[1.0], [3.0], [9.0]]])
-        >>> float(MeanPooling()(history, mask=np.array([[True, True, False]]))[0, 0])
+        >>> history, mask = keras.ops.array([[[1.0], [3.0], [9.0]]]), keras.ops.array([[True, True, False]])
+        >>> float(MeanPooling()(history, mask=mask)[0, 0])
         2.0
     """
 

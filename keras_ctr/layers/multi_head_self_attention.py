@@ -1,30 +1,19 @@
 """AutoInt's interacting layer."""
 
-import math
 from typing import Any
 
 import keras
 from keras import ops
 
 from keras_ctr._common.checks import whole_number
-from keras_ctr._cpu import switch
-from keras_ctr.layers.common import (
-    Shape,
-    Tensor,
-    check_shape,
-    dropout_rate,
-    masked_softmax,
-    output_spec,
-    register,
-)
-
-# In each matrix. The CPU kernel reads them all for every row, so past this TensorFlow's products are faster.
-_WEIGHTS_THAT_FIT_IN_CACHE = 128 * 128
+from keras_ctr._cpu import fusing
+from keras_ctr._cpu.common import Shape, Tensor
+from keras_ctr.layers.common import check_shape, dropout_rate, masked_softmax, output_spec, register
 
 
 @register
 class MultiHeadSelfAttention(keras.Layer):
-    """Lets every field attend to every field: the interacting layer of AutoInt (Song et al., CIKM 2019).
+    """Lets every field attend to every field, as in AutoInt (Song et al., https://arxiv.org/abs/1810.11921).
 
         a_mk = softmax_k((Wq e_m) . (Wk e_k))       for each head
         o_m  = sum_k a_mk Wv e_k
@@ -50,6 +39,9 @@ class MultiHeadSelfAttention(keras.Layer):
         >>> tuple(MultiHeadSelfAttention(num_heads=2, head_dim=4)(ops.ones((2, 5, 16))).shape)
         (2, 5, 8)
     """
+
+    attends_over = "inputs"
+    keeps_positions = True
 
     def __init__(
         self,
@@ -84,11 +76,7 @@ class MultiHeadSelfAttention(keras.Layer):
         def kernel(name: str) -> keras.Variable:
             return self.add_weight(name=f"{name}_kernel", shape=shape, initializer="glorot_uniform")
 
-        self.query_kernel, self.key_kernel, self.value_kernel = (
-            kernel("query"),
-            kernel("key"),
-            kernel("value"),
-        )
+        self.query_kernel, self.key_kernel, self.value_kernel = map(kernel, ("query", "key", "value"))
         if self.use_residual:
             self.residual_kernel = kernel("residual")
         if self.use_layer_norm:
@@ -114,12 +102,9 @@ class MultiHeadSelfAttention(keras.Layer):
             draws = keras.random.uniform((batch, self.num_heads, fields, fields), seed=self._draws)
             kept = ops.cast(draws >= self.dropout, self.compute_dtype) / (1 - self.dropout)
 
-        is_small = math.prod(self.query_kernel.shape) <= _WEIGHTS_THAT_FIT_IN_CACHE
-        if is_small and mask is None and not return_attention_scores and switch.use_kernels(training):
-            from keras_ctr._cpu.kernels.self_attention import attend_to_fields
-
-            outputs = attend_to_fields(inputs, kernels, kept, self.num_heads, bool(training))
-        else:
+        may_fuse = mask is None and not return_attention_scores
+        outputs = fusing.self_attention(inputs, kernels, kept, self.num_heads, training) if may_fuse else None
+        if outputs is None:
             outputs, scores = _attend(inputs, kernels, mask, kept, self.num_heads)
 
         if self.use_layer_norm:

@@ -1,25 +1,19 @@
 """Element-wise products of every pair of fields."""
 
+import math
+from itertools import combinations
+
 import keras
 import numpy as np
 from keras import ops
 
+from keras_ctr._cpu import fusing
 from keras_ctr.layers.common import Shape, Tensor, check_shape, register
-
-
-def pair_count(fields: int) -> int:
-    return fields * (fields - 1) // 2
-
-
-def pair_products(fields: Tensor) -> Tensor:
-    # Slices rather than gathers, whose gradient is a slow scatter.
-    products = [fields[:, i : i + 1] * fields[:, i + 1 :] for i in range(fields.shape[1] - 1)]
-    return ops.concatenate(products, axis=1) if products else fields[:, :0]
 
 
 @register
 class PairwiseInteraction(keras.Layer):
-    """`p_ij = e_i * e_j` for every `i < j`: the pair-wise layer of AFM (Xiao et al., IJCAI 2017).
+    """`p_ij = e_i * e_j` for every `i < j`: AFM's pairs (Xiao et al., https://arxiv.org/abs/1708.04617).
 
     Takes `(batch, fields, dim)` and gives `(batch, fields * (fields - 1) / 2, dim)`, in the order (0, 1),
     (0, 2), ..., (1, 2), ... One field gives no pairs. If the fields have a Keras mask, a pair is masked
@@ -39,7 +33,13 @@ class PairwiseInteraction(keras.Layer):
             )
 
     def call(self, inputs: Tensor) -> Tensor:
-        return pair_products(inputs)
+        # Slices rather than gathers, whose gradient is a slow scatter.
+        products = [inputs[:, i : i + 1] * inputs[:, i + 1 :] for i in range(inputs.shape[1] - 1)]
+        return fusing.note_pairs(ops.concatenate(products, axis=1), inputs) if products else inputs[:, :0]
+
+    def name_positions(self, fields: list[str]) -> list[tuple[str, ...]]:
+        """For `explain`: the fields that each position of the result stands for."""
+        return list(combinations(fields, 2))
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> Tensor | None:
         if previous_mask is None:
@@ -50,4 +50,4 @@ class PairwiseInteraction(keras.Layer):
         return ops.logical_and(first, second)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return (input_shape[0], pair_count(input_shape[1] or 0), input_shape[2])
+        return (input_shape[0], math.comb(input_shape[1] or 0, 2), input_shape[2])

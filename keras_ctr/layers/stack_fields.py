@@ -13,7 +13,7 @@ from keras_ctr.layers.common import Shape, Tensor, register
 class StackFields(keras.Layer):
     """Stacks columns of a dict of `(batch, dim)` embeddings into `(batch, fields, dim)`.
 
-    It keeps the columns' names, which `explain` shows beside attention weights.
+    `out[:, i] = embedded[columns[i]]`. The layer keeps the columns' names, which `explain` shows.
 
     Args:
         columns: The columns to take, in order.
@@ -52,6 +52,10 @@ class StackFields(keras.Layer):
 
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         return ops.stack(list(inputs), axis=1)
+
+    def name_positions(self, fields: list[str]) -> list[tuple[str, ...]]:
+        """For `explain`: the field that each position of the result stands for."""
+        return [(column,) for column in self.columns]
 
     def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:
         return (input_shape[0][0], len(self.columns), input_shape[0][-1])

@@ -6,24 +6,17 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_ctr._common.checks import whole_number
-from keras_ctr._cpu import switch
-from keras_ctr._cpu.events import PaddedEvents, events_of
+from keras_ctr._cpu import fusing
+from keras_ctr._cpu.events import events_of
+from keras_ctr._cpu.padded_events import PaddedEvents
 from keras_ctr.layers.activations import activation_layer
-from keras_ctr.layers.common import (
-    Shape,
-    Tensor,
-    check_shape,
-    masked_softmax,
-    output_spec,
-    register,
-)
+from keras_ctr.layers.common import Shape, Tensor, check_shape, masked_softmax, output_spec, register, widths
 from keras_ctr.layers.dice import Dice
 
 
 @register
 class TargetAttention(keras.Layer):
-    """The local activation unit of DIN (Zhou et al., KDD 2018): weighs past events by the candidate.
+    """Weighs past events by the candidate, as DIN does (Zhou et al., https://arxiv.org/abs/1706.06978).
 
         a_t = MLP([q, k_t, q - k_t, q * k_t])       score="mlp"
         a_t = k_t W q                               score="bilinear", as in DIEN
@@ -38,7 +31,7 @@ class TargetAttention(keras.Layer):
 
     Call arguments:
         query: `(batch, dim)`, the candidate.
-        value: `(batch, time, dim)`, the history.
+        value: `(batch, time, dim)`, the history. The result is `(batch, dim)`.
         value_mask: Optional boolean `(batch, time)`. Padding gets weight 0; an empty history gives zeros.
         return_attention_scores: Also return `a`, of shape `(batch, time)`.
 
@@ -48,6 +41,9 @@ class TargetAttention(keras.Layer):
         >>> tuple(interest.shape), tuple(scores.shape)
         ((2, 8), (2, 5))
     """
+
+    attends_over = "value"
+    attends_for_candidate = True
 
     def __init__(
         self,
@@ -61,11 +57,7 @@ class TargetAttention(keras.Layer):
         super().__init__(**kwargs)
         if score not in ("mlp", "bilinear"):
             raise ValueError(f"`score` must be 'mlp' or 'bilinear', but got {score!r}.")
-        if not isinstance(units, Sequence):
-            raise ValueError(
-                f"`units` lists the attention MLP's widths, such as (80, 40), but got {units!r}."
-            )
-        self.units = tuple(whole_number("units", width) for width in units)
+        self.units = widths("units", units)
         self.activation = activation
         self.use_softmax = use_softmax
         self.score = score
@@ -103,55 +95,37 @@ class TargetAttention(keras.Layer):
     ) -> Any:
         events = events_of(value, value_mask)
         keys = events.pack(value)
-        pooled = None
-        if self.score == "bilinear":
-            logits = events.dot(keys, ops.matmul(query, self.kernel), training)
-        elif self._fits_kernel(training):
-            logits, pooled = self._in_kernel(query, keys, events, training)
-        else:
-            logits = self._mlp(query, keys, events, training)
+        fused = fusing.target_attention(self, query, keys, events, training)
+        logits, pooled = fused or (self._logits(query, keys, events, training), None)
         scores = events.unpack(logits)  # (B, T)
         if self.use_softmax:
             scores = ops.cast(masked_softmax(scores, events.mask), self.compute_dtype)
-            pooled = events.weighted_sum(keys, events.pack(scores), training)
-        elif pooled is None:
-            pooled = events.weighted_sum(keys, logits, training)
+        if self.use_softmax or pooled is None:
+            pooled = events.weighted_sum(keys, events.pack(scores) if self.use_softmax else logits, training)
         return (pooled, scores) if return_attention_scores else pooled
 
-    def _first_layer(self, dtype: str) -> tuple[Tensor, Tensor, Tensor]:
-        """Weights for `[k, q * k]` and for `q`, whose share is then computed once a row; and the bias."""
-        first = self._dense[0]
-        of_query, of_key, of_difference, of_product = ops.split(ops.cast(first.kernel, dtype), 4)
+    def _logits(self, query: Tensor, keys: Tensor, events: PaddedEvents, training: bool | None) -> Tensor:
+        if self.score == "bilinear":
+            return events.dot(keys, ops.matmul(query, self.kernel), training)
+        of_event, of_query, bias = self.first_layer(query.dtype)
+        features = ops.concatenate([keys, keys * events.spread(query)], axis=-1)
+        hidden = ops.matmul(features, of_event) + events.spread(ops.matmul(query, of_query) + bias)
+        rows = ops.reshape(hidden, (-1, hidden.shape[-1]))  # one an event, whatever the layout
+        real = None if events.real is None else ops.reshape(events.real, (-1,))
+        for layer in self.mlp()[1:]:
+            rows = layer(rows, mask=real, training=training) if isinstance(layer, Dice) else layer(rows)
+        return ops.reshape(rows, ops.shape(hidden)[:-1])
+
+    def mlp(self) -> list[keras.Layer]:
+        """The MLP's layers in order: dense, activation, dense, and so on."""
+        later = zip(self._activations, self._dense[1:], strict=True)
+        return [self._dense[0], *(layer for pair in later for layer in pair)]
+
+    def first_layer(self, dtype: str = "float32") -> tuple[Tensor, Tensor, Tensor]:
+        """The `A`, `B` and `b` of `W [q, k, q - k, q * k] + b = A [k, q * k] + B q + b`: half the work."""
+        of_query, of_key, of_difference, of_product = ops.split(ops.cast(self._dense[0].kernel, dtype), 4)
         of_event = ops.concatenate([of_key - of_difference, of_product])
-        return of_event, of_query + of_difference, ops.cast(first.bias, dtype)
-
-    def _mlp(self, query: Tensor, keys: Tensor, events: PaddedEvents, training: bool | None) -> Tensor:
-        of_event, of_query, bias = self._first_layer(query.dtype)
-        per_row = ops.matmul(query, of_query) + bias
-        per_event = ops.matmul(ops.concatenate([keys, keys * events.spread(query)], axis=-1), of_event)
-        hidden = per_event + events.spread(per_row)
-        for activation, dense in zip(self._activations, self._dense[1:], strict=True):
-            if isinstance(activation, Dice):
-                hidden = activation(hidden, mask=events.real, training=training)
-            else:  # PReLU is built for one row of units, whatever the layout
-                hidden = ops.reshape(
-                    activation(ops.reshape(hidden, (-1, hidden.shape[-1]))), ops.shape(hidden)
-                )
-            hidden = dense(hidden)
-        return ops.squeeze(hidden, axis=-1)
-
-    def _fits_kernel(self, training: bool | None) -> bool:
-        has_dice = self.activation == "dice" and bool(self.units)
-        frozen_in_training = training and not all(dice.trainable for dice in self._activations)
-        return has_dice and not frozen_in_training and switch.use_kernels(training)
-
-    def _in_kernel(
-        self, query: Tensor, keys: Tensor, events: Any, training: bool | None
-    ) -> tuple[Tensor, Tensor]:
-        from keras_ctr._cpu.kernels.target_attention import attend_to_events
-
-        later = list(zip(self._activations, self._dense[1:], strict=True))
-        return attend_to_events(keys, events.lengths(), query, self._first_layer("float32"), later, training)
+        return of_event, of_query + of_difference, ops.cast(self._dense[0].bias, dtype)
 
     def compute_mask(self, inputs: Tensor, previous_mask: Any = None) -> None:
         return None
@@ -168,10 +142,5 @@ class TargetAttention(keras.Layer):
         return output_spec(self, (batch, dim), (batch, time), return_attention_scores)
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "units": list(self.units),
-            "activation": self.activation,
-            "use_softmax": self.use_softmax,
-            "score": self.score,
-        }
+        own = {name: getattr(self, name) for name in ("activation", "use_softmax", "score")}
+        return {**super().get_config(), "units": list(self.units), **own}

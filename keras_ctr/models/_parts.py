@@ -1,16 +1,15 @@
 """The pieces that the models are put together from."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import keras
 
 from keras_ctr import layers
-from keras_ctr._common.checks import whole_number
 from keras_ctr.features import Schema
 from keras_ctr.layers.activations import activation_layer
-from keras_ctr.layers.common import Tensor, dropout_rate
-from keras_ctr.layers.dice_tower import DiceTower
-from keras_ctr.layers.join_histories import JoinHistories
+from keras_ctr.layers.common import Tensor, dropout_rate, widths
+from keras_ctr.models._loading import load_weights
 
 Tensors = Mapping[str, Tensor]
 
@@ -51,10 +50,8 @@ def join(tensors: Sequence[Tensor]) -> Tensor:
     return keras.layers.Concatenate()(list(tensors)) if len(tensors) > 1 else tensors[0]
 
 
-def sequences_of(
-    schema: Schema, inputs: Tensors, embedded: Tensors, model: str, scale: float = 1.0
-) -> list[tuple[Tensor, ...]]:
-    """For each sequence: the candidate `(batch, dim)`, the scaled events `(batch, time, dim)`, their mask."""
+def sequences_of(schema: Schema, inputs: Tensors, embedded: Tensors, model: str) -> list[tuple[Tensor, ...]]:
+    """For each sequence: the candidate `(batch, dim)`, the events `(batch, time, dim)` and their mask."""
     if not schema.sequences:
         raise ValueError(
             f"{model} attends over a user's history, but the schema has no History column. Add one, such as "
@@ -62,8 +59,8 @@ def sequences_of(
         )
     return [
         (
-            join([embedded[schema._owner(column)] for column in columns]),
-            JoinHistories(scale)([embedded[column] for column in columns]),
+            join([embedded[schema[column].of] for column in columns]),  # type: ignore[union-attr]
+            join([embedded[column] for column in columns]),
             schema.mask(inputs, columns[0]),
         )
         for columns in schema.sequences.values()
@@ -83,14 +80,10 @@ def tower(
     name: str = "tower",
 ) -> Tensor:
     """The logit of an MLP whose layers are each dense, then normalised, activated and dropped."""
-    if not isinstance(hidden_units, Sequence):
-        raise ValueError(
-            f"`hidden_units` lists the tower's widths, such as (200, 80), but got {hidden_units!r}."
-        )
-    widths = [whole_number("hidden_units", units) for units in hidden_units]
-    if widths and activation == "dice" and not batch_norm and not dropout_rate(dropout):
-        return DiceTower(widths, name=name)(hidden)
-    for depth, units in enumerate(widths):
+    hidden_units = widths("hidden_units", hidden_units)
+    if hidden_units and activation == "dice" and not batch_norm:
+        return layers.DiceTower(hidden_units, dropout=dropout, name=name)(hidden)
+    for depth, units in enumerate(hidden_units):
         hidden = keras.layers.Dense(units, name=f"{name}_dense_{depth}")(hidden)
         if batch_norm:  # Keras's momentum of 0.99 leaves the averages unusable after a short run
             hidden = keras.layers.BatchNormalization(momentum=0.9, name=f"{name}_norm_{depth}")(hidden)
@@ -118,6 +111,10 @@ def finish(inputs: Tensors, logits: Sequence[Tensor], task: str, name: str) -> k
         raise ValueError(f"`task` must be 'binary' or 'regression', but got {task!r}.")
     logit = keras.layers.Add(dtype="float32", name="logit")(list(logits)) if len(logits) > 1 else logits[0]
     activation, output = ("sigmoid", "probability") if task == "binary" else ("linear", "prediction")
-    return keras.Model(
-        inputs, keras.layers.Activation(activation, dtype="float32", name=output)(logit), name=name
-    )
+    return model_of(inputs, keras.layers.Activation(activation, dtype="float32", name=output)(logit), name)
+
+
+def model_of(inputs: Tensors, outputs: Tensor, name: str) -> keras.Model:
+    model = keras.Model(inputs, outputs, name=name)
+    model.load_weights = partial(load_weights, model)  # A subclass would put its name into every saved file.
+    return model

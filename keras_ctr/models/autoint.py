@@ -28,14 +28,13 @@ def AutoInt(
     embedding_l2: float = 0.0,
     minibatch_l2: float = 0.0,
 ) -> keras.Model:
-    """AutoInt (Song et al., CIKM 2019): layers of self-attention over the fields.
+    """Layers of self-attention over the fields (Song et al., CIKM 2019, https://arxiv.org/abs/1810.11921).
 
-        y = w . concat_m(e'_m) + b
+        y = w . concat_m(e'_m) + b        where e' is the result of the last `layers.MultiHeadSelfAttention`
+
+    It gives `(batch, 1)`. `keras_ctr.models` describes the arguments that the models share.
 
     Args:
-        schema: An adapted schema. Histories are mean-pooled.
-        embedding_dim: The length of each embedding.
-        task: "binary" gives a click probability, "regression" any number.
         num_layers: The number of attention layers.
         num_heads: The heads of each.
         head_dim: The width of each head.
@@ -43,14 +42,11 @@ def AutoInt(
         use_layer_norm: Normalise each attention layer's result, as the authors' code does.
         attention_dropout: The share of attention weights dropped in training.
         hidden_units: The widths of a tower beside the attention, which makes this AutoInt+.
-        activation: "dice", "prelu" or the name of a Keras activation.
-        batch_norm: Normalise each layer of the tower.
         dropout: The share of the embeddings, and of each tower layer's outputs, dropped in training.
-        embedding_l2: L2 on whole tables; see `layers.FeatureEmbedding`.
-        minibatch_l2: The mini-batch-aware penalty, which keeps updates sparse; see there too.
 
-    Returns:
-        An uncompiled functional model with one float32 output of shape `(batch, 1)`.
+    Example:
+        >>> AutoInt(Schema.infer({"user": ["ann", "bo"], "item": ["tea", "jam"]})).output_shape
+        (None, 1)
     """
     inputs, embedded = _parts.embed(schema, embedding_dim, embedding_l2, minibatch_l2)
     fields = _parts.drop(_parts.embed_fields(schema, inputs, embedded), dropout)  # (B, F, D)

@@ -20,23 +20,15 @@ def DeepFM(
     embedding_l2: float = 0.0,
     minibatch_l2: float = 0.0,
 ) -> keras.Model:
-    """DeepFM (Guo et al., IJCAI 2017): a factorisation machine and a tower on the same embeddings.
+    """An FM and a tower on the same embeddings (Guo et al., IJCAI 2017, https://arxiv.org/abs/1703.04247).
 
         y = w0 + sum_i w_i x_i + sum_{i<j} e_i . e_j + MLP(concat_i e_i)
 
-    Args:
-        schema: An adapted schema. Histories are mean-pooled.
-        embedding_dim: The length of each embedding.
-        task: "binary" gives a click probability, "regression" any number.
-        hidden_units: The widths of the tower.
-        activation: "dice", "prelu" or the name of a Keras activation.
-        batch_norm: Normalise each layer of the tower.
-        dropout: The share of each tower layer's outputs dropped in training.
-        embedding_l2: L2 on whole tables; see `layers.FeatureEmbedding`.
-        minibatch_l2: The mini-batch-aware penalty, which keeps updates sparse; see there too.
+    It gives `(batch, 1)`. `keras_ctr.models` describes the arguments that the models share.
 
-    Returns:
-        An uncompiled functional model with one float32 output of shape `(batch, 1)`.
+    Example:
+        >>> DeepFM(Schema.infer({"user": ["ann", "bo"], "item": ["tea", "jam"]})).output_shape
+        (None, 1)
     """
     inputs, embedded = _parts.embed(schema, embedding_dim, embedding_l2, minibatch_l2)
     fields = _parts.embed_fields(schema, inputs, embedded)  # (B, F, D)

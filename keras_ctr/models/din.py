@@ -23,26 +23,23 @@ def DIN(
     embedding_l2: float = 0.0,
     minibatch_l2: float = 0.0,
 ) -> keras.Model:
-    """The deep interest network (Zhou et al., KDD 2018).
+    """The deep interest network (Zhou et al., KDD 2018, https://arxiv.org/abs/1706.06978).
 
-    Each sequence is pooled with weights that depend on the candidate, and a tower reads the result beside
-    the other fields. Parallel histories are joined into one vector an event.
+        y = MLP(concat(e_i, sum_t a(q, k_t) k_t))        for the candidate q and the past events k_t
+
+    The schema needs a history. Parallel histories are joined into one vector an event.
+
+    It gives `(batch, 1)`. `keras_ctr.models` describes the arguments that the models share.
 
     Args:
-        schema: An adapted schema. It needs at least one history.
-        embedding_dim: The length of each embedding.
-        task: "binary" gives a click probability, "regression" any number.
-        hidden_units: The widths of the tower.
         activation: For the tower and the attention: "dice", "prelu" or a Keras activation's name.
-        batch_norm: Normalise each layer of the tower.
         attention_units: The hidden widths of the attention MLP.
         use_softmax: Normalise the attention weights, as the authors' code does and their paper does not.
-        dropout: The share of each tower layer's outputs dropped in training.
-        embedding_l2: L2 on whole tables; see `layers.FeatureEmbedding`.
-        minibatch_l2: The mini-batch-aware penalty, which keeps updates sparse; see there too.
 
-    Returns:
-        An uncompiled functional model with one float32 output of shape `(batch, 1)`.
+    Example:
+        >>> from keras_ctr import Categorical, History
+        >>> DIN(Schema({"item": Categorical(hash_bins=9), "seen": History(of="item")})).output_shape
+        (None, 1)
     """
     inputs, embedded = _parts.embed(schema, embedding_dim, embedding_l2, minibatch_l2)
     features = [embedded[field] for field in schema.fields]

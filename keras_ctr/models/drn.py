@@ -1,4 +1,4 @@
-"""DRN's dueling Q-network (Zheng et al., WWW 2018)."""
+"""DRN's dueling Q-network."""
 
 from collections.abc import Sequence
 
@@ -21,30 +21,27 @@ def DRN(
     embedding_l2: float = 0.0,
     minibatch_l2: float = 0.0,
 ) -> keras.Model:
-    """The value of showing a candidate, now and later. `agents.DRNAgent` trains it and recommends with it.
+    """The value of showing a candidate (Zheng et al., WWW 2018, https://doi.org/10.1145/3178876.3185994).
 
         Q(s, a) = V(s) + A(s, a)
         V = MLP(s_1, ..., s_m)
         A = MLP(s_1, ..., s_m, a_1, ..., a_n, every s_i . a_j)
 
-    The mean advantage is not subtracted, as it is in dueling networks for a fixed set of actions, because a
+    `agents.DRNAgent` trains it and recommends with it. The two inputs of the layer `q_value` are V and A. The
+    mean advantage is not subtracted, as it is in dueling networks for a fixed set of actions, because a
     candidate's value would then depend on the others in its batch.
 
+    It gives `(batch, 1)`. `keras_ctr.models` describes the arguments that the models share.
+
     Args:
-        schema: An adapted schema. Histories are mean-pooled. Hash the ids whose new values should be learned.
+        schema: An adapted schema. Hash the ids whose new values should be learned.
         candidate_columns: The columns that differ between the candidates of one request, user-candidate
             features among them. The other columns are the state.
-        embedding_dim: The length of each embedding.
-        hidden_units: The widths of each of the two towers.
-        activation: "dice", "prelu" or the name of a Keras activation.
-        batch_norm: Normalise each layer of the towers.
-        dropout: The share of each tower layer's outputs dropped in training.
-        embedding_l2: L2 on whole tables; see `layers.FeatureEmbedding`.
-        minibatch_l2: The mini-batch-aware penalty, which keeps updates sparse; see there too.
 
-    Returns:
-        An uncompiled functional model with one float32 output, `q_value`, of shape `(batch, 1)`. Its layers
-        `value` and `advantage` give the two terms.
+    Example:
+        >>> schema = Schema.infer({"user": ["ann", "bo"], "item": ["tea", "jam"]})
+        >>> DRN(schema, candidate_columns=["item"]).output_shape
+        (None, 1)
     """
     state_columns, candidate_columns = split_state_and_candidates(schema, candidate_columns)
     inputs, embedded = _parts.embed(schema, embedding_dim, embedding_l2, minibatch_l2)
@@ -60,4 +57,4 @@ def DRN(
         _parts.tower(features, hidden_units, activation, batch_norm, dropout, name)
         for name, features in (("value", flat[0]), ("advantage", _parts.join(flat)))
     ]
-    return keras.Model(inputs, keras.layers.Add(dtype="float32", name="q_value")(terms), name="drn")
+    return _parts.model_of(inputs, keras.layers.Add(dtype="float32", name="q_value")(terms), "drn")

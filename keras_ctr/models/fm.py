@@ -15,20 +15,18 @@ def FM(
     embedding_l2: float = 0.0,
     minibatch_l2: float = 0.0,
 ) -> keras.Model:
-    """A factorisation machine (Rendle, ICDM 2010).
+    """A factorisation machine (Rendle, ICDM 2010, https://doi.org/10.1109/ICDM.2010.127).
 
         y = w0 + sum_i w_i x_i + sum_{i<j} e_i . e_j
 
-    Args:
-        schema: An adapted schema. Histories are mean-pooled.
-        embedding_dim: The length of each embedding.
-        task: "binary" gives a click probability, "regression" any number.
-        dropout: The share of the summed pair products' dimensions dropped in training.
-        embedding_l2: L2 on whole tables; see `layers.FeatureEmbedding`.
-        minibatch_l2: The mini-batch-aware penalty, which keeps updates sparse; see there too.
+    It gives `(batch, 1)`. `keras_ctr.models` describes the arguments that the models share.
 
-    Returns:
-        An uncompiled functional model with one float32 output of shape `(batch, 1)`.
+    Args:
+        dropout: The share of the summed pair products' dimensions dropped in training.
+
+    Example:
+        >>> FM(Schema.infer({"user": ["ann", "bo"], "item": ["tea", "jam"]})).output_shape
+        (None, 1)
     """
     inputs, embedded = _parts.embed(schema, embedding_dim, embedding_l2, minibatch_l2)
     fields = _parts.embed_fields(schema, inputs, embedded)  # (B, F, D)

@@ -21,23 +21,18 @@ def NFM(
     embedding_l2: float = 0.0,
     minibatch_l2: float = 0.0,
 ) -> keras.Model:
-    """The neural factorisation machine (He and Chua, SIGIR 2017).
+    """The neural factorisation machine (He and Chua, SIGIR 2017, https://arxiv.org/abs/1708.05027).
 
         y = w0 + sum_i w_i x_i + MLP(sum_{i<j} e_i * e_j)
 
-    Args:
-        schema: An adapted schema. Histories are mean-pooled.
-        embedding_dim: The length of each embedding.
-        task: "binary" gives a click probability, "regression" any number.
-        hidden_units: The widths of the tower.
-        activation: "dice", "prelu" or the name of a Keras activation.
-        batch_norm: Normalise each layer of the tower.
-        dropout: The share of the tower's inputs and of each layer's outputs dropped in training.
-        embedding_l2: L2 on whole tables; see `layers.FeatureEmbedding`.
-        minibatch_l2: The mini-batch-aware penalty, which keeps updates sparse; see there too.
+    It gives `(batch, 1)`. `keras_ctr.models` describes the arguments that the models share.
 
-    Returns:
-        An uncompiled functional model with one float32 output of shape `(batch, 1)`.
+    Args:
+        dropout: The share of the tower's inputs and of each layer's outputs dropped in training.
+
+    Example:
+        >>> NFM(Schema.infer({"user": ["ann", "bo"], "item": ["tea", "jam"]})).output_shape
+        (None, 1)
     """
     inputs, embedded = _parts.embed(schema, embedding_dim, embedding_l2, minibatch_l2)
     fields = _parts.embed_fields(schema, inputs, embedded)  # (B, F, D)

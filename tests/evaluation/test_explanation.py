@@ -117,6 +117,42 @@ def test_fields_whose_order_was_changed_get_numbers_and_not_wrong_names(schema):
     assert set(ctr.explain(model, ROWS)["column"]) == {"#0", "#1", "#2"}
 
 
+class Strongest(keras.Layer):
+    """An attention layer of a user's own, whose result is no weighted sum."""
+
+    attends_over = "vectors"
+
+    def call(self, vectors, return_attention_scores=False):
+        result, scores = keras.ops.max(vectors, axis=1), keras.ops.softmax(vectors[:, :, 0])
+        return (result, scores) if return_attention_scores else result
+
+
+class Neighbours(keras.Layer):
+    def call(self, inputs):
+        return inputs[:, :-1] * inputs[:, 1:]
+
+    def name_positions(self, fields):
+        return list(itertools.pairwise(fields))
+
+
+def test_new_layers_say_what_they_mean(schema):
+    model = custom(schema, lambda _, e: Strongest()(Neighbours()(layers.StackFields(FIELDS)(e))))
+    lines, vectors = ctr.explain(model, ROWS[:1]), embeddings(model, schema)
+    pairs = list(itertools.pairwise(FIELDS))
+    expected = softmax(np.array([vectors[first][0, 0] * vectors[second][0, 0] for first, second in pairs]))
+    np.testing.assert_allclose(
+        lines.set_index(["column", "other_column"])["weight"][pairs], expected, atol=1e-6
+    )
+    assert "contribution" not in lines
+
+
+def test_an_afm_of_one_field_has_only_linear_shares():
+    schema = ctr.Schema({"user": ctr.Categorical()}).adapt(ROWS)
+    model = randomized(ctr.models.AFM(schema))
+    shares = ctr.explain(model, ROWS).groupby("row")["contribution"].sum()
+    np.testing.assert_allclose(shares, logits(model, schema), atol=1e-4)
+
+
 def test_autoint_says_which_field_attends_to_which(schema):
     model = randomized(ctr.models.AutoInt(schema, embedding_dim=4, num_layers=2, head_dim=3))
     lines = ctr.explain(model, ROWS)

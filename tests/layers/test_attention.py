@@ -5,7 +5,6 @@ import pytest
 from encoded_arrays import assert_close, policy, randomize
 
 from keras_ctr import layers
-from keras_ctr.layers.pair_attention import PairAttention
 
 
 def fields(count, rows=3):
@@ -17,13 +16,14 @@ def built(layer, inputs):
     return randomize(layer)
 
 
-@pytest.mark.parametrize(("count", "rows"), [(1, 3), (2, 3), (3, 3), (4, 3), (7, 300)])
-def test_fused_pair_attention_equals_the_public_layers(count, rows):
-    inputs = fields(count, rows)
-    fused, pairs = built(PairAttention(3), inputs), layers.PairwiseInteraction()(inputs)
-    pooling = built(layers.AttentionPooling(3), pairs)
-    assert_close(fused(inputs, training=True), pooling(pairs))
-    assert np.any(pooling(pairs)) == (count > 1)
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_pooled_pairs_are_the_same_in_a_traced_training_step(count):
+    inputs, pooling = keras.Input((count, 4)), layers.AttentionPooling(3)
+    model = randomize(keras.Model(inputs, pooling(layers.PairwiseInteraction()(inputs))))
+    expected = np.asarray(model(fields(count)))
+    assert np.any(expected) == (count > 1)
+    model.compile("sgd", "mae")
+    assert model.train_on_batch(fields(count), expected) < 1e-6
 
 
 def test_pooling_scores_are_the_softmax_over_items():

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from encoded_arrays import (
     assert_close,
+    kernels_run,
     make_batch,
     make_schema,
     needs_tensorflow,
@@ -20,7 +21,7 @@ from encoded_arrays import (
 
 from keras_ctr import History, MultiValued, layers
 from keras_ctr._cpu import switch
-from keras_ctr.layers.pair_attention import PairAttention
+from keras_ctr.layers.stored import PairAttention
 
 SCHEMA = make_schema()
 DIM = 4
@@ -55,6 +56,7 @@ class Case:
     reference: Callable  # (layer, one row of the batch) -> array
     batch: Callable = sequence_batch
     uses: tuple = ("x", "mask")
+    kernels: int = 0  # in a forward pass of training
 
     def inputs(self, padding=0):
         return {name: values for name, values in self.batch(padding).items() if name in self.uses}
@@ -90,38 +92,40 @@ def with_mask(layer, batch):
     return layer(batch["x"], mask=batch["mask"])
 
 
-def on_fields(make, reference):
+def on_fields(make, reference, kernels=0):
     return Case(
         make,
         lambda layer, batch: layer(batch["x"]),
         lambda layer, row: reference(layer, row["x"]),
         uses=("x",),
+        kernels=kernels,
     )
 
 
-def target_attention(**options):
+def target_attention(kernels, **options):
     def reference(layer, row):
         if layer.score == "bilinear":
             score = lambda query, key: query @ layer.kernel.numpy() @ key  # noqa: E731
         else:
-            activations = [activation_reference(activation) for activation in layer._activations]
-            score = partial(equations.attention_mlp, dense=map_weights(layer._dense), activations=activations)
+            activations = [activation_reference(activation) for activation in layer.mlp()[1::2]]
+            dense = [weights(dense) for dense in layer.mlp()[::2]]
+            score = partial(equations.attention_mlp, dense=dense, activations=activations)
         pooled, scores = equations.target_attention(row["query"], real(row), score, layer.use_softmax)
-        return np.concatenate([pooled, [scores.sum()]])
+        return np.concatenate([pooled, in_place(row, scores[:, None])[:, 0]])
 
     def apply(layer, batch):
         pooled, scores = layer(
             batch["query"], batch["x"], value_mask=batch["mask"], return_attention_scores=True
         )
-        return keras.ops.concatenate([pooled, keras.ops.sum(scores, axis=1, keepdims=True)], axis=1)
+        return keras.ops.concatenate([pooled, scores], axis=1)
 
     return Case(
-        lambda: layers.TargetAttention((5, 3), **options), apply, reference, uses=("query", "x", "mask")
+        lambda: layers.TargetAttention((5, 3), **options),
+        apply,
+        reference,
+        uses=("query", "x", "mask"),
+        kernels=kernels,
     )
-
-
-def map_weights(sublayers):
-    return [weights(layer) for layer in sublayers]
 
 
 def activation_reference(layer):
@@ -130,13 +134,24 @@ def activation_reference(layer):
     return lambda x: np.where(x > 0, x, layer.alpha.numpy() * x)
 
 
+def dice_tower(layer, row):
+    hidden = row["query"]
+    for part in layer.layers:
+        if isinstance(part, keras.layers.Dense):
+            hidden = hidden @ part.kernel.numpy() + part.bias.numpy()
+        elif isinstance(part, layers.Dice):
+            hidden = activation_reference(part)(hidden)
+    return hidden
+
+
 def recurrent(make, cell, apply=None):
     def reference(layer, row):
         states = equations.gru_states(real(row), real(row, "scores"), weights(layer), cell)
         return in_place(row, states[1:]) if layer.return_sequences else states[-1]
 
+    kernels = 0 if apply else 1
     apply = apply or (lambda layer, batch: layer(batch["x"], batch["scores"], sequences_mask=batch["mask"]))
-    return Case(make, apply, reference, uses=("x", "scores", "mask"))
+    return Case(make, apply, reference, uses=("x", "scores", "mask"), kernels=kernels)
 
 
 def in_keras_rnn(layer, batch):
@@ -198,8 +213,25 @@ CASES = {
     "PairAttention": on_fields(
         lambda: PairAttention(3),
         lambda layer, x: equations.attention_pooling(equations.pairs(x), *weights(layer))[0],
+        kernels=1,
     ),
-    "Dice": on_fields(lambda: layers.Dice(momentum=0.5), lambda layer, x: activation_reference(layer)(x)),
+    "PairwiseInteraction into AttentionPooling": Case(
+        lambda: layers.AttentionPooling(3),
+        lambda layer, batch: layer(layers.PairwiseInteraction()(batch["x"])),
+        lambda layer, row: equations.attention_pooling(equations.pairs(row["x"]), *weights(layer))[0],
+        uses=("x",),
+        kernels=1,
+    ),
+    "Dice": on_fields(
+        lambda: layers.Dice(momentum=0.5), lambda layer, x: activation_reference(layer)(x), kernels=1
+    ),
+    "DiceTower": Case(
+        lambda: layers.DiceTower((5, 3)),
+        lambda layer, batch: keras.ops.cast(layer(batch["query"]), layer.compute_dtype),
+        dice_tower,
+        uses=("query",),
+        kernels=1,
+    ),
     "MeanPooling": Case(
         layers.MeanPooling, with_mask, lambda _, row: real(row).sum(0) / max(len(real(row)), 1)
     ),
@@ -208,9 +240,9 @@ CASES = {
         with_mask,
         lambda layer, row: equations.attention_pooling(real(row), *weights(layer))[0],
     ),
-    "TargetAttention": target_attention(),
-    "TargetAttention softmax prelu": target_attention(use_softmax=True, activation="prelu"),
-    "TargetAttention bilinear": target_attention(use_softmax=True, score="bilinear"),
+    "TargetAttention": target_attention(1),
+    "TargetAttention softmax prelu": target_attention(1, use_softmax=True, activation="prelu"),
+    "TargetAttention bilinear": target_attention(2, use_softmax=True, score="bilinear"),
     "AUGRU": recurrent(lambda: layers.AUGRU(3), "augru"),
     "AGRU": recurrent(lambda: layers.AGRU(3, return_sequences=True), "agru"),
     "AIGRU": recurrent(lambda: layers.AIGRU(3), "aigru"),
@@ -222,8 +254,14 @@ CASES = {
         lambda layer, row: in_place(
             row, equations.gru_states(real(row), real(row, "mask"), weights(layer), "gru")[1:]
         ),
+        kernels=1,
     ),
     "MultiHeadSelfAttention": Case(lambda: layers.MultiHeadSelfAttention(2, 3), with_mask, self_attention),
+    "MultiHeadSelfAttention unmasked": on_fields(
+        lambda: layers.MultiHeadSelfAttention(2, 3),
+        lambda layer, x: equations.self_attention(x, weights(layer), 2, 1)[0],
+        kernels=1,
+    ),
     "MultiHeadSelfAttention options": Case(
         lambda: layers.MultiHeadSelfAttention(
             2, 3, use_residual=False, use_scale=True, use_layer_norm=True, dropout=0.3, seed=1
@@ -253,7 +291,7 @@ def test_matches_the_equations_whatever_the_batch_mates(case):
         assert_close(model({name: values[[row]] for name, values in batch.items()}), expected[[row]])
 
 
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.uses != ("x",)])
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if len(case.uses) > 1])
 def test_more_padding_changes_nothing(name):
     case = CASES[name]
     model, layer = case.model()
@@ -288,14 +326,15 @@ def test_trains_under_xla(case):
 
 
 @every_case
-@pytest.mark.parametrize(("name", "tolerance"), [("mixed_float16", 0.02), ("mixed_bfloat16", 0.15)])
+@pytest.mark.parametrize(("name", "tolerance"), [("mixed_float16", 0.005), ("mixed_bfloat16", 0.04)])
 def test_mixed_precision_stays_near_float32(case, name, tolerance):
     with policy(name):
         model, layer = case.model()
         outputs = model(case.inputs())
     assert keras.backend.standardize_dtype(outputs.dtype) == name.removeprefix("mixed_")
     assert {weight.dtype for weight in model.weights} <= {"float32"}
-    assert_close(outputs, case.expected(layer, case.inputs()), tolerance)
+    expected = case.expected(layer, case.inputs())
+    assert np.linalg.norm(to_numpy(outputs) - expected) < tolerance * np.linalg.norm(expected)
 
 
 @needs_tensorflow
@@ -303,18 +342,26 @@ def test_mixed_precision_stays_near_float32(case, name, tolerance):
 def test_cpu_path_equals_plain_path_in_training(case):
     import tensorflow as tf
 
-    def step():
-        model, _ = case.model()
-        batch = {name: tf.constant(values) for name, values in case.inputs().items()}
-        sources = [tensor for tensor in batch.values() if tensor.dtype.is_floating]
-        with tf.GradientTape() as tape:
-            tape.watch(sources)
-            outputs = model(batch, training=True)
-            loss = tf.reduce_sum(tf.sin(outputs)) + sum(model.losses)
-        gradients = tape.gradient(loss, sources + model.trainable_weights, unconnected_gradients="zero")
-        return [outputs, loss, *map(tf.convert_to_tensor, gradients), *weights(model)]
+    batch = {name: tf.constant(values) for name, values in case.inputs().items()}
 
-    tuned = step()
+    def step(kernels):
+        """Traced, as `fit` is. The count shows that two different forms are compared."""
+        model, _ = case.model()
+        assert kernels_run(partial(model, training=True), batch) == kernels
+
+        @tf.function(autograph=False)
+        def results(batch):
+            sources = [tensor for tensor in batch.values() if tensor.dtype.is_floating]
+            with tf.GradientTape() as tape:
+                tape.watch(sources)
+                outputs = model(batch, training=True)
+                loss = tf.reduce_sum(tf.sin(outputs)) + sum(model.losses)
+            gradients = tape.gradient(loss, sources + model.trainable_weights)
+            return [outputs, loss, *map(tf.convert_to_tensor, gradients)]
+
+        return [*results(batch), *weights(model)]
+
+    tuned = step(case.kernels)
     with switch.plain():
-        for actual, expected in zip(tuned, step(), strict=True):
+        for actual, expected in zip(tuned, step(kernels=0), strict=True):
             assert_close(actual, expected, 2e-4)

@@ -3,19 +3,17 @@
 import os
 import subprocess
 import sys
-from functools import partial
 
 import keras
 import numpy as np
 import pytest
-from encoded_arrays import make_batch, make_schema, needs_tensorflow, randomize
+from encoded_arrays import needs_tensorflow, randomize
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from keras_ctr import layers, models
+from keras_ctr import layers
 from keras_ctr._cpu import switch
-from keras_ctr.layers.dice_tower import DiceTower
-from keras_ctr.layers.pair_attention import PairAttention
+from keras_ctr.layers import DiceTower
 
 pytestmark = needs_tensorflow
 
@@ -29,6 +27,17 @@ def three_threads():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("keras_ctr._cpu.kernels.threads.COUNT", 3)
         yield
+
+
+class PairAttention(layers.AttentionPooling):
+    """Its kernel on eager tensors. The public layers reach it only while they are traced."""
+
+    def call(self, inputs, training=None):
+        from keras_ctr._cpu.kernels.pair_attention import attend_to_pairs
+
+        if switch.kernels_apply(training):
+            return attend_to_pairs(inputs, self.kernel, self.bias, self.projection)
+        return super().call(layers.PairwiseInteraction()(inputs))
 
 
 def normal(*shape):
@@ -172,17 +181,6 @@ def test_sizes_that_disagree_are_refused_even_when_only_known_at_run_time(make, 
     step = tf.function(lambda *tensors: layer(*tensors, training=True), input_signature=specs)
     with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match="other inputs or weights"):
         step(*(normal(*shape) for shape in called_on))
-
-
-@pytest.mark.parametrize(("name", "count"), [("AFM", 1), ("AutoInt", 3), ("DIN", 2), ("DIEN", 5)])
-def test_models_train_through_kernels_and_keep_them_out_of_a_plain_call(name, count):
-    import tensorflow as tf
-
-    schema = make_schema()
-    model, (inputs, _) = getattr(models, name)(schema), make_batch(schema)
-    for training in (True, False):
-        graph = tf.function(partial(model, training=training)).get_concrete_function(inputs).graph
-        assert sum(op.type.startswith("PyFunc") for op in graph.get_operations()) == count * training
 
 
 def test_threads_repeat_a_result_exactly():

@@ -75,8 +75,8 @@ def logit_by_hand(name, model, row, scale=1):
         return dense(attended.ravel(), "attention_logit") + tower(fields.ravel())
     if name == "DIN":
         attention = model.get_layer("target_attention_0")
-        dense_weights = [layer.get_weights() for layer in attention._dense]
-        dices = [lambda x, layer=layer: activate(x, layer) for layer in attention._activations]
+        dense_weights = [layer.get_weights() for layer in attention.mlp()[::2]]
+        dices = [lambda x, layer=layer: activate(x, layer) for layer in attention.mlp()[1::2]]
         interest, _ = equations.target_attention(
             query, keys, lambda q, k: equations.attention_mlp(q, k, dense_weights, dices), use_softmax=False
         )
@@ -215,9 +215,7 @@ def test_every_sequence_counts(name):
 @every_model
 def test_dropout_acts_in_training_only(name):
     model, without = build(name, dropout=0.5), build(name)
-    named = {layer.name: layer for layer in without._flatten_layers()}
-    for layer in filter(lambda layer: layer.weights, model.layers):
-        named[layer.name].set_weights(layer.get_weights())
+    ctr.warm_start(without, model)
     assert_close(model(INPUTS), without(INPUTS))
     assert np.abs(model(INPUTS, training=True) - without(INPUTS, training=True)).max() > 1e-4
 
@@ -233,7 +231,7 @@ def test_afm_penalises_only_the_attention_matrix():
         (lambda: models.DIN(ctr.Schema({"a": ctr.Categorical(hash_bins=3)})), "DIN.*no History column"),
         (lambda: models.DIEN(SCHEMA, cell="lstm"), "'lstm'"),
         (lambda: models.FM(SCHEMA, task="ranking"), "'ranking'"),
-        (lambda: models.DNN(SCHEMA, hidden_units=64), r"such as \(200, 80\)"),
+        (lambda: models.DNN(SCHEMA, hidden_units=64), r"`hidden_units` lists"),
         (lambda: models.AutoInt(SCHEMA, num_layers=0), "num_layers"),
         (lambda: models.AFM(SCHEMA, dropout=1.5), "dropout"),
     ],

@@ -23,7 +23,7 @@ def every_layer(schema):
     fields = layers.StackFields(["user", "item", "price", "age", "tags"])(embedded)
     fields = layers.MultiHeadSelfAttention(1, 2, use_layer_norm=True)(fields)
     mask = schema.mask(inputs, "items")
-    history = layers.join_histories.JoinHistories()([embedded["items"]])
+    history = layers.stored.JoinHistories()([embedded["items"]])
     history = layers.InterestExtractor()(history, mask=mask)
     interest, scores = layers.TargetAttention((2,), use_softmax=True)(
         embedded["item"], history, value_mask=mask, return_attention_scores=True
@@ -33,7 +33,7 @@ def every_layer(schema):
         interest,
         layers.Linear(schema)(inputs),
         layers.AttentionPooling(2)(layers.PairwiseInteraction()(fields)),
-        layers.pair_attention.PairAttention(2)(fields),
+        layers.stored.PairAttention(2)(fields),
         layers.BiInteraction()(fields),
         layers.MeanPooling()(embedded["categories"], mask=mask),
         *(gru(2)(history, scores, sequences_mask=mask) for gru in (layers.AUGRU, layers.AGRU, layers.AIGRU)),
@@ -55,6 +55,14 @@ def test_a_version_1_file_with_a_dice_tower_opens_whole():
     stored = json.loads((FIXTURE / "din_scores.json").read_text())
     model = keras.models.load_model(FIXTURE / "din.keras")
     np.testing.assert_allclose(ctr.predict(model, stored["rows"]), stored["scores"], atol=1e-5)
+
+
+def test_a_version_1_file_is_explained():
+    rows = json.loads((FIXTURE / "scores.json").read_text())["rows"]
+    lines = ctr.explain(keras.models.load_model(FIXTURE / "every_layer.keras"), rows)
+    pairs = lines[(lines["kind"] == "pair") & (lines["row"] == 0)].groupby("layer")
+    assert [len(set(of_layer["column"] + of_layer["other_column"])) for _, of_layer in pairs] == [10, 10]
+    assert set(lines[lines["kind"] == "history"]["column"]) == {"items"}
 
 
 LOAD_AND_SCORE = """

@@ -30,12 +30,19 @@ def test_rows_follow_their_values(build):
 def test_afm_starts_from_fm():
     schema = make_schema()
     fm, afm = randomize(ctr.models.FM(schema)), ctr.models.AFM(schema)
-    ctr.warm_start(afm, fm)
+    with pytest.warns(UserWarning, match="did not copy.*'pair_attention', which only the new.*'projection'"):
+        ctr.warm_start(afm, fm)
     inputs, _ = make_batch(schema)
     assert_close(afm.get_layer("embedding").embeddings, fm.get_layer("embedding").embeddings, 0)
     assert_close(afm.get_layer("linear")(inputs), fm.get_layer("linear")(inputs), 0)
 
 
+def test_layers_that_only_the_old_model_has_are_named():
+    with pytest.warns(UserWarning, match="'tower_logit', which only the old model has"):
+        ctr.warm_start(ctr.models.FM(make_schema()), ctr.models.DeepFM(make_schema()))
+
+
+@pytest.mark.filterwarnings("ignore:warm_start did not copy")
 def test_afm_with_even_attention_scores_as_the_fm_it_starts_from():
     schema = make_schema()
     fm, afm = randomize(ctr.models.FM(schema, task="regression")), ctr.models.AFM(schema, task="regression")

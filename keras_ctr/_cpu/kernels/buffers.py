@@ -28,6 +28,12 @@ def empty(*shape: int) -> np.ndarray:
     return lease.reshape(shape)
 
 
+def release() -> None:
+    """Gives back the spare buffers. Those in use go when their results do."""
+    while _spare:
+        _spare.popitem()[1].clear()
+
+
 def _aligned(size: int) -> np.ndarray:
     flat = np.empty(size + _LINE, np.float32)
     start = -flat.ctypes.data // 4 % _LINE

@@ -3,27 +3,30 @@
 The steps share a matrix `dice`, whose rows are each unit's mean, `1 / sqrt(variance + epsilon)` and alpha.
 """
 
+from typing import Any
+
 import numpy as np
+import tensorflow as tf
 from numba import types
 
+from keras_ctr._cpu.common import DICE_EPSILON, Tensor
 from keras_ctr._cpu.kernels.buffers import empty
 from keras_ctr._cpu.kernels.compiling import kernel, kernel_with
 from keras_ctr._cpu.kernels.lanes import LANES, exp, filled, load, store
 from keras_ctr._cpu.kernels.matrices import MATRIX, RESULT, Array, room
 from keras_ctr._cpu.kernels.running import in_parallel, run, shares
-from keras_ctr.layers.common import Tensor
-from keras_ctr.layers.dice import _EPSILON
 
 BLOCK = 80  # rows that stay in the fastest cache, and a multiple of every tile's height but one
 ROWS_A_SHARE = 1024
 
 
-def dice_in_training(signal: Tensor, alpha: Tensor) -> tuple[Tensor, Tensor]:
-    """Dice on `(rows, units)`, and the `(2, units)` mean and variance that it used."""
-    result, statistics = run(
-        _forward, _backward, [(signal, "rows units"), (alpha, "units")], ["rows units", "2 units"]
-    )
-    return result, statistics
+def dice_in_training(signal: Tensor, layer: Any) -> Tensor:
+    """A `Dice` layer's result on `(..., units)`. It also moves the layer's averages."""
+    rows = tf.reshape(signal, (-1, signal.shape[-1]))
+    inputs = [(rows, "rows units"), (layer.alpha, "units")]
+    result, statistics = run(_forward, _backward, inputs, ["rows units", "2 units"])
+    layer.remember(statistics[0], statistics[1], tf.shape(rows)[0])
+    return tf.reshape(result, tf.shape(signal))
 
 
 def _forward(signal: Array, alpha: Array) -> list[Array]:
@@ -59,7 +62,7 @@ def parameters(statistics: Array, alpha: Array) -> Array:
     dice = room(3, len(alpha))
     for unit in range(len(alpha)):
         dice[0, unit], dice[2, unit] = statistics[0, unit], alpha[unit]
-        dice[1, unit] = 1 / np.sqrt(statistics[1, unit] + _EPSILON)
+        dice[1, unit] = 1 / np.sqrt(statistics[1, unit] + DICE_EPSILON)
     return dice
 
 

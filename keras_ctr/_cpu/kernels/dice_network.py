@@ -12,6 +12,7 @@ import keras
 import numpy as np
 from numba import types
 
+from keras_ctr._cpu.common import Tensor
 from keras_ctr._cpu.kernels import dice as steps
 from keras_ctr._cpu.kernels.buffers import empty
 from keras_ctr._cpu.kernels.compiling import kernel_with, pasted
@@ -20,10 +21,8 @@ from keras_ctr._cpu.kernels.lanes import LANES, load, store
 from keras_ctr._cpu.kernels.matrices import MATRIX, RESULT, Array, copy, product_fetching, room, widened
 from keras_ctr._cpu.kernels.running import Named
 from keras_ctr._cpu.kernels.team import first_share, next_share
-from keras_ctr.layers.common import Tensor
-from keras_ctr.layers.dice import Dice
 
-Layers = Sequence[tuple[Dice, keras.layers.Dense]]  # each Dice, and the dense layer after it
+Layers = Sequence[Any]  # Dense, Dice, Dense, ..., Dice, Dense
 ByLayer = tuple[Array, ...]
 
 
@@ -51,17 +50,17 @@ def axes(layers: Layers, training: bool | None, rows: str) -> tuple[list[Named],
     """For `run`: the weights, the axes of what `kept` returns, and in inference the statistics to use."""
     weights: list[Named] = []
     given: list[Named] = []
-    for i, (dice, dense) in enumerate(layers):
+    for i, (dice, dense) in enumerate(zip(layers[1::2], layers[2::2], strict=True)):
         width, units = f"units{i}", f"units{i + 1}"
         weights += [(dice.alpha, width), (dense.kernel, f"{width} {units}"), (dense.bias, units)]
         given += [] if training else [(dice.moving_mean, width), (dice.moving_variance, width)]
-    return weights, [f"{count} units{i}" for count in (rows, "2") for i in range(len(layers))], given
+    return weights, [f"{count} units{i}" for count in (rows, "2") for i in range(len(layers) // 2)], given
 
 
 def remember(layers: Layers, kept: Sequence[Tensor]) -> None:
     """Moves each Dice's averages toward the statistics of this batch."""
-    for (dice, _), statistics in zip(layers, kept[len(layers) :], strict=True):
-        dice._remember(statistics[0], statistics[1], keras.ops.shape(kept[0])[0])
+    for dice, statistics in zip(layers[1::2], kept[len(layers) // 2 :], strict=True):
+        dice.remember(statistics[0], statistics[1], keras.ops.shape(kept[0])[0])
 
 
 def room_for_forward(edges: Array, weights: ByLayer, given: ByLayer) -> Forward:

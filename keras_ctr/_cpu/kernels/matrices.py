@@ -7,19 +7,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from keras_ctr._cpu.kernels import lanes
 from keras_ctr._cpu.kernels.compiling import kernel_with
-from keras_ctr._cpu.kernels.lanes import (
-    INTEGERS,
-    LANES,
-    VECTOR,
-    address,
-    call_llvm,
-    fused_multiply_add,
-    load,
-    prefetch_at,
-    repeated,
-    store,
-)
+from keras_ctr._cpu.kernels.lanes import INTEGERS, LANES, VECTOR, address, call_llvm, load, store
 
 Array = np.ndarray
 
@@ -113,15 +103,15 @@ def _tiles(height: int, vectors: int) -> Any:
                     builder.store(builder.load(place, align=4), each)
             with cgutils.for_range(builder, depth) as step:
                 line = call_llvm(builder, "llvm.smin.i64", index, builder.load(cursor), last_line)
-                prefetch_at(builder, builder.inttoptr(line, VECTOR.as_pointer()))
+                lanes.prefetch_at(builder, builder.inttoptr(line, VECTOR.as_pointer()))
                 builder.store(builder.add(line, index(4 * LANES)), cursor)
                 right = [builder.load(address(builder, b, step.index, column), align=4) for column in columns]
                 along = cgutils.pointer_add(builder, a.data, builder.mul(step.index, column_bytes))
                 for r, row in enumerate(rows):
                     left = builder.load(cgutils.pointer_add(builder, along, builder.mul(row, row_bytes)))
                     for each, vector in zip(sums[r * vectors :], right, strict=False):
-                        terms = (repeated(builder, left), vector, builder.load(each))
-                        builder.store(fused_multiply_add(builder, *terms), each)
+                        terms = (lanes.repeated(builder, left), vector, builder.load(each))
+                        builder.store(lanes.fused_multiply_add(builder, *terms), each)
             for each, place in zip(sums, places, strict=True):
                 builder.store(builder.load(each), place, align=4)
         return builder.load(cursor)

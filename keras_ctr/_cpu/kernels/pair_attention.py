@@ -2,18 +2,18 @@
 
 import tensorflow as tf
 
+from keras_ctr._cpu.common import Tensor
 from keras_ctr._cpu.kernels.buffers import empty
 from keras_ctr._cpu.kernels.compiling import kernel
 from keras_ctr._cpu.kernels.lanes import LANES, exp, filled, load, maximum, store, total, where_positive
 from keras_ctr._cpu.kernels.matrices import Array, product, room, widened
 from keras_ctr._cpu.kernels.running import in_parallel, run, shares
-from keras_ctr.layers.common import Tensor
 
 _ROWS_A_SHARE = 64
 
 
 def attend_to_pairs(fields: Tensor, weights: Tensor, bias: Tensor, projection: Tensor) -> Tensor:
-    """`PairAttention` on `(batch, fields, dim)`, with at least two fields."""
+    """`AttentionPooling` of the pairs of `(batch, fields, dim)`, with at least two fields."""
     vectors = [(tf.reshape(each, (1, -1)), "1 units") for each in (bias, projection)]
     inputs = [(fields, "batch fields dim"), (weights, "dim units"), *vectors]
     (pooled,) = run(_forward, _backward, inputs, ["batch dim"])

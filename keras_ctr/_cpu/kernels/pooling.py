@@ -5,12 +5,12 @@ Any two of the three give the third, so these functions are also each other's gr
 
 import tensorflow as tf
 
+from keras_ctr._cpu.common import Tensor
 from keras_ctr._cpu.kernels.buffers import empty
 from keras_ctr._cpu.kernels.compiling import kernel
 from keras_ctr._cpu.kernels.lanes import LANES, filled, load, store, total
 from keras_ctr._cpu.kernels.matrices import Array
 from keras_ctr._cpu.kernels.running import run
-from keras_ctr.layers.common import Tensor
 
 
 def weighted_sum(events: Tensor, weights: Tensor, lengths: Tensor) -> Tensor:

@@ -7,22 +7,13 @@ import numpy as np
 import tensorflow as tf
 from numba import types
 
+from keras_ctr._cpu.common import Tensor
+from keras_ctr._cpu.kernels import lanes
 from keras_ctr._cpu.kernels.buffers import empty
 from keras_ctr._cpu.kernels.compiling import inlined, kernel, kernel_with
-from keras_ctr._cpu.kernels.lanes import (
-    LANES,
-    Lanes,
-    exp,
-    filled,
-    load,
-    prefetch,
-    store,
-    total,
-    where_positive,
-)
+from keras_ctr._cpu.kernels.lanes import LANES, Lanes, exp, filled, load, store, total, where_positive
 from keras_ctr._cpu.kernels.matrices import MATRIX, RESULT, Array, product, room, widened
 from keras_ctr._cpu.kernels.running import in_parallel, run, shares_of_rows
-from keras_ctr.layers.common import Tensor
 
 _GROUP = 40
 _EVENTS_A_SHARE = 2048
@@ -31,7 +22,7 @@ _EVENTS_A_SHARE = 2048
 def run_gru(
     events: Any, features: Tensor, score: Tensor | None = None, *, weights: Sequence[Tensor]
 ) -> tuple[Tensor, Tensor]:
-    """`GRUCell._run` on `PackedEvents`. `weights` are the kernel, the bias and the recurrent kernel."""
+    """`GRUCell.run` on `PackedEvents`. `weights` are the kernel, the bias and the recurrent kernel."""
     w, bias, recurrent = map(tf.convert_to_tensor, weights)
     score = tf.ones_like(features[:, 0]) if score is None else tf.reshape(score, [-1])
     inputs = [
@@ -54,15 +45,15 @@ def _schedule(lengths: Array) -> tuple[Array, Array, Array]:
 
 def _forward(features: Array, score: Array, w: Array, recurrent: Array, lengths: Array) -> list[Array]:
     states = empty(len(features), len(recurrent))
-    in_parallel(_advance, *_schedule(lengths), features, score, w, recurrent, states)
+    in_parallel(_advance, *_schedule(lengths), (features, score, w, recurrent), states)
     return [states]
 
 
 def _backward(
     upstream: Array, states: Array, features: Array, score: Array, w: Array, recurrent: Array, lengths: Array
 ) -> list[Array]:
-    gradients = [empty(*features.shape), empty(len(score))]
-    arguments = (features, score, w, recurrent, states, upstream, *gradients)
+    gradients = (empty(*features.shape), empty(len(score)))
+    arguments = ((features, score, w, recurrent), (states, upstream), gradients)
     return [*gradients, *(d[:, : w.shape[1]] for d in in_parallel(_retrace, *_schedule(lengths), *arguments))]
 
 
@@ -103,17 +94,8 @@ def _room_for_group(dim: int, units: int, width: int) -> tuple[Array, Array, Arr
 
 
 @kernel
-def _advance(
-    start: int,
-    stop: int,
-    firsts: Array,
-    lengths: Array,
-    features: Array,
-    score: Array,
-    w: Array,
-    u: Array,
-    states: Array,
-) -> None:
+def _advance(start: int, stop: int, firsts: Array, lengths: Array, inputs: Any, states: Array) -> None:
+    features, score, w, u = inputs
     dim, (units, width) = features.shape[1], u.shape
     weights, recurrent = widened(w), widened(u)
     x, state, of_input, of_state = _room_for_group(dim, units, width)
@@ -129,7 +111,7 @@ def _advance(
             for row in range(live):
                 event = firsts[top + row] + step
                 for column in range(0, units, LANES):
-                    prefetch(features, event + 1, column)
+                    lanes.prefetch(features, event + 1, column)
                     update, _, _, c = _gates(of_input[:, :width], of_state, row, column, units)
                     s = load(state, row, column)
                     s += update * score[event] * (c - s)
@@ -139,19 +121,9 @@ def _advance(
 
 @kernel
 def _retrace(
-    start: int,
-    stop: int,
-    firsts: Array,
-    lengths: Array,
-    features: Array,
-    score: Array,
-    w: Array,
-    u: Array,
-    states: Array,
-    upstream: Array,
-    d_features: Array,
-    d_score: Array,
+    start: int, stop: int, firsts: Array, lengths: Array, inputs: Any, results: Any, gradients: Any
 ) -> tuple[Array, Array]:
+    (features, score, w, u), (states, upstream), (d_features, d_score) = inputs, results, gradients
     dim, (units, width) = features.shape[1], u.shape
     weights, recurrent, back, recurrent_back = widened(w), widened(u), widened(w[:dim].T), widened(u.T)
     x, state, of_input, of_state = _room_for_group(dim, units, width)
@@ -171,9 +143,9 @@ def _retrace(
             for row in range(live):
                 event, by_score = firsts[top + row] + step, filled(0)
                 for column in range(0, units, LANES):
-                    prefetch(features, event - 1, column)
-                    prefetch(states, event - 2, column)
-                    prefetch(upstream, event - 1, column)
+                    lanes.prefetch(features, event - 1, column)
+                    lanes.prefetch(states, event - 2, column)
+                    lanes.prefetch(upstream, event - 1, column)
                     update, reset, recalled, c = _gates(of_input[:, :width], of_state, row, column, units)
                     d_s = load(d_state, row, column) + load(upstream, event, column)
                     d_share = d_s * (c - load(state, row, column)) * update

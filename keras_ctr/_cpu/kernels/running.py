@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_ctr._cpu.common import Shape, Tensor
 from keras_ctr._cpu.kernels import threads
 from keras_ctr._cpu.kernels.matrices import Array
-from keras_ctr.layers.common import Shape, Tensor
 
 Named = tuple[Any, str]
 

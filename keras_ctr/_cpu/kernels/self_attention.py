@@ -10,21 +10,13 @@ from functools import partial
 
 import tensorflow as tf
 
+from keras_ctr._cpu.common import Tensor
+from keras_ctr._cpu.kernels import matrices
 from keras_ctr._cpu.kernels.buffers import empty
 from keras_ctr._cpu.kernels.compiling import kernel
 from keras_ctr._cpu.kernels.lanes import LANES, exp, filled, load, maximum, store, where_positive
-from keras_ctr._cpu.kernels.matrices import (
-    Array,
-    copy,
-    product,
-    product_fetching,
-    room,
-    transpose,
-    whole_lanes,
-    widened,
-)
+from keras_ctr._cpu.kernels.matrices import Array, product, product_fetching, room, whole_lanes, widened
 from keras_ctr._cpu.kernels.running import in_parallel, run, shares
-from keras_ctr.layers.common import Tensor
 
 _ROWS_A_SHARE = 32
 
@@ -101,7 +93,7 @@ def _head(matrix: Array, head: int, sizes: Sizes) -> tuple[Array, Array, Array, 
 
 @kernel
 def _weigh(query: Array, key: Array, turned: Array, a: Array) -> None:
-    transpose(query, turned)
+    matrices.transpose(query, turned)
     product(key, turned, a, False)
     for column in range(0, a.shape[1], LANES):
         highest, sums = load(a, 0, column), filled(0)
@@ -177,7 +169,7 @@ def _unattend(
         for head in range(heads):
             query, key, value, a = _head(works[row], head, sizes)
             d_query, d_key, d_value, d_result = _head(d_projected, head, sizes)
-            transpose(d_result, turned)
+            matrices.transpose(d_result, turned)
             product_fetching(value, turned, d_a, False, inputs[row])
             if len(kept):
                 _drop(a, kept[row, head], dropped)
@@ -195,5 +187,5 @@ def _unattend(
 
         product_fetching(inputs[row].T, d_projected, d_weights, True, works[following])
         product_fetching(d_projected, back, d_row, False, upstream[following])
-        copy(d_row[:, :dim], d_inputs[row])
+        matrices.copy(d_row[:, :dim], d_inputs[row])
     return (d_weights,)

@@ -8,26 +8,17 @@ import numpy as np
 import tensorflow as tf
 from numba import types
 
-from keras_ctr._cpu.kernels import dice_network
+from keras_ctr._cpu.common import Tensor
+from keras_ctr._cpu.kernels import dice_network, matrices
 from keras_ctr._cpu.kernels.buffers import empty
 from keras_ctr._cpu.kernels.compiling import kernel, kernel_with
 from keras_ctr._cpu.kernels.dice import BLOCK, correct
 from keras_ctr._cpu.kernels.dice_network import store_signal
 from keras_ctr._cpu.kernels.lanes import LANES, load, store
-from keras_ctr._cpu.kernels.matrices import (
-    MATRIX,
-    RESULT,
-    Array,
-    copy,
-    product,
-    product_fetching,
-    room,
-    widened,
-)
+from keras_ctr._cpu.kernels.matrices import MATRIX, RESULT, Array, product, product_fetching, room, widened
 from keras_ctr._cpu.kernels.pooling import fill_dots, fill_sums
 from keras_ctr._cpu.kernels.running import run, shares_of_rows
 from keras_ctr._cpu.kernels.team import first_share, next_share, together
-from keras_ctr.layers.common import Tensor
 
 _EVENTS_A_SHARE = 1024
 
@@ -37,7 +28,7 @@ def attend_to_events(
     lengths: Tensor,
     query: Tensor,
     first_layer: Sequence[Tensor],
-    later_layers: dice_network.Layers,
+    layers: dice_network.Layers,
     training: bool | None,
 ) -> tuple[Tensor, Tensor]:
     """Each event's score, and each row's weighted sum.
@@ -47,11 +38,11 @@ def attend_to_events(
         lengths: How many of them each row of the batch has.
         query: `(batch, dim)`.
         first_layer: Its weights for `[key, key * query]`, those for the query, and its bias.
-        later_layers: The rest of the MLP.
+        layers: The MLP.
         training: Whether Dice uses the batch's own statistics. Only that case has a gradient.
     """
-    depth, dim = len(later_layers), first_layer[1].shape[0]
-    weights, kept, given = dice_network.axes(later_layers, training, "events")
+    depth, dim = len(layers) // 2, first_layer[1].shape[0]
+    weights, kept, given = dice_network.axes(layers, training, "events")
     scores, pooled, *others = run(
         partial(_forward, depth),
         partial(_backward, depth) if training else None,
@@ -66,7 +57,7 @@ def attend_to_events(
         with_gradient=2,
     )
     if training:
-        dice_network.remember(later_layers, others)
+        dice_network.remember(layers, others)
     return tf.cast(scores, keys.dtype), tf.cast(pooled, keys.dtype)
 
 
@@ -88,7 +79,7 @@ def _forward(depth: int, keys: Array, query: Array, *others: Array) -> list[Arra
     first_layer, weights = others[:3], others[3 : 3 + 3 * depth]
     events, edges = _layout(keys, query, lengths=others[3 + 3 * depth])
     net, pooled = dice_network.room_for_forward(edges, weights, others[4 + 3 * depth :]), empty(*query.shape)
-    together(_forward_passes, depth + 2, edges, events, *first_layer, net, pooled)
+    together(_forward_passes, depth + 2, edges, events, first_layer, net, pooled)
     return [net.signals[-1][:, 0], pooled, *dice_network.kept(net)]
 
 
@@ -99,7 +90,7 @@ def _backward(
     (events, edges), dim = _layout(keys, query, lengths), keys.shape[1]
     net = dice_network.room_for_backward(edges, tuple(weights), others[: 2 * depth], empty(len(keys), 1))
     gradients = (empty(*keys.shape), empty(*query.shape), empty(len(edges) - 1, 3 * dim + 1, len(bias)))
-    arguments = (events, of_event, of_query, net, scores, d_scores, d_pooled, *gradients)
+    arguments = (events, (of_event, of_query), net, (scores, d_scores, d_pooled), gradients)
     together(_backward_passes, depth + 2, edges, *arguments)
     d_first = gradients[2].sum(0)
     d_first_layer = [d_first[: 2 * dim], d_first[2 * dim : -1], d_first[-1]]
@@ -125,16 +116,8 @@ def _fill_features(
 
 
 @kernel
-def _forward_passes(
-    progress: Array,
-    edges: Array,
-    events: Any,
-    of_event: Array,
-    of_query: Array,
-    bias: Array,
-    net: Any,
-    pooled: Array,
-) -> None:
+def _forward_passes(progress: Array, edges: Array, events: Any, first: Any, net: Any, pooled: Array) -> None:
+    of_event, of_query, bias = first
     keys, query, lengths, firsts, row_edges = events
     signal, units = net.signals[0], len(bias)
     features, dense, rows = room(BLOCK, len(of_event)), room(BLOCK, units), np.zeros(BLOCK, np.intp)
@@ -166,20 +149,11 @@ def _forward_passes(
 
 @kernel
 def _backward_passes(
-    progress: Array,
-    edges: Array,
-    events: Any,
-    of_event: Array,
-    of_query: Array,
-    net: Any,
-    scores: Array,
-    d_scores: Array,
-    d_pooled: Array,
-    d_keys: Array,
-    d_query: Array,
-    by_share: Array,
+    progress: Array, edges: Array, events: Any, first: Any, net: Any, of_results: Any, gradients: Any
 ) -> None:
     """`by_share` gets the gradients of `of_event`, `of_query` and the bias, one below the other."""
+    (of_event, of_query), (scores, d_scores, d_pooled) = first, of_results
+    d_keys, d_query, by_share = gradients
     keys, query, lengths, firsts, row_edges = events
     d_result = net.d_signals[-1][:, 0]
     share = first_share(progress[0])
@@ -198,11 +172,8 @@ def _backward_passes(
     share = first_share(progress[-1])
     while share >= 0:
         start, stop, row = row_edges[share], row_edges[share + 1], row_edges[share]
-        d_per_row, d_rows, d_first = (
-            room(stop - start, units),
-            room(stop - start, dim),
-            room(3 * dim + 1, units),
-        )
+        d_per_row, d_rows = room(stop - start, units), room(stop - start, dim)
+        d_first = room(3 * dim + 1, units)
         for top in range(edges[share], edges[share + 1], BLOCK):
             end = min(top + BLOCK, edges[share + 1])
             correct(signal[top:end], correction, upstream[top:], d_dense)
@@ -219,20 +190,16 @@ def _backward_passes(
                     d_product = load(d_features, i, dim + column)
                     d_key = load(d_features, i, column) + d_product * load(query, own, column)
                     store(d_keys, event, column, d_key + load(d_pooled, own, column) * scores[event])
-                    store(
-                        d_rows,
-                        place,
-                        column,
-                        load(d_rows, place, column) + d_product * load(keys, event, column),
-                    )
+                    d_row = load(d_rows, place, column) + d_product * load(keys, event, column)
+                    store(d_rows, place, column, d_row)
                 for column in range(0, units, LANES):
                     store(d_per_row, place, column, load(d_per_row, place, column) + load(d_dense, i, column))
 
         product(d_per_row[:, :units], to_query, d_rows, True)
-        copy(d_rows[:, :dim], d_query[start:stop])
+        matrices.copy(d_rows[:, :dim], d_query[start:stop])
         with_ones = room(stop - start, dim + 1)[:, : dim + 1]
-        copy(query[start:stop], with_ones)
+        matrices.copy(query[start:stop], with_ones)
         with_ones[:, dim] = 1
         product(with_ones.T, d_per_row, d_first[2 * dim :], False)
-        copy(d_first[:, :units], by_share[share])
+        matrices.copy(d_first[:, :units], by_share[share])
         share = next_share(progress[-1])

@@ -3,8 +3,7 @@
 from functools import partial
 from typing import Any
 
-import keras
-
+from keras_ctr._cpu.common import Tensor
 from keras_ctr._cpu.kernels import dice_network
 from keras_ctr._cpu.kernels.buffers import empty
 from keras_ctr._cpu.kernels.compiling import kernel
@@ -13,25 +12,23 @@ from keras_ctr._cpu.kernels.dice_network import store_signal
 from keras_ctr._cpu.kernels.matrices import Array, copy, product, room, widened
 from keras_ctr._cpu.kernels.running import run, shares
 from keras_ctr._cpu.kernels.team import first_share, next_share, together
-from keras_ctr.layers.common import Tensor
 
 _ROWS_A_SHARE = 2 * BLOCK
 
 
-def tower(
-    rows: Tensor, first: keras.layers.Dense, later: dice_network.Layers, training: bool | None
-) -> Tensor:
+def tower(rows: Tensor, layers: dice_network.Layers, training: bool | None) -> Tensor:
     """The last layer's result. It has a gradient only in training."""
-    weights, kept, given = dice_network.axes(later, training, "rows")
+    first, depth = layers[0], len(layers) // 2
+    weights, kept, given = dice_network.axes(layers, training, "rows")
     result, *others = run(
-        partial(_forward, len(later)),
-        partial(_backward, len(later)) if training else None,
+        partial(_forward, depth),
+        partial(_backward, depth) if training else None,
         [(rows, "rows dim"), (first.kernel, "dim units0"), (first.bias, "units0"), *weights],
-        [f"rows units{len(later)}", *kept],
+        [f"rows units{depth}", *kept],
         given,
     )
     if training:
-        dice_network.remember(later, others)
+        dice_network.remember(layers, others)
     return result
 
 

@@ -1,0 +1,77 @@
+"""The plain layout for sequences, `(batch, time, ...)`, and the interface of both layouts."""
+
+from collections.abc import Callable
+
+from keras import ops
+
+from keras_ctr._cpu import switch
+from keras_ctr._cpu.common import Tensor
+
+# inputs -> the work on them that does not depend on the state, done for all events at once
+Prepare = Callable[..., list[Tensor]]
+# (one time step of each prepared input, state) -> new state
+Step = Callable[[list[Tensor], Tensor], Tensor]
+
+
+class PaddedEvents:
+    def __init__(self, mask: Tensor) -> None:
+        self.mask = mask  # (batch, time), true at real events
+        self.real: Tensor | None = mask  # which packed entries are real events, or None if all are
+
+    def pack(self, padded: Tensor) -> Tensor:
+        """From `(batch, time, ...)` to this layout. Whatever the padding held is gone."""
+        mask = self.mask if len(padded.shape) == 2 else self.mask[:, :, None]
+        return ops.where(mask, padded, ops.zeros((), dtype=padded.dtype))
+
+    def unpack(self, packed: Tensor) -> Tensor:
+        """From this layout to `(batch, time, ...)`, with zeros as padding."""
+        return self.pack(packed)
+
+    def unpack_columns(self, packed: Tensor) -> list[Tensor]:
+        """`unpack` for each of the columns in `(..., columns, dim)`."""
+        return [self.unpack(column) for column in ops.unstack(packed, axis=-2)]
+
+    def spread(self, per_row: Tensor) -> Tensor:
+        """Give each event the vector of its row."""
+        return per_row[:, None, :]
+
+    def sum(self, packed: Tensor) -> Tensor:
+        """Add up each row's events."""
+        return ops.sum(self.pack(packed), axis=1)
+
+    def weighted_sum(self, packed: Tensor, weights: Tensor, training: bool | None) -> Tensor:
+        """Add up each row's events, each times its own number."""
+        return self.sum(ops.expand_dims(weights, -1) * packed)
+
+    def dot(self, packed: Tensor, per_row: Tensor, training: bool | None) -> Tensor:
+        """Each event's dot product with the vector of its row."""
+        return ops.sum(packed * self.spread(per_row), axis=-1)
+
+    def mean(self, packed: Tensor) -> Tensor:
+        """Average each row's events. A row with none gives zeros."""
+        counts = ops.sum(ops.cast(self.mask, "float32"), axis=1, keepdims=True)
+        return ops.cast(self.sum(ops.cast(packed, "float32")) / ops.maximum(counts, 1.0), packed.dtype)
+
+    def rotate(self, packed: Tensor, shift: Tensor) -> Tensor:
+        """Give each event the entry of the event `shift` places on, counting the whole batch's as a ring."""
+        real = ops.cast(ops.reshape(self.mask, (-1,)), "int32")
+        ranks = (ops.cumsum(real) - 1 + shift) % ops.maximum(ops.sum(real), 1)
+        places = ops.searchsorted(ops.cumsum(real), ranks + 1)
+        flat = ops.reshape(packed, (-1, packed.shape[-1]))
+        return ops.reshape(ops.take(flat, ops.minimum(places, ops.size(real) - 1), axis=0), ops.shape(packed))
+
+    def scan(self, prepare: Prepare, step: Step, inputs: list[Tensor], units: int) -> tuple[Tensor, Tensor]:
+        """Run a recurrence from a zero state. Returns the state after each event, and each row's last."""
+
+        def advance(state: Tensor, now: list[Tensor]) -> Tensor:
+            return ops.where(now[0], step(now[1:], state), state)
+
+        start = ops.zeros((ops.shape(self.mask)[0], units), dtype=inputs[0].dtype)
+        by_time = [ops.transpose(tensor, (1, 0, 2)) for tensor in (self.mask[:, :, None], *prepare(*inputs))]
+        if switch.on_tensorflow():
+            import tensorflow as tf
+
+            states = tf.scan(advance, by_time, start)  # XLA cannot compile the gradient of `ops.scan`
+        else:
+            _, states = ops.scan(lambda state, now: (advance(state, now),) * 2, start, by_time)
+        return ops.transpose(states, (1, 0, 2)), states[-1]

@@ -1,0 +1,63 @@
+"""A model written from its paper with public layers is the built-in one."""
+
+from functools import partial
+
+import keras
+import pytest
+from encoded_arrays import assert_close, make_batch, needs_tensorflow, operations_run, randomize
+
+import keras_ctr as ctr
+from benchmarks.workloads import MODEL_OPTIONS, rebuild
+
+FIELDS = {name: ctr.Categorical(hash_bins=7) for name in ("user", "item", "category")}
+HISTORIES = {"items": ctr.History("item", 5), "categories": ctr.History("category", 5)}
+
+every_model = pytest.mark.parametrize("name", ["AFM", "DIN", "DIEN"])
+
+
+def both(name):
+    schema = ctr.Schema(FIELDS if name == "AFM" else FIELDS | HISTORIES)
+    options = MODEL_OPTIONS[name]
+    return getattr(ctr.models, name)(schema, **options), rebuild(name, schema, options), make_batch(schema)[0]
+
+
+@every_model
+@pytest.mark.filterwarnings("error:warm_start")
+def test_warm_start_carries_everything_both_ways(name):
+    built_in, rebuilt, inputs = both(name)
+    for seed, (new, old) in enumerate([(rebuilt, built_in), (built_in, rebuilt)]):
+        ctr.warm_start(new, randomize(old, seed, scale=0.1))
+        assert_close(new(inputs), old(inputs), 1e-6)
+
+
+@pytest.mark.filterwarnings("error:warm_start")
+def test_warm_start_carries_a_version_1_afm_both_ways():
+    schema = ctr.Schema(FIELDS)
+    inputs = schema.inputs()
+    fields = ctr.layers.StackFields(schema.fields)(ctr.layers.FeatureEmbedding(schema)(inputs))
+    logit = keras.layers.Dense(1, use_bias=False)(ctr.layers.stored.PairAttention()(fields))
+    stored = keras.Model(inputs, keras.ops.sigmoid(logit + ctr.layers.Linear(schema)(inputs)))
+    _, rebuilt, batch = both("AFM")
+    for seed, (new, old) in enumerate([(rebuilt, stored), (stored, rebuilt)]):
+        ctr.warm_start(new, randomize(old, seed))
+        assert_close(new(batch), old(batch))
+
+
+@every_model
+def test_built_in_models_hold_public_layers_only(name):
+    for layer in both(name)[0].layers:
+        assert type(layer) in (
+            getattr(home, type(layer).__name__, None) for home in (ctr.layers, keras.layers)
+        )
+
+
+@needs_tensorflow
+@pytest.mark.parametrize(
+    ("name", "kernels", "skipped", "left"),
+    [("AFM", 1, "Softmax", 0), ("DIN", 3, "ScatterNd", 0), ("DIEN", 5, "ScatterNd", 1)],
+)
+def test_a_rebuilt_model_runs_the_kernels(name, kernels, skipped, left):
+    """Each Dice of the tower has its own. DIEN pads only its scores, for their softmax."""
+    _, rebuilt, inputs = both(name)
+    operations = operations_run(partial(rebuilt, training=True), inputs)
+    assert (operations.count("PyFuncStateless"), operations.count(skipped)) == (kernels, left)
