@@ -13,7 +13,7 @@ import numpy as np
 
 from keras_ctr.evaluation.shares import ShareTracker, to_numpy
 from keras_ctr.evaluation.terms import Slot, Terms
-from keras_ctr.features import History, Schema
+from keras_ctr.features import Schema
 from keras_ctr.layers.graph import replay
 
 # Keras's operations that leave axis 1 in order. After any other, positions are numbered and not named.
@@ -100,11 +100,9 @@ class _Tracer:
         if not _is_history(axis):
             self.terms.append(Terms("pooled", layer.name, slots, weight=weights))
             return
-        history = self._schema[slots[0].column]
-        assert isinstance(history, History)
-        for_candidate = getattr(layer, "attends_for_candidate", False)
-        candidates = [Slot(history.of)] * len(slots) if for_candidate else None
-        weights = np.take_along_axis(weights, self._latest_first(slots[0].column), axis=1)
+        column, for_candidate = slots[0].column, getattr(layer, "attends_for_candidate", False)
+        candidates = [Slot(self._schema[column].owner(column))] * len(slots) if for_candidate else None
+        weights = np.take_along_axis(weights, self._latest_first(column), axis=1)
         self.terms.append(Terms("history", layer.name, slots, candidates, weight=weights))
 
     def _add_self_attention(self, layer: Any, axis: Axis, weights: np.ndarray) -> None:

@@ -59,7 +59,7 @@ def sequences_of(schema: Schema, inputs: Tensors, embedded: Tensors, model: str)
         )
     return [
         (
-            join([embedded[schema[column].of] for column in columns]),  # type: ignore[union-attr]
+            join([embedded[schema[column].owner(column)] for column in columns]),
             join([embedded[column] for column in columns]),
             schema.mask(inputs, columns[0]),
         )

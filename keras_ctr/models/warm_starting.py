@@ -37,6 +37,8 @@ def warm_start(new_model: keras.Model, old_model: keras.Model) -> None:
     for new, old in pairs:
         if isinstance(new, SchemaTable):
             skipped += [f"column {column!r}, which is encoded differently" for column in new.copy_rows(old)]
+            unshared = sorted(set(new.schema.fields) ^ set(old.schema.fields))
+            skipped += [f"column {column!r}, which only one model has" for column in unshared]
             if hasattr(new, "bias"):
                 new.bias.assign(old.bias)
         elif [w.shape for w in new.weights] == [w.shape for w in old.weights]:
