@@ -24,7 +24,7 @@ class ParquetFile:
         # Buffered reads keep memory flat, however large the row groups are.
         with pyarrow.parquet.ParquetFile(self._path, buffer_size=1 << 18, pre_buffer=False) as file:
             blocks = file.iter_batches(batch_size=16_384, columns=list(stored.values()))
-            yield from _numbered((without_views(pa.table(block)) for block in blocks), stored)
+            yield from _numbered((without_views(pa.Table.from_batches([b])) for b in blocks), stored)
 
 
 class JsonLinesFile:
