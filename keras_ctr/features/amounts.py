@@ -3,11 +3,14 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+from numpy.lib.stride_tricks import sliding_window_view
 
 from keras_ctr.tables.cells import matches
 
 _FEW_VALUES = 20
+_ROWS_FOR_SHAPE = 1_000  # In fewer rows, ids take the shapes of amounts by chance.
 
 
 def _words(text: str) -> frozenset[str]:
@@ -33,12 +36,7 @@ def words_of(name: str) -> list[str]:
 
 def named_as_code(name: str) -> bool:
     last = words_of(name)[-1]
-    # C1, C2 and so on are the categories of the Criteo and Avazu logs.
-    return (
-        last in _CODE_WORDS
-        or last.removesuffix("id") in _THING_WORDS - {last}
-        or bool(re.fullmatch(r"C\d+", name))
-    )
+    return last in _CODE_WORDS or last.removesuffix("id") in _THING_WORDS - {last}
 
 
 def named_as_amount(name: str) -> bool:
@@ -47,8 +45,7 @@ def named_as_amount(name: str) -> bool:
         words[-1] in _THING_WORDS and words[0] not in _AMOUNT_WORDS - {"age", "price"}
     ):
         return False
-    # I1, I2 and so on are the counts of the Criteo logs.
-    return not _AMOUNT_WORDS.isdisjoint(words) or bool(re.fullmatch(r"I\d+", name))
+    return not _AMOUNT_WORDS.isdisjoint(words)
 
 
 def are_amounts(name: str, values: pa.Array, counts: np.ndarray) -> bool:
@@ -66,12 +63,79 @@ def are_amounts(name: str, values: pa.Array, counts: np.ndarray) -> bool:
     if words_of(name)[-1] in _THING_WORDS or matches(values, r"^0\d|\d{16}").any():
         return False
     numbers = values.cast(pa.float64()).to_numpy()
+    numbers, places = np.unique(numbers, return_inverse=True)
+    return _shaped_as_amounts(numbers.astype(np.int64), np.bincount(places, counts))
+
+
+def _shaped_as_amounts(numbers: np.ndarray, counts: np.ndarray) -> bool:
+    """An amount's frequency follows from its size, and an id's does not. `numbers` are sorted."""
     seconds = np.where(numbers > 1e12, numbers / 1000, numbers)
-    if np.all((seconds > 1e9) & (seconds < 2.1e9)):
+    if np.all((seconds > 6e8) & (seconds < 2.1e9)) and np.median(seconds) > 1e9:
         return True
+    many_rows = counts.sum() >= _ROWS_FOR_SHAPE
     if len(numbers) <= _FEW_VALUES:
+        return many_rows and _few_counts(numbers, counts)
+    if -1e6 < numbers[0] < -1:  # Hashes may be negative too, but are far larger. -1 stands for no id.
+        return True
+    steps = numbers // np.gcd.reduce(numbers)  # Ids and prices alike may go up in tens.
+    evidence = (_thin_tail, _smooth_hump, _mostly_zero, _heaped) if many_rows else ()
+    return _scattered(steps, counts) or any(test(steps, counts) for test in evidence)
+
+
+def _few_counts(numbers: np.ndarray, counts: np.ndarray) -> bool:
+    """Small counts start at 0 or 1, and fall from their one peak until they die out."""
+    if len(numbers) < 5 or numbers[0] not in (0, 1) or numbers[4] - numbers[0] > 4:
         return False
-    # Ids are dense, or else as good as unique. Amounts scatter over their range and sometimes coincide.
-    scattered = np.ptp(numbers) > 3 * len(numbers) and np.sum(counts == 1) > counts.sum() / 2
-    unique = counts.max() == 1 and len(counts) >= 1000
-    return bool(numbers.min() < -1 or scattered) and not unique
+    rises, peak = np.diff(np.sqrt(counts)), counts.argmax()  # A root's noise is a half, whatever the count.
+    return bool(np.all(rises[:peak] > -2) and np.all(rises[peak:] < 2) and counts[-1] <= counts.sum() / 250)
+
+
+def _scattered(numbers: np.ndarray, counts: np.ndarray) -> bool:
+    """Far apart and seldom repeated. Among ids, some are popular, or else all sizes are equally common."""
+    seldom = np.sum(counts == 1) > counts.sum() / 2 and counts.max() <= 8
+    like_ids = counts.sum() >= _ROWS_FOR_SHAPE and (counts.max() == 1 or _tenths(numbers, counts).max() < 0.2)
+    return bool(np.ptp(numbers) > 3 * len(numbers) and seldom and not like_ids)
+
+
+def _thin_tail(numbers: np.ndarray, counts: np.ndarray) -> bool:
+    """Amounts peter out, and none stands far above its neighbours. Ids stop at the last one."""
+    numbers, counts = numbers[:-1], counts[:-1]  # The last may be a cap, or stand for "other".
+    first, *_, last = _tenths(numbers, counts)
+    thin = last <= 4 / counts.sum() + 0.0005 or max(first, last) < 0.02
+    usual = np.median(sliding_window_view(np.pad(counts, 3, mode="edge"), 7), axis=1)
+    popular = counts > 2 * usual + 3 * np.sqrt(usual)
+    rows = counts * (np.abs(numbers) > 3)  # The smallest counts are popular by nature.
+    return bool(thin and rows[popular].sum() < rows.sum() / 8)
+
+
+def _smooth_hump(numbers: np.ndarray, counts: np.ndarray) -> bool:
+    """As ages have. Ids that were numbered by popularity are smooth too, but fall from the first."""
+    roots = np.sqrt(counts[1:-1])  # Either end may be a cap.
+    dense = 31 < len(numbers) > np.ptp(numbers) / 2  # Hours and days of the month do better as categories.
+    return bool(dense and roots.argmax() > 3 and np.mean(np.diff(roots) ** 2) < roots.var() / 4)
+
+
+def _mostly_zero(numbers: np.ndarray, counts: np.ndarray) -> bool:
+    """As gains are. Where 0 stands for no id, the others fill their range to its top."""
+    high = np.mean(numbers > 0.75 * numbers[-1])
+    return bool(
+        counts[numbers == 0].sum() > counts.sum() / 2 and numbers[-1] > 3 * len(numbers) and high < 0.1
+    )
+
+
+def _tenths(numbers: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The share of the rows in each tenth of the range."""
+    return np.histogram(numbers - numbers[0], 10, weights=counts)[0] / counts.sum()
+
+
+def _heaped(numbers: np.ndarray, counts: np.ndarray) -> bool:
+    """People choose even and round amounts. An id beats both of its neighbours one time in three at most."""
+    count_of = pd.Series(counts, numbers)
+    for step, ending in ((2, 0), (5, 0), (10, 0), (10, 9), (100, 0), (100, 99)):
+        near = np.concatenate([numbers - 1, numbers, numbers + 1])
+        round_ones = np.unique(near[near % step == ending])
+        below, at, above = (count_of.reindex(round_ones + n, fill_value=0).to_numpy() for n in (-1, 0, 1))
+        trials, wins = len(round_ones), np.sum((at > below) & (at > above))
+        if wins > max(trials / 2, trials / 3 + 4 * np.sqrt(trials * 2 / 9)):  # Four standard deviations.
+            return True
+    return False

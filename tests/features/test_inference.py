@@ -52,6 +52,69 @@ def test_kinds(name, cells, kind):
     assert isinstance(infer({name: cells})[name], kind)
 
 
+def ranks(rng, size, rows, exponent=1.0):
+    """Draws from a Zipf law, so that 0 is the most popular."""
+    weights = np.arange(1.0, size + 1) ** -exponent
+    return rng.choice(size, rows, p=weights / weights.sum())
+
+
+GENERATED_IDS = {
+    "uniform": lambda rng, n: rng.integers(500, size=n),
+    "uniform and seldom repeated": lambda rng, n: rng.integers(10**6, size=n),
+    "shuffled": lambda rng, n: rng.permutation(5000)[ranks(rng, 5000, n)],
+    "numbered by popularity": lambda rng, n: ranks(rng, 1000, n),
+    "numbered as they appear": lambda rng, n: pd.factorize(ranks(rng, 5000, n))[0],
+    "sparse": lambda rng, n: rng.integers(10**7, size=50_000)[ranks(rng, 50_000, n, 0.7)],
+    "in steps of ten": lambda rng, n: 10 * rng.permutation(300)[ranks(rng, 300, n)],
+    "signed hashes": lambda rng, n: rng.integers(-(2**31), 2**31, 300)[rng.integers(300, size=n)],
+    "0 for none": lambda rng, n: rng.integers(10**5, size=200)[ranks(rng, 200, n)] * (rng.random(n) < 0.2),
+    "999999 for other": lambda rng, n: np.where(rng.random(n) < 0.01, 999_999, rng.integers(400, size=n)),
+    "a few codes": lambda rng, n: rng.choice(6, n, p=[0.5, 0.02, 0.3, 0.01, 0.169, 0.001]),
+}
+GENERATED_AMOUNTS = {
+    "small counts": lambda rng, n: rng.poisson(1.5, n),
+    "counts": lambda rng, n: rng.lognormal(2, 1.5, n).astype(int),
+    "incomes": lambda rng, n: rng.normal(50_000, 10_000, n).astype(int),
+    "capped ages": lambda rng, n: rng.normal(40, 13, n).clip(18, 70).astype(int),
+    "mostly zero": lambda rng, n: (
+        rng.lognormal(7, 1, 80).astype(int)[ranks(rng, 80, n)] * (rng.random(n) < 0.1)
+    ),
+    "often rounded": lambda rng, n: rng.integers(100, size=n) // (step := rng.choice([1, 5], n)) * step,
+    "prices in cents": lambda rng, n: rng.integers(200, size=300)[ranks(rng, 300, n)] * 100 + 99,
+}
+
+
+@pytest.mark.parametrize("rows", [10_000, 50_000])
+@pytest.mark.parametrize("name", [*GENERATED_IDS, *GENERATED_AMOUNTS])
+def test_the_values_tell_ids_from_amounts(name, rows):
+    cells = (GENERATED_IDS | GENERATED_AMOUNTS)[name](np.random.default_rng(rows), rows)
+    kinds = inference.infer_columns({"a": cells}, exclude=[], columns={})
+    assert type(kinds["a"]) is (ctr.Categorical if name in GENERATED_IDS else ctr.Numeric)
+
+
+@pytest.mark.parametrize("anonymous", [True, False])
+@pytest.mark.parametrize(
+    ("table", "amounts", "ids"),
+    [
+        ("amazon_employee", "", "RESOURCE MGR_ID ROLE_"),
+        ("adult", "age fnlwgt capital- hours-", ""),
+        ("census_kdd", "age wage_ capital_ stock_ weeks_", "det_ind det_occ own_ vet_benefits year"),
+        ("online_retail", "Quantity", "InvoiceNo CustomerID"),
+        ("open_bandit", "", "item_id position"),
+        ("amazon_grocery_events", "time", "user_id item_id i_category"),
+    ],
+)
+def test_whole_numbers_of_public_tables(real_data, table, amounts, ids, anonymous):
+    frame = pd.read_parquet(real_data / "tables" / f"{table}.parquet")
+    expected = {name: ctr.Numeric for name in frame if name.startswith(tuple(amounts.split()))}
+    expected |= {name: ctr.Categorical for name in frame if name.startswith(tuple(ids.split()))}
+    frame = frame[list(expected)]
+    if anonymous:
+        frame.columns = list("abcdefghijklmnop")[: len(expected)]
+    kinds = inference.infer_columns(frame, exclude=[], columns={})
+    assert dict(zip(expected, map(type, kinds.values()), strict=True)) == expected
+
+
 @pytest.mark.parametrize("separator", ["|", ",", "; "])
 def test_separated_text(separator):
     assert sorted(infer({"x": list(map(separator.join, TAGS))}).encoding("x").values) == list("abcdef")
