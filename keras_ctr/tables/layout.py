@@ -73,8 +73,8 @@ def find_layout(head: str, origin: str, options: CsvOptions) -> Layout:
 
 
 def _sample(head: str, separator: str, quoted: bool | None) -> list[Row]:
-    quoting = csv.QUOTE_NONE if quoted is False else csv.QUOTE_MINIMAL
-    reader = csv.reader(io.StringIO(head, newline=""), delimiter=separator, quoting=quoting)
+    quote = None if quoted is False else '"'
+    reader = csv.reader(io.StringIO(head, newline=""), delimiter=separator, quotechar=quote)
     rows = itertools.islice(reader, _SAMPLE_ROWS)
     return [[re.sub(QUOTED_AFTER_SPACE, r"\1", cell).strip() for cell in row] for row in rows]
 

@@ -28,7 +28,7 @@ def open_table(table: Table) -> Source:
         return FrameSource(table)
     if isinstance(table, Mapping):
         return FrameSource(frame_of_arrays(table), "the table")
-    paths = table if isinstance(table, list | tuple) else [table]
+    paths: Any = table if isinstance(table, list | tuple) else [table]
     if all(isinstance(path, str | os.PathLike) for path in paths):
         return Files(paths)
     if hasattr(table, "element_spec"):
