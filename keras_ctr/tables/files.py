@@ -65,9 +65,7 @@ class Files(Source):
     ) -> None:
         given = {"separator": separator, "decimal": decimal, "encoding": encoding, "names": names}
         given |= {"dayfirst": dayfirst, "quoted": quoted}  # type: ignore[dict-item]
-        self.options = {
-            name: value for name, value in given.items() if value is not None
-        }  # A run stores them.
+        self.options = {key: value for key, value in given.items() if value is not None}  # Kept by a run.
         separator = "\t" if separator == r"\t" else separator  # As typed in a shell.
         if separator is not None and (len(separator.encode()) != 1 or separator in '"\r\n'):
             raise ValueError(f"separator must be one character, such as ';', but is {separator!r}.")

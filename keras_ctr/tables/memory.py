@@ -10,8 +10,6 @@ import pyarrow as pa
 from keras_ctr.tables.batch import Batch
 from keras_ctr.tables.source import Piece, Source, find_columns, regroup
 
-_INFINITE_CARDINALITY = -1
-
 
 class FrameSource(Source):
     """A DataFrame. Messages name a row by its index label."""
@@ -67,7 +65,7 @@ class DatasetSource(Source):
                 f"A tf.data.Dataset must yield dicts of raw columns, not {type(specs).__name__}. Put the "
                 "label in the dict too. What make_dataset returns is already encoded: pass its table."
             )
-        if int(dataset.cardinality()) == _INFINITE_CARDINALITY:
+        if int(dataset.cardinality()) == -1:  # tf.data.INFINITE_CARDINALITY
             raise ValueError("The tf.data.Dataset never ends. Remove its repeat(), and pass epochs to fit.")
         super().__init__("the tf.data.Dataset", specs)
         self._dataset = dataset.ragged_batch(4096) if _are_single_rows(list(specs.values())) else dataset
