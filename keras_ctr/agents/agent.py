@@ -1,7 +1,5 @@
 """DRN's online loop (Zheng et al., WWW 2018): recommend, observe, replay."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import threading
@@ -9,16 +7,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
 
 from keras_ctr.agents import checkpoint, inputs, offline
-from keras_ctr.agents.dueling import Duels
 from keras_ctr.agents.exploration import epsilon_greedy, explorer_lead, interleave, ranking
 from keras_ctr.agents.layout import Layout
-from keras_ctr.agents.learner import Learner
+from keras_ctr.agents.learner import Duels, Learner
 from keras_ctr.agents.memory import Memory, Request
 from keras_ctr.agents.settings import Schedule, Settings, checked_count
 from keras_ctr.agents.slate import Slate
@@ -87,26 +84,10 @@ class DRNAgent:
         max_users: int = 10_000,
         seed: int | None = None,
     ) -> None:
-        self._settings = settings = Settings(
-            discount=discount,
-            activeness_weight=activeness_weight,
-            exploration=exploration,
-            epsilon=epsilon,
-            perturbation=perturbation,
-            step_size=step_size,
-            step_rule=step_rule,
-            minor_every=minor_every,
-            major_every=major_every,
-            major_steps=major_steps,
-            batch_size=batch_size,
-            learning_rate=learning_rate,
-            memory_size=memory_size,
-            max_users=max_users,
-        )
+        self._settings = settings = Settings.among(locals())
         inputs.check_network(network, settings)
-        self._layout = Layout(
-            Schema.from_model(network), inputs.candidate_columns(network, candidate_columns)
-        )
+        schema = Schema.from_model(network)
+        self._layout = Layout(schema, inputs.candidate_columns(network, candidate_columns))
         self._seed = inputs.seed(seed)
         self._rng = np.random.default_rng(self._seed)
         self._learner = Learner(network, self._layout, settings.discount, settings.learning_rate)
@@ -158,9 +139,8 @@ class DRNAgent:
         """
         k, user, time = checked_count("k", k), inputs.user_key(user), inputs.seconds(time)
         frame, candidate_batch = inputs.read_candidates(candidates, self._layout.candidate_columns)
-        state_row, rows = self._layout.pack(
-            inputs.read_state(state, self._layout.state_columns), candidate_batch
-        )
+        state_batch = inputs.read_state(state, self._layout.state_columns)
+        state_row, rows = self._layout.pack(state_batch, candidate_batch)
         with self._lock:
             order, chosen, from_explorer = self._choose(state_row, rows, k)
             request = Request(user, time, state_row, rows[chosen], state_row, rows[order[:SHORTLIST]])
@@ -231,7 +211,7 @@ class DRNAgent:
             checkpoint.write(path, self.network, record, arrays)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> DRNAgent:
+    def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a saved agent. It goes on exactly as it would have, and takes feedback on its open slates."""
         network, record, arrays = checkpoint.read(path)
         settings = Settings.arguments_from(record["settings"])

@@ -1,5 +1,6 @@
 """The paper's ladder and the baselines, each run on the same traffic, over several seeds."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import Any
@@ -7,11 +8,13 @@ from typing import Any
 import keras
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 from scipy import stats
 
 from keras_ctr.agents import metrics
 from keras_ctr.agents.agent import DRNAgent
-from keras_ctr.agents.baselines import PopularityPolicy, RandomPolicy
+from keras_ctr.agents.exploration import ranking
+from keras_ctr.agents.slate import Slate
 from keras_ctr.agents.traffic import Policy
 
 _CLICKS_ONLY = {"discount": 0, "activeness_weight": 0, "exploration": None}
@@ -38,6 +41,47 @@ BELOW = {
 # The same for every learning policy in the simulator. Chosen on seeds 100 and 101.
 NEWS_NETWORK: dict[str, Any] = {"embedding_dim": 8, "hidden_units": (32,)}
 NEWS_UPDATES = {"major_every": timedelta(hours=2), "major_steps": 3, "memory_size": 200}
+# An item starts as if it had been shown this often, at the overall click rate.
+PRIOR_VIEWS = 10
+TITLES = {
+    "clicks_per_user": "Clicks per user a day",
+    "ctr": "Click-through rate",
+    "precision": "Precision@5",
+    "ndcg": "nDCG",
+    "similarity": "Intra-list similarity",
+    "return_rate": "Back within a day",
+}
+
+
+class RandomPolicy:
+    def __init__(self, seed: int) -> None:
+        self._rng = np.random.default_rng(seed)
+
+    def recommend(self, state: Mapping[str, Any], candidates: pd.DataFrame, k: int, **_: Any) -> Slate:
+        return Slate("", candidates.take(self._rng.permutation(len(candidates))[:k]))
+
+    def observe(self, slate: Slate, clicks: np.ndarray) -> None:
+        """Learns nothing."""
+
+
+class PopularityPolicy:
+    """Shows the items with the best click rate so far, counted after every slate."""
+
+    def __init__(self, log: pd.DataFrame, item: str, label: str) -> None:
+        self._item = item
+        self._views = Counter(log[item].tolist())
+        self._clicks = Counter(log.loc[log[label] == 1, item].tolist())
+        self._prior_clicks = PRIOR_VIEWS * log[label].mean()
+
+    def recommend(self, state: Mapping[str, Any], candidates: pd.DataFrame, k: int, **_: Any) -> Slate:
+        items = candidates[self._item].tolist()
+        rates = [(self._clicks[i] + self._prior_clicks) / (self._views[i] + PRIOR_VIEWS) for i in items]
+        return Slate("", candidates.take(ranking(np.array(rates))[:k]))
+
+    def observe(self, slate: Slate, clicks: np.ndarray) -> None:
+        items = slate.items[self._item].to_numpy()
+        self._views.update(items.tolist())
+        self._clicks.update(items[clicks == 1].tolist())
 
 
 def make_policy(
@@ -60,15 +104,10 @@ def make_policy(
 
 def summarize_runs(requests: pd.DataFrame, users: int) -> pd.DataFrame:
     """A row for each policy and seed, from the requests of all runs."""
-    runs = [
-        {
-            "policy": policy,
-            "seed": seed,
-            "clicks_per_user": run["clicks"].sum() / users,
-            **metrics.summarize(run),
-        }
-        for (policy, seed), run in requests.groupby(["policy", "seed"], sort=False)
-    ]
+    runs = []
+    for (policy, seed), run in requests.groupby(["policy", "seed"], sort=False):
+        clicks = run["clicks"].sum() / users
+        runs.append({"policy": policy, "seed": seed, "clicks_per_user": clicks, **metrics.summarize(run)})
     return pd.DataFrame(runs)
 
 
@@ -105,6 +144,25 @@ def results_table(runs: pd.DataFrame, headline: str = "clicks_per_user") -> pd.D
         for policy, run in runs.groupby("policy", sort=False)
     }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("policy").reset_index()
+
+
+def plot_days(days: pd.DataFrame) -> Figure:
+    """Draw `summarize_days`: the mean over seeds, with a 95% band for the two ends of the ladder."""
+    figure = Figure(figsize=(13, 7.5), layout="constrained")
+    for axes, (measure, title) in zip(figure.subplots(2, 3).flat, TITLES.items(), strict=True):
+        for policy, rows in days.groupby("policy", sort=False):
+            by_day = rows.groupby("day")[measure]
+            mean, color = by_day.mean(), f"C{POLICIES.index(policy)}"
+            stressed = policy in ("trained-once", "drn")
+            axes.plot(mean.index, mean, ".-", color=color, linewidth=2.5 if stressed else 1, label=policy)
+            if stressed:
+                half = by_day.agg(half_interval)
+                axes.fill_between(mean.index, mean - half, mean + half, color=color, alpha=0.15, linewidth=0)
+        axes.set(title=title, xlabel="Day")
+        axes.locator_params(axis="x", integer=True)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(handles=figure.axes[0].lines, loc="outside lower center", ncols=9, frameon=False)
+    return figure
 
 
 def _estimate(values: pd.Series, form: str) -> str:

@@ -1,4 +1,4 @@
-"""The major update: double DQN on batches of transitions."""
+"""The two ways in which the network learns: double DQN (the major update) and duels (the minor one)."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -11,6 +11,7 @@ import tensorflow as tf
 from keras_ctr.agents.layout import Layout
 from keras_ctr.agents.memory import Transition
 from keras_ctr.agents.q_function import NUMBERS, OWNERS, ROWS, QFunction, join
+from keras_ctr.agents.settings import Settings
 from keras_ctr.data.tracing import traced
 from keras_ctr.layers.graph import task_of
 from keras_ctr.optimizers import LazyAdam
@@ -26,7 +27,8 @@ class Learner:
         self.online = QFunction(network, layout)
         self.steps = 0
         self._discount = discount
-        self._is_click_model = task_of(network, unclear="q_value") == "binary"
+        is_click_model = task_of(network, unclear="q_value") == "binary"
+        self._error = keras.losses.get("binary_crossentropy" if is_click_model else "mean_squared_error")
         self._optimizer = LazyAdam(learning_rate)
         self._optimizer.build(network.trainable_weights)
         self.target = QFunction(keras.models.clone_model(network), layout) if discount else None
@@ -78,15 +80,47 @@ class Learner:
     @cached_property
     def _train(self) -> Callable[..., Any]:
         network = self.online.network
-        error_of = (
-            keras.losses.binary_crossentropy if self._is_click_model else keras.losses.mean_squared_error
-        )
 
         def train(states: tf.Tensor, shown: tf.Tensor, owners: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
             with tf.GradientTape() as tape:
-                error = error_of(targets, self.online.forward(states, shown, owners, training=True))
+                error = self._error(targets, self.online.forward(states, shown, owners, training=True))
                 loss = error + sum(tf.cast(penalty, tf.float32) for penalty in network.losses)
             self._optimizer.apply(tape.gradient(loss, network.trainable_weights), network.trainable_weights)
             return error
 
         return traced(train, ROWS, ROWS, OWNERS, NUMBERS)
+
+
+class Duels:
+    """Dueling bandit gradient descent. One explorer is on trial from each minor update to the next.
+
+    An explorer is only a number, from which its noise is drawn again on demand. So a slate can wait for its
+    feedback without holding any weights.
+    """
+
+    def __init__(self, q: QFunction, settings: Settings, seed: int) -> None:
+        self._q, self._settings, self._seed = q, settings, seed
+        self.explorer = 0
+        self.leads: dict[int, int] = {}
+
+    def noise(self, explorer: int) -> np.ndarray:
+        """U(-1, 1) for each explored weight."""
+        rng = np.random.default_rng([self._seed, 1, explorer])
+        return 2 * rng.random(self._q.explored_size, dtype=np.float32) - 1
+
+    def scores(self, state: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        """The Q values of the network, and those of the explorer on trial."""
+        return self._q.duel(state, candidates, self.noise(self.explorer), self._settings.perturbation)
+
+    def credit(self, explorer: int, lead: int) -> None:
+        self.leads[explorer] = self.leads.get(explorer, 0) + lead
+
+    def settle(self) -> None:
+        """Step toward each explorer that is ahead, and put a new one on trial."""
+        settings = self._settings
+        for explorer, lead in self.leads.items():
+            if lead > 0:
+                noise = self.noise(explorer)
+                self._q.step(noise, settings.perturbation, settings.step_size, settings.step_rule)
+        self.leads = {}
+        self.explorer += 1

@@ -1,17 +1,23 @@
 """What the agent remembers of its traffic. Every part has a bound."""
 
+import math
 from collections import OrderedDict
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from keras_ctr.agents.activeness import START, after_return
-
+# A user's activeness fades with absence and rises at each return (Zheng et al., 2018).
+START, DECAY_PER_SECOND, GAIN = 0.5, 1.2e-5, 0.32
 # A user who has been away for this many usual absences counts as gone, until seen again.
 PATIENCE = 3.0
 # The usual absence is a running mean over about this many returns.
 RECENT_RETURNS = 1000
+
+
+def after_return(activeness: float, seconds: float) -> float:
+    """The activeness of a user who is back. A request stamped before the last one counts as no absence."""
+    return min(1.0, activeness * math.exp(-DECAY_PER_SECOND * max(seconds, 0.0)) + GAIN)
 
 
 @dataclass(slots=True, eq=False)
@@ -107,9 +113,8 @@ class Memory:
             # The activeness of a user who never returns decays to nothing.
             return Transition(request.state, request.shown, request.clicks.astype(np.float32), None)
         rewards = request.clicks + np.float32(activeness_weight * request.next_activeness)
-        return Transition(
-            request.state, request.shown, rewards, (request.next_state, request.next_candidates)
-        )
+        successor = request.next_state, request.next_candidates
+        return Transition(request.state, request.shown, rewards, successor)
 
     def _complete(self, previous: Request, request: Request) -> None:
         absence = max(request.time - previous.time, 0.0)

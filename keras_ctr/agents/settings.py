@@ -1,9 +1,9 @@
 """The agent's options, checked once, and the schedule of its updates."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from datetime import timedelta
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Self
 
 from keras_ctr._common.checks import whole_number
 
@@ -36,6 +36,10 @@ class Settings:
     learning_rate: float
     memory_size: int
     max_users: int
+
+    @classmethod
+    def among(cls, arguments: dict[str, Any]) -> Self:
+        return cls(**{field.name: arguments[field.name] for field in fields(cls)})
 
     def __post_init__(self) -> None:
         for name in _SHARES:

@@ -95,13 +95,9 @@ class NewsSimulator:
 
         self._readers = [_Reader(rng) for rng in readers]
         newcomers = int(NEWCOMER_SHARE * users)
-        first_visits = np.concatenate(
-            [
-                self._world.uniform(0, DAY, users - newcomers),
-                self._world.uniform(self._start, self._end, newcomers),
-            ]
-        )
-        self._arrivals = sorted(zip(first_visits.tolist(), range(users), strict=True))
+        early = self._world.uniform(0, DAY, users - newcomers).tolist()
+        late = self._world.uniform(self._start, self._end, newcomers).tolist()
+        self._arrivals = sorted((time, user) for user, time in enumerate(early + late))
         self._waiting: Visit | None = None
 
         self.log = self._log_random_policy(logger)

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from keras_ctr._common.checks import check_format
+
 FORMAT_VERSION = 1
 
 
@@ -34,17 +36,12 @@ class Slate:
     def to_json(self) -> str:
         """Strict JSON: NaN and infinities become `null`, and objects that JSON lacks become their text."""
         # pandas's own writer rounds floats to 15 digits and cannot read back ids beyond int64.
-        return json.dumps(
-            {
-                "format_version": FORMAT_VERSION,
-                "id": self.id,
-                "index": _plain(self.items.index.tolist()),
-                "columns": [
-                    {"name": _plain(name), "dtype": str(column.dtype), "values": _plain(column.tolist())}
-                    for name, column in self.items.items()
-                ],
-            }
-        )
+        columns = [
+            {"name": _plain(name), "dtype": str(column.dtype), "values": _plain(column.tolist())}
+            for name, column in self.items.items()
+        ]
+        record = {"id": self.id, "index": _plain(self.items.index.tolist()), "columns": columns}
+        return json.dumps({"format_version": FORMAT_VERSION, **record})
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Slate":
@@ -54,15 +51,13 @@ class Slate:
             version = int(record["format_version"])
             if version <= FORMAT_VERSION:
                 columns = {c["name"]: pd.Series(c["values"], dtype=c["dtype"]) for c in record["columns"]}
-                return cls(str(record["id"]), pd.DataFrame(columns).set_axis(record["index"]))
+                slate = cls(str(record["id"]), pd.DataFrame(columns).set_axis(record["index"]))
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(
                 f"This is not a stored slate ({error!r}). Pass the whole text that Slate.to_json returned."
             ) from error
-        raise ValueError(
-            f"This slate has format version {version}, and this keras_ctr reads up to version "
-            f"{FORMAT_VERSION}. Upgrade keras_ctr."
-        )
+        check_format("This slate", version, FORMAT_VERSION)
+        return slate
 
 
 def _plain(value: Any) -> Any:

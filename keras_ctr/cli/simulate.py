@@ -1,19 +1,15 @@
 """`keras-ctr simulate`: DRN and its rivals on a generated news feed."""
 
-from __future__ import annotations
-
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
+import pandas as pd
 import typer
 
 from keras_ctr._common.messages import say
 from keras_ctr.cli.console import import_tensorflow_quietly, print_table
 from keras_ctr.cli.options import option, split_commas
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 HEADINGS = [
     *("policy", "clicks/user", "vs trained-once", "vs step below"),
@@ -41,7 +37,6 @@ def simulate(
     """Compare DRN with simpler policies on a generated news feed."""
     import_tensorflow_quietly()
     from keras_ctr.agents import comparison
-    from keras_ctr.agents.plot import plot_days
 
     names = list(dict.fromkeys(split_commas(policies))) or list(comparison.POLICIES)
     if unknown := [name for name in names if name not in comparison.POLICIES]:
@@ -56,14 +51,13 @@ def simulate(
     print_table([HEADINGS, *comparison.results_table(runs).to_numpy().tolist()])
     runs.to_csv(out / "runs.csv", index=False)
     by_day.to_csv(out / "days.csv", index=False)
-    plot_days(by_day).savefig(out / "simulation.png", dpi=100)
+    comparison.plot_days(by_day).savefig(out / "simulation.png", dpi=100)
     if seeds > 1:
         say(f"Means of {seeds} seeds, with 95% intervals. Gains are in clicks per user, paired by seed.")
     say(f"Wrote simulation.png, runs.csv and days.csv to {out}.")
 
 
 def _run_all(names: list[str], seeds: range, users: int, days: int) -> pd.DataFrame:
-    import pandas as pd
     from rich.console import Console
     from rich.progress import Progress
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_ctr.agents.activeness import START, after_absence, after_return
+from keras_ctr.agents.memory import START, after_return
 
 
 def test_one_return_after_a_day():
@@ -18,7 +18,7 @@ def test_quick_returns_stop_at_one():
 
 
 def test_a_request_stamped_before_the_last_is_no_absence():
-    assert after_absence(0.5, -1e9) == 0.5
+    assert after_return(0.5, -1e9) == 0.5 + 0.32
 
 
 @given(st.floats(0, 1), st.floats(0, 1e9), st.floats(0, 1e9))

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from keras_ctr.agents import LogReplay, run_policy
-from keras_ctr.agents.baselines import PopularityPolicy
+from keras_ctr.agents.comparison import PopularityPolicy
 
 LOG = pd.DataFrame(
     {

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from keras_ctr.agents import NewsSimulator, run_policy
-from keras_ctr.agents.baselines import RandomPolicy
+from keras_ctr.agents.comparison import RandomPolicy
 from keras_ctr.agents.metrics import DAY, HOUR
 
 
