@@ -4,11 +4,8 @@ A loader looks in the folder that the environment variable `KERAS_CTR_DATA` name
 there is downloaded from its publisher into Keras's cache. Each data set has its own terms of use.
 """
 
-from keras_ctr.datasets.advertising import load_avazu, load_criteo
-from keras_ctr.datasets.amazon import load_amazon_beauty
-from keras_ctr.datasets.frappe import load_frappe
 from keras_ctr.datasets.generated import generate_clicks
-from keras_ctr.datasets.movielens import load_movielens
+from keras_ctr.datasets.public import load_amazon_beauty, load_avazu, load_criteo, load_frappe, load_movielens
 
 __all__ = [
     "generate_clicks",

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from keras_ctr import datasets
-from keras_ctr.datasets import amazon, frappe, movielens
+from keras_ctr.datasets import public
 
 
 @pytest.fixture
@@ -20,8 +20,8 @@ def publisher(tmp_path, monkeypatch):
     cache.mkdir()
     monkeypatch.delenv("KERAS_CTR_DATA", raising=False)
     monkeypatch.setattr(keras.utils, "get_file", partial(keras.utils.get_file, cache_dir=str(cache)))
-    for module in (amazon, frappe, movielens):
-        monkeypatch.setattr(module, "ORIGIN", site.as_uri())
+    for origin in ("AMAZON", "FRAPPE", "MOVIELENS"):
+        monkeypatch.setattr(public, origin, site.as_uri())
     return site
 
 
