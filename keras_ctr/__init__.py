@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import wrapt
 
+from keras_ctr._common import __version__ as __version__
 from keras_ctr.features import Categorical, History, MultiValued, Numeric, Schema
 from keras_ctr.training.options import Columns, Events, Fitting
 
 if TYPE_CHECKING:
     from keras_ctr import agents, data, datasets, evaluation, export, layers, models, optimizers
+    from keras_ctr._cpu.switch import use_kernels
     from keras_ctr.evaluation import evaluate, explain, predict
     from keras_ctr.models.warm_starting import warm_start
     from keras_ctr.tables import Files
@@ -21,8 +23,6 @@ if TYPE_CHECKING:
     from keras_ctr.training.fitting import fit
     from keras_ctr.training.run import Run
     from keras_ctr.training.train import train
-
-__version__ = "0.1.0"
 
 __all__ = [
     "Categorical",
@@ -49,6 +49,7 @@ __all__ = [
     "optimizers",
     "predict",
     "train",
+    "use_kernels",
     "warm_start",
 ]
 
@@ -60,6 +61,7 @@ _HOMES = {
     "evaluate": "evaluation",
     "explain": "evaluation",
     "predict": "evaluation",
+    "use_kernels": "_cpu.switch",
     "warm_start": "models.warm_starting",
 }
 # Not in `__all__`, because `from keras_ctr import *` must work without their extra requirements.
@@ -82,8 +84,8 @@ def __dir__() -> list[str]:
 
 def _register_with_keras(_keras: object) -> None:
     """Let `keras.models.load_model` find our classes, whichever package was imported first."""
-    importlib.import_module(f"{__name__}.layers")
-    importlib.import_module(f"{__name__}.optimizers")
+    for part in ("layers", "optimizers", "_refusals"):
+        importlib.import_module(f"{__name__}.{part}")
 
 
 wrapt.register_post_import_hook(_register_with_keras, "keras")

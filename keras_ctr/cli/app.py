@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from keras_ctr import __version__
+from keras_ctr._common import __version__
 from keras_ctr._common.messages import on_command_line, say
 from keras_ctr.cli.demo import demo
 from keras_ctr.cli.score import evaluate, predict

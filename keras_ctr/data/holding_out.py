@@ -1,7 +1,7 @@
 """Divides the user's files into training, validation and test rows."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 from keras_ctr._common.messages import option, options
 from keras_ctr.data.recipe import LOG, Recipe, as_source, make_rows
 from keras_ctr.data.splits import split_by_time, split_last
+from keras_ctr.features import Column
 from keras_ctr.tables import Source
 
 PARTS = ("train", "valid", "test")
@@ -37,7 +38,7 @@ def choose_split(split: str | None, recipe: Recipe) -> str:
 
 def split_rows(
     recipe: Recipe,
-    columns: Sequence[str],
+    columns: Mapping[str, Column],
     given: dict[str, Source],
     split: str,
     wanted: Sequence[str] = PARTS,

@@ -1,6 +1,6 @@
 """How a file becomes a model's rows, in the same way for training and for scoring."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,7 @@ import pandas as pd
 from keras_ctr.data.event_log import EventLog
 from keras_ctr.data.histories import add_history
 from keras_ctr.data.negatives import sample_negatives
+from keras_ctr.features import Column
 from keras_ctr.tables import Source
 from keras_ctr.tables.memory import FrameSource
 from keras_ctr.tables.source import fold
@@ -52,7 +53,7 @@ class Recipe:
 
 def make_rows(
     recipe: Recipe,
-    columns: Sequence[str],
+    columns: Mapping[str, Column],
     logs: Sequence[Source],
     *,
     earlier: Source | None = None,
@@ -71,13 +72,14 @@ def make_rows(
     keys = [recipe.user, recipe.item, recipe.time]
     features = [name for name in columns if name not in recipe.histories]
     extra = [recipe.weight] if labelled and recipe.weight else []
+    numbers = {*extra, recipe.time, *(name for name in columns if columns[name].raw_dtype != "string")}
     frames = [
-        _read(recipe, log, [*keys, *features, *extra], labelled).assign(**{LOG: number})
+        _read(recipe, log, [*keys, *features, *extra], numbers, labelled).assign(**{LOG: number})
         for number, log in enumerate(logs)
     ]
     if earlier is not None:
         described = [name for name in recipe.item_columns if name in features]
-        frames.append(_read(recipe, earlier, [*keys, *described], True).assign(**{LOG: EARLIER}))
+        frames.append(_read(recipe, earlier, [*keys, *described], numbers, True).assign(**{LOG: EARLIER}))
     # As objects, a column that one log lacks does not turn the other's long ids into floats.
     ragged = set().union(*frames) - set(frames[0]).intersection(*frames)
     rows = pd.concat([f.astype(dict.fromkeys(ragged & set(f), object)) for f in frames], ignore_index=True)
@@ -116,7 +118,7 @@ def lacks_clicks(recipe: Recipe, log: Source) -> bool:
     return from_clicks and fold(recipe.label) not in map(fold, log.columns)
 
 
-def _read(recipe: Recipe, log: Source, columns: list[str], labelled: bool) -> pd.DataFrame:
+def _read(recipe: Recipe, log: Source, columns: list[str], numbers: set[str], labelled: bool) -> pd.DataFrame:
     assert recipe.time
     if labelled:
         has_label = not recipe.negatives
@@ -124,7 +126,7 @@ def _read(recipe: Recipe, log: Source, columns: list[str], labelled: bool) -> pd
         has_label = recipe.task == "binary" and not recipe.negatives and not lacks_clicks(recipe, log)
     frames = []
     for batch in log.batches([*columns, *[recipe.label] * has_label]):
-        frame = batch.frame()
+        frame = batch.frame(as_written=set(columns) - numbers)
         frame[TIME] = batch.times(recipe.time).astype("datetime64[ns]")
         frame[_ROW] = np.asarray(batch.row_names)
         frame[_COUNTS] = not lacks_clicks(recipe, log)
@@ -151,3 +153,10 @@ def _without_repeats(rows: pd.DataFrame, user: str, item: str) -> pd.DataFrame:
     is_earlier = (rows[LOG] == EARLIER).to_numpy()
     repeated = is_earlier & events.isin(events[~is_earlier & rows[_COUNTS].to_numpy()])
     return rows[~repeated].reset_index(drop=True)
+
+
+def sample_rows(source: Source, every: int, columns: Mapping[str, Column]) -> pd.DataFrame:
+    """Every n-th row in memory, as a model with these columns reads it from `source`."""
+    text = [name for name in columns if columns[name].raw_dtype == "string"]
+    batches = source.subset(lambda rows: rows % every == 0).batches(columns)
+    return pd.concat([batch.frame(as_written=text) for batch in batches], ignore_index=True)

@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
 
-from keras_ctr import __version__
+from keras_ctr._common import __version__
 from keras_ctr.evaluation.plots import new_axes, plot_calibration, plot_fields, plot_history
 from keras_ctr.evaluation.results import METRIC_NAMES, Result, results_table
 from keras_ctr.features import Schema

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import pandas as pd
 
-from keras_ctr.data.recipe import Recipe
+from keras_ctr.data.recipe import Recipe, sample_rows
 from keras_ctr.evaluation.comparison import paired_intervals
 from keras_ctr.evaluation.explanation import explain
 from keras_ctr.evaluation.metrics import Outcomes, collect_outcomes, summarize
@@ -87,7 +87,7 @@ def measure(
     result = Result(name, *metrics, model.count_params(), seconds, best_epoch, epochs, on_test)
     if has_attention(model):
         every = -(-len(on_test.labels) // _ROWS_TO_EXPLAIN)
-        sample = test.subset(lambda rows: rows % every == 0).to_frame(Schema.from_model(model))
+        sample = sample_rows(test, every, Schema.from_model(model))
         result.attention = explain(model, sample, average=True)
         if (result.attention["kind"] == "history").any():
             # A row that the model likes, with enough events to be worth a picture.

@@ -2,6 +2,7 @@
 
 import warnings
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,14 +10,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_ctr._cpu.switch import kernels_in_inference
+from keras_ctr._cpu.switch import kernels_enabled, kernels_in_inference
 from keras_ctr.data.encoder import encoded_batches
 from keras_ctr.features.schema import Schema
 from keras_ctr.tables import Batch, Table
 
 ROWS_PER_CALL = 2048
 
-_forward_passes: "weakref.WeakKeyDictionary[keras.Model, Callable[..., Any]]" = weakref.WeakKeyDictionary()
+_forward_passes: dict[bool, Any] = defaultdict(
+    weakref.WeakKeyDictionary
+)  # by the kernels' switch, then by model
 
 
 def predict(model: keras.Model, table: Table) -> np.ndarray:
@@ -83,14 +86,15 @@ def _one_number_a_row(output: Any, rows: int) -> np.ndarray:
 def _forward_pass(model: keras.Model) -> Callable[..., Any]:
     if keras.backend.backend() != "tensorflow":
         return model.predict_on_batch
-    if model not in _forward_passes:
+    traced = _forward_passes[kernels_enabled()]
+    if model not in traced:
         # A strong reference from the cached function would keep the model alive for good.
         reference: Any = weakref.ref(model)
         signature = {
             name: tf.TensorSpec(tensor.shape, tensor.dtype)
             for name, tensor in Schema.from_model(model).inputs().items()
         }
-        _forward_passes[model] = tf.function(
+        traced[model] = tf.function(
             lambda inputs: reference()(inputs, training=False), input_signature=[signature]
         )
-    return _forward_passes[model]
+    return traced[model]

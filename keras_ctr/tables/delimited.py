@@ -14,7 +14,7 @@ from keras_ctr.tables.source import Piece
 from keras_ctr.tables.times import year_first
 
 MAX_ROW_BYTES = 2 << 20
-_PLAIN_QUOTES = "If its quotes are plain text, pass ctr.Files(path, quoted=False)."
+_PLAIN_QUOTES = "If its quotes are plain text, pass ctr.Files(path, quoted=False) or --unquoted."
 
 
 class CsvFile:

@@ -9,6 +9,7 @@ import numpy as np
 
 from keras_ctr._common.checks import whole_number
 from keras_ctr._common.messages import option, say
+from keras_ctr._cpu.switch import release_buffers
 from keras_ctr.data import make_dataset
 from keras_ctr.data.holding_out import count_rows, split_rows
 from keras_ctr.data.recipe import Recipe
@@ -79,7 +80,7 @@ def fit(
     meaning = _checked_task(model, task, train, label)
     recipe = Recipe(label, label_task(meaning), seed=seed)
     if valid is None:
-        parts = split_rows(recipe, (), {"train": train}, "random", ("train", "valid"))
+        parts = split_rows(recipe, schema, {"train": train}, "random", ("train", "valid"))
         train, valid = parts["train"].source, parts["valid"].source
     batch_size = default_batch_size(count_rows(train, recipe).rows) if batch_size is None else batch_size
     dataset = make_dataset(
@@ -122,6 +123,7 @@ def fit(
         )
     finally:
         progress.on_train_end()  # Gives the terminal its cursor back after Ctrl-C too.
+        release_buffers()
 
 
 def _checked_task(model: keras.Model, task: str | None, train: Source, label: str) -> str:

@@ -29,7 +29,7 @@ class Prepared:
 
 def prepare(given: dict[str, Source], recipe: Recipe, schema: Schema, split: str | None) -> Prepared:
     split = choose_split(split, recipe)
-    parts = split_rows(recipe, list(schema), dict(given), split)
+    parts = split_rows(recipe, schema, dict(given), split)
     schema = schema.adapt(parts["train"].source)
     notes = _notes(recipe, schema, parts, split if len(given) < len(parts) else None)
     say("\n".join(["", schema.summary(), "", *notes, ""]))

@@ -14,7 +14,7 @@ import numpy as np
 from keras_ctr import evaluation, export
 from keras_ctr._common.messages import option, say
 from keras_ctr.data.recipe import Recipe, as_source, lacks_clicks, make_rows
-from keras_ctr.features import Schema
+from keras_ctr.features import Categorical, Schema
 from keras_ctr.tables import Files, Source, Table, open_table
 from keras_ctr.training.run_folder import METRICS, REPORT, RunFolder
 
@@ -120,7 +120,7 @@ class Run:
             else:
                 say(f"Histories come from {source.name} alone. {option('earlier')} adds older events.")
         before = None if earlier is None else open_like(earlier, recipe.file_options)
-        columns = [*Schema.from_model(self.model), *extra]
+        columns = {**dict.fromkeys(extra, Categorical()), **Schema.from_model(self.model)}
         return as_source(make_rows(recipe, columns, [source], earlier=before, labelled=labelled), source)
 
     def __repr__(self) -> str:

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 import filelock
 
-from keras_ctr import __version__
+from keras_ctr._common import __version__
 from keras_ctr._common.atomic import replacing
 from keras_ctr._common.checks import check_format
 from keras_ctr._common.messages import option

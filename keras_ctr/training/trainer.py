@@ -5,8 +5,7 @@ import time
 
 import keras
 
-from keras_ctr import __version__
-from keras_ctr._common import messages
+from keras_ctr._common import __version__, messages
 from keras_ctr._common.messages import option, say
 from keras_ctr.features.encodings import digest
 from keras_ctr.training.defaults import Builder, default_batch_size

@@ -86,13 +86,25 @@ def test_negatives_take_the_columns_of_their_own_item(clicks, tmp_path):
     assert "Negatives copy device" in " ".join(prepared.notes)
 
 
+def test_decimal_commas_in_an_event_log_change_only_its_numbers(tmp_path):
+    (path := tmp_path / "log.csv").write_text("u;i;t;price;y\na;1.234;1;2,50;1\na;1234;2;1.000,25;0\n")
+    recipe = Recipe("y", user="u", item="i", time="t", histories={"h": "i"})
+    kinds = {"i": ctr.Categorical(), "price": ctr.Numeric(), "h": ctr.History("i")}
+    rows = event_rows.make_rows(recipe, kinds, [ctr.Files(path, decimal=",")])
+    assert (rows["i"].tolist(), rows["price"].astype(float).tolist()) == (["1.234", "1234"], [2.5, 1000.25])
+
+
 def test_an_earlier_log_fills_histories_and_an_overlap_counts_once():
     recipe = Recipe("y", user="u", item="i", time="t", histories={"h": "i"})
     log = pd.DataFrame({"u": [7] * 4, "i": list("abcd"), "t": [1, 2, 3, 4], "y": [1, 0, 1, 1]})
 
     def histories(new):
         rows = event_rows.make_rows(
-            recipe, ["i", "h"], [open_table(new)], earlier=open_table(log), labelled=False
+            recipe,
+            {"i": ctr.Categorical(), "h": ctr.History("i")},
+            [open_table(new)],
+            earlier=open_table(log),
+            labelled=False,
         )
         return ["".join(cell) for cell in rows["h"]]
 
