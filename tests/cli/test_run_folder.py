@@ -62,18 +62,19 @@ def test_two_trainings_cannot_share_a_folder(tmp_path):
 def test_readers_see_one_whole_run_wherever_publishing_is_cut_off(tmp_path, monkeypatch, moves):
     folder = RunFolder(tmp_path)
     folder.unfinished.mkdir()
+    old, new = (json.dumps({"format_version": 1, "recipe": {"label": label}}) for label in ("old", "new"))
     for name in RESULTS:
-        (tmp_path / name).write_text("old")
-        (folder.unfinished / name).write_text("new")
-    assert {folder.file(name).read_text() for name in RESULTS} == {"old"}
+        (tmp_path / name).write_text(old)
+        (folder.unfinished / name).write_text(new)
+    assert {folder.file(name).read_text() for name in RESULTS} == {old}
     allowed, replace = iter(range(moves)), Path.replace
     with monkeypatch.context() as patch:
         patch.setattr(Path, "replace", lambda path, target: (next(allowed), replace(path, target)))
         with pytest.raises(StopIteration):
             folder.publish()
-    assert {folder.file(name).read_text() for name in RESULTS} == {"new"}
+    assert {folder.file(name).read_text() for name in RESULTS} == {new}
     with folder.writing():
-        assert {(tmp_path / name).read_text() for name in RESULTS} == {"new"}
+        assert {(tmp_path / name).read_text() for name in RESULTS} == {new}
 
 
 def test_a_run_that_fails_at_the_end_damages_nothing_and_resumes(cli, clicks_file, earlier_run, monkeypatch):
