@@ -43,16 +43,10 @@ class AttentionPooling(keras.Layer):
 
     def build(self, input_shape: Shape) -> None:
         check_shape(self, "inputs", input_shape, ("batch", "items", "dim"))
-        self.kernel = self.add_weight(
-            name="kernel",
-            shape=(input_shape[-1], self.units),
-            initializer="glorot_uniform",
-            regularizer=keras.regularizers.L2(self.l2) if self.l2 else None,
-        )
-        self.bias = self.add_weight(name="bias", shape=(self.units,), initializer="zeros")
-        self.projection = self.add_weight(
-            name="projection", shape=(self.units, 1), initializer="glorot_uniform"
-        )
+        shape, penalty = (input_shape[-1], self.units), keras.regularizers.L2(self.l2) if self.l2 else None
+        self.kernel = self.add_weight(shape, "glorot_uniform", regularizer=penalty, name="kernel")
+        self.bias = self.add_weight((self.units,), "zeros", name="bias")
+        self.projection = self.add_weight((self.units, 1), "glorot_uniform", name="projection")
 
     def call(
         self,

@@ -29,11 +29,9 @@ class GRUCell(keras.Layer):
                 f"features from the others, but got shape {input_shape}. Concatenate the two."
             )
         width = len(self.gates) * self.units
-        self.kernel = self.add_weight(name="kernel", shape=(features, width), initializer="glorot_uniform")
-        self.recurrent_kernel = self.add_weight(
-            name="recurrent_kernel", shape=(self.units, width), initializer="orthogonal"
-        )
-        self.bias = self.add_weight(name="bias", shape=(width,), initializer="zeros")
+        self.kernel = self.add_weight((features, width), "glorot_uniform", name="kernel")
+        self.recurrent_kernel = self.add_weight((self.units, width), "orthogonal", name="recurrent_kernel")
+        self.bias = self.add_weight((width,), "zeros", name="bias")
 
     def call(self, inputs: Tensor, states: Any) -> tuple[Tensor, list[Tensor]]:
         state = states[0] if isinstance(states, list | tuple) else states

@@ -71,9 +71,7 @@ class TargetAttention(keras.Layer):
         check_shape(self, "value", value_shape, ("batch", "time", "dim"))
         query_dim, value_dim = query_shape[-1], value_shape[-1] or 0
         if self.score == "bilinear":
-            self.kernel = self.add_weight(
-                name="kernel", shape=(query_dim, value_dim), initializer="glorot_uniform"
-            )
+            self.kernel = self.add_weight((query_dim, value_dim), "glorot_uniform", name="kernel")
             return
         if query_dim != value_dim:
             raise ValueError(

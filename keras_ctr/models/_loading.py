@@ -49,12 +49,15 @@ def _places(parent: Any, folder: str = "layers") -> dict[str, str]:
 
 
 def _moves(file: h5py.File, wanted: dict[str, str]) -> dict[str, str]:
-    """From stored places to wanted ones, if the file has every name. Other files are left to Keras."""
+    """From stored places to wanted ones. A file whose weights are in other layers is left to Keras."""
     paths: list[str] = []
     file.visit(paths.append)
     stored = {file[path].attrs.get("name"): path.removesuffix("/vars") for path in paths}
-    moves = {stored.get(name, ""): place for name, place in wanted.items() if stored.get(name) != place}
-    return {} if "" in moves else moves
+    folders = tuple(f"{stored[name]}/" for name in wanted if name in stored)
+    weights = [path for path in paths if path.startswith("layers/") and "/vars/" in path]
+    if len(folders) < len(wanted) or not all(path.startswith(folders) for path in weights):
+        return {}
+    return {stored[name]: place for name, place in wanted.items() if stored[name] != place}
 
 
 def _has_stale_optimizer(file: h5py.File, model: keras.Model) -> bool:

@@ -23,8 +23,7 @@ def AFM(
         y = w0 + sum_i w_i x_i + p . sum_{i<j} a_ij (e_i * e_j)
 
     To start from a trained FM's embeddings, as the paper does, call `keras_ctr.warm_start(afm, fm)`.
-
-    It gives `(batch, 1)`. `keras_ctr.models` describes the arguments that the models share.
+    The model gives `(batch, 1)`. `keras_ctr.models` describes the arguments that the models share.
 
     Args:
         attention_units: The width of the attention network.

@@ -35,8 +35,7 @@ def DIEN(
         y   = MLP(concat(e_i, AUGRU(h, a)))
 
     The schema needs a history. Parallel histories are joined into one vector an event.
-
-    It gives `(batch, 1)`. `keras_ctr.models` describes the arguments that the models share.
+    The model gives `(batch, 1)`. `keras_ctr.models` describes the arguments that the models share.
 
     Args:
         cell: The second GRU: "augru", "agru" or "aigru".

@@ -28,8 +28,7 @@ def DIN(
         y = MLP(concat(e_i, sum_t a(q, k_t) k_t))        for the candidate q and the past events k_t
 
     The schema needs a history. Parallel histories are joined into one vector an event.
-
-    It gives `(batch, 1)`. `keras_ctr.models` describes the arguments that the models share.
+    The model gives `(batch, 1)`. `keras_ctr.models` describes the arguments that the models share.
 
     Args:
         activation: For the tower and the attention: "dice", "prelu" or a Keras activation's name.

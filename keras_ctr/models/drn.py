@@ -30,8 +30,7 @@ def DRN(
     `agents.DRNAgent` trains it and recommends with it. The two inputs of the layer `q_value` are V and A. The
     mean advantage is not subtracted, as it is in dueling networks for a fixed set of actions, because a
     candidate's value would then depend on the others in its batch.
-
-    It gives `(batch, 1)`. `keras_ctr.models` describes the arguments that the models share.
+    The model gives `(batch, 1)`. `keras_ctr.models` describes the arguments that the models share.
 
     Args:
         schema: An adapted schema. Hash the ids whose new values should be learned.
@@ -47,9 +46,7 @@ def DRN(
     inputs, embedded = _parts.embed(schema, embedding_dim, embedding_l2, minibatch_l2)
     state = _parts.embed_fields(schema, inputs, embedded, state_columns, "state_fields")  # (B, m, D)
     # The agent and the export read the candidate columns from the layer of this name.
-    candidate = _parts.embed_fields(
-        schema, inputs, embedded, candidate_columns, "candidate_fields"
-    )  # (B, n, D)
+    candidate = _parts.embed_fields(schema, inputs, embedded, candidate_columns, "candidate_fields")
     matches = keras.layers.Dot(axes=2, name="matches")([state, candidate])  # (B, m, n)
 
     flat = [_parts.flatten(fields) for fields in (state, candidate, matches)]

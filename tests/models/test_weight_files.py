@@ -61,6 +61,12 @@ def test_rearranged_weights_of_another_schema_are_refused():
         model.load_weights(FIXTURE / "afm.keras")
 
 
+@pytest.mark.filterwarnings("ignore:Skipping nested container")
+def test_weights_are_not_rearranged_to_fit_a_model_that_lacks_some_of_them():
+    with pytest.raises(ValueError, match="could not be loaded"):
+        like_the_stored("din.weights.h5").load_weights(FIXTURE / "din_batch_norm.weights.h5")
+
+
 WITHOUT_WEIGHTS = {
     "task": "regression",
     "dropout": 0.1,
