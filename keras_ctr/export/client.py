@@ -11,7 +11,7 @@ import requests
 from urllib3.util import Retry
 
 from keras_ctr.export.description import MAX_REQUEST_ROWS, Description
-from keras_ctr.export.payload import one_row_table, request_parts, user_parts
+from keras_ctr.export.payload import request_parts, user_parts
 from keras_ctr.tables import Table
 
 # A full queue, a gateway without a server behind it, or a deadline: the request itself may be fine.
@@ -177,10 +177,8 @@ class Client:
         return self._description
 
     def _call(self, signature: str, tensors: Mapping[str, np.ndarray]) -> Any:
-        body = {
-            "signature_name": signature,
-            "inputs": {name: values.tolist() for name, values in tensors.items()},
-        }
+        inputs = {name: values.tolist() for name, values in tensors.items()}
+        body = {"signature_name": signature, "inputs": inputs}
         return self._request("POST", ":predict", "outputs", body)["outputs"]
 
     def _request(self, method: str, route: str, expected_key: str, body: object = None) -> dict[str, Any]:
@@ -203,11 +201,21 @@ class Client:
 
 
 def _user_tensors(user: Any, model: Description) -> dict[str, np.ndarray]:
+    """From a table with one row, or from a dict or Series of one user's cells."""
     columns = model.user_columns
-    tensors = next(request_parts(one_row_table(user, columns), model.schema(), columns, rows=2))
+    if isinstance(user, Mapping) or getattr(user, "ndim", None) == 1:
+        cells = dict(user.items())
+        needed = {column.name: cells[column.name] for column in columns if column.name in cells}
+        is_table = needed and all(_is_one_row(cell) for cell in needed.values())
+        user = needed if is_table else {name: [cell] for name, cell in cells.items()}
+    tensors = next(request_parts(user, model.schema(), columns, rows=2))
     if len(tensors[columns[0].input]) > 1:
         raise ValueError("rank takes one user, but got a table with several rows. Call it once for each.")
     return tensors
+
+
+def _is_one_row(cell: Any) -> bool:
+    return (isinstance(cell, list | tuple) or getattr(cell, "ndim", 0) > 0) and len(cell) == 1
 
 
 def _model_url(url: str, name: str, version: int | None, label: str | None) -> str:

@@ -1,7 +1,6 @@
 """Turns rows of a table into the padded raw tensors of a request. It needs no TensorFlow."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -33,18 +32,3 @@ def user_parts(users: Table, description: Description, rows: int) -> Iterator[di
     """The same for `recommend`, which takes whole histories so that it can leave their items out."""
     schema = description.schema(MAX_HISTORY_LENGTH)
     return request_parts(users, schema, description.user_columns, min(rows, MAX_RECOMMEND_USERS))
-
-
-def one_row_table(user: Any, columns: Sequence[ServedColumn]) -> Table:
-    """Makes a table of a dict or Series of one user's cells. A table stays as it is."""
-    if not isinstance(user, Mapping) and getattr(user, "ndim", None) != 1:
-        return user
-    cells = dict(user.items())
-    needed = [cells[column.name] for column in columns if column.name in cells]
-    if needed and all(_is_sequence(cell) and len(cell) == 1 for cell in needed):
-        return {column.name: cells[column.name] for column in columns if column.name in cells}
-    return {name: [cell] for name, cell in cells.items()}
-
-
-def _is_sequence(cell: Any) -> bool:
-    return isinstance(cell, list | tuple) or getattr(cell, "ndim", 0) > 0

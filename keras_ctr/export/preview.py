@@ -145,8 +145,7 @@ def _infer(servable: Servable, action: str, request: Mapping[str, Any]) -> dict[
     if name not in servable.signatures:
         known = sorted(key for key in servable.signatures if not key.startswith("__"))
         raise ValueError(f"There is no signature {name!r}. The signatures are {known}.")
+    signature = servable.signatures[name]
     if action == ":regress":
-        return rest.regress_reply(servable.run(name, rest.regress_inputs(request, servable.signatures[name])))
-    return rest.predict_reply(
-        request, servable.run(name, rest.predict_inputs(request, servable.signatures[name]))
-    )
+        return rest.regress_reply(servable.run(name, rest.regress_inputs(request, signature)))
+    return rest.predict_reply(request, servable.run(name, rest.predict_inputs(request, signature)))

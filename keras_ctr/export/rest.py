@@ -68,9 +68,8 @@ def predict_reply(request: Mapping[str, Any], outputs: Tensors) -> dict[str, Any
         raise ValueError("The row format needs outputs that share a first dimension. Send 'inputs'.")
     if only is not None:
         return {"predictions": only}
-    return {
-        "predictions": [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
-    }
+    rows = zip(*values.values(), strict=True)
+    return {"predictions": [dict(zip(values, row, strict=True)) for row in rows]}
 
 
 def regress_inputs(request: Mapping[str, Any], signature: Any) -> Tensors:

@@ -55,10 +55,8 @@ class Servable:
         return dict(zip(outputs, map(np.asarray, results), strict=True))
 
     def _restore(self, folder: Path, meta_graph: Any) -> None:
-        assets = {
-            asset.tensor_info.name: str(folder / "assets" / asset.filename)
-            for asset in meta_graph.asset_file_def
-        }
+        files = meta_graph.asset_file_def
+        assets = {file.tensor_info.name: str(folder / "assets" / file.filename) for file in files}
         saver = meta_graph.saver_def
         if saver.restore_op_name:
             checkpoint = {saver.filename_tensor_name: str(folder / "variables" / "variables")}

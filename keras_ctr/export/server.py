@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from keras_ctr.export.client import Client, ServingError
@@ -81,12 +81,15 @@ def _started(
 ) -> Iterator[tuple[str, IsRunning]]:
     base = base_folder(base_path)
     _check_request(base, name, labels)
-    with ExitStack() as stack:
-        listener = stack.enter_context(_listen(port))
+    if shutil.which(SERVER_PROGRAM):
+        run = _run_real_server
+    else:
+        from keras_ctr.export.preview import run_preview as run  # loads TensorFlow
+    with _listen(port) as listener:
         url = f"http://{_HOST}:{listener.getsockname()[1]}"
-        is_running = stack.enter_context(_choose_server()(listener, base, name, labels))
-        _wait_until_loaded(Client(url, name, timeout=5, retries=0), set(labels.values()), is_running)
-        yield url, is_running
+        with run(listener, base, name, labels) as is_running:
+            _wait_until_loaded(Client(url, name, timeout=5, retries=0), set(labels.values()), is_running)
+            yield url, is_running
 
 
 def _check_request(base: Path, name: str, labels: Mapping[str, int]) -> None:
@@ -116,14 +119,6 @@ def _listen(port: int) -> socket.socket:
     # Connections inherit this. Without it each reply waits 40 ms between its headers and its body.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
-
-
-def _choose_server() -> Callable[..., AbstractContextManager[IsRunning]]:
-    if shutil.which(SERVER_PROGRAM):
-        return _run_real_server
-    from keras_ctr.export.preview import run_preview  # loads TensorFlow
-
-    return run_preview
 
 
 @contextmanager

@@ -3,9 +3,8 @@
 import logging
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from keras_ctr.export.servable import Servable
 from keras_ctr.export.versions import find_versions
@@ -15,8 +14,7 @@ RETRY_SECONDS = 60.0
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class _Version:
+class _Version(NamedTuple):
     state: str
     servable: Servable | None = None
     error: str = ""

@@ -33,14 +33,6 @@ def find_versions(base: Path) -> dict[int, Path]:
 
 
 @contextmanager
-def staging_folder(base: Path) -> Iterator[Path]:
-    """A scratch folder that the server ignores, on the same file system as the versions."""
-    base.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".staging-", dir=base) as folder:
-        yield Path(folder)
-
-
-@contextmanager
 def literal_path(folder: Path) -> Iterator[Path]:
     """The folder, or a link to it if its path has a character that TensorFlow would read as a pattern."""
     if not re.search(r"[*?[\\]", folder.as_posix()):

@@ -1,6 +1,7 @@
 """Writes signatures as a SavedModel, checks it as the server would load it, and publishes it."""
 
 import json
+import tempfile
 import threading
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -12,7 +13,7 @@ import tensorflow as tf
 from keras_ctr import _compat
 from keras_ctr.export.servable import Servable
 from keras_ctr.export.signatures import Signature
-from keras_ctr.export.versions import publish, staging_folder
+from keras_ctr.export.versions import publish
 from keras_ctr.export.warmup import write_warmup
 
 _TOLERANCE = 1e-4
@@ -22,10 +23,7 @@ _saving = threading.Lock()  # exports of one schema share its tables, and saving
 def write_version(base: Path, signatures: Mapping[str, Signature], tables: Iterable[object]) -> Path:
     """Returns the new version's folder. If anything fails, `base` gains no version.
 
-    Args:
-        base: The folder of versions.
-        signatures: By name.
-        tables: The lookup tables that the signatures read, or modules that hold them.
+    `tables` are the lookup tables that the signatures read, or modules that hold them.
     """
     # Never a Keras object: saving one stores copies of its variables, which the server then cannot find,
     # and its optimizer's state.
@@ -35,8 +33,10 @@ def write_version(base: Path, signatures: Mapping[str, Signature], tables: Itera
     root.weights = list(used.values())
     root.tables = list(tables)
 
-    with staging_folder(base) as staging:
-        folder = staging / "written"
+    base.mkdir(parents=True, exist_ok=True)
+    # The server ignores this name, and a rename is atomic only within one file system.
+    with tempfile.TemporaryDirectory(prefix=".staging-", dir=base) as staging:
+        folder = Path(staging, "written")
         with _saving:
             tf.saved_model.save(root, str(folder), functions)
         (folder / "assets.extra").mkdir()
@@ -44,7 +44,7 @@ def write_version(base: Path, signatures: Mapping[str, Signature], tables: Itera
         for name, entry in signatures.items():
             text = json.dumps(entry.request, indent=1, ensure_ascii=False)
             (folder / "assets.extra" / f"{name}_request.json").write_text(text + "\n", encoding="utf-8")
-        folder = folder.rename(staging / "moved")  # so that a path written into the graph would fail
+        folder = folder.rename(Path(staging, "moved"))  # so that a path written into the graph would fail
         _check(folder, signatures)
         return publish(folder, base)
 
