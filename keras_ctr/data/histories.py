@@ -42,16 +42,15 @@ def add_history(
         >>> [cell.tolist() for cell in rows["seen"]]
         [[], [7], [7]]
     """
-    log = EventLog(events)
-    timeline = _Timeline(log, user, time, columns, where, max_length)
+    log = _Timeline(events, user, time, columns, where, max_length)
     if taken := [name for name in columns if name in log.frame]:
         raise ValueError(
             f"The log already has a column {taken[0]!r}. Give the history another name or drop that "
             "column; `columns` maps each new name to the column that it collects."
         )
-    place = np.empty_like(timeline.order)
-    place[timeline.order] = np.arange(len(place))
-    return timeline.attach(log.frame, timeline.user_start[place], timeline.moment_start[place])
+    place = np.empty_like(log.order)
+    place[log.order] = np.arange(len(place))
+    return log.attach(log.frame, log.user_start[place], log.moment_start[place])
 
 
 def latest_history(
@@ -77,20 +76,19 @@ def latest_history(
         0    a  [9, 7]
         1    b     [8]
     """
-    log = EventLog(events)
-    timeline = _Timeline(log, user, time, columns, where, max_length)
+    log = _Timeline(events, user, time, columns, where, max_length)
     if user in columns:
         raise ValueError(f"A history cannot take the user column's name, {user!r}. Give it another.")
-    starts = np.unique(timeline.user_start)
-    stops = np.append(starts[1:], len(timeline.order))
-    first_rows = np.minimum.reduceat(timeline.order, starts)
+    starts = np.unique(log.user_start)
+    stops = np.append(starts[1:], len(log.order))
+    first_rows = np.minimum.reduceat(log.order, starts)
     chosen = np.argsort(first_rows)
-    chosen = chosen[~timeline.anonymous[first_rows[chosen]]]
+    chosen = chosen[~log.anonymous[first_rows[chosen]]]
     users = log.frame[log.spelling(user)].take(first_rows[chosen]).reset_index(drop=True).to_frame(user)
-    return timeline.attach(users, starts[chosen], stops[chosen])
+    return log.attach(users, starts[chosen], stops[chosen])
 
 
-class _Timeline:
+class _Timeline(EventLog):
     """The log sorted by user and time, in which every history is one stretch.
 
     Attributes:
@@ -100,30 +98,24 @@ class _Timeline:
     """
 
     def __init__(
-        self,
-        log: EventLog,
-        user: str,
-        time: str,
-        columns: Mapping[str, str],
-        where: str | None,
-        max_length: int,
+        self, events: Table, user: str, time: str, columns: Mapping[str, str], where: str | None, length: int
     ) -> None:
+        super().__init__(events)
         if not isinstance(columns, Mapping) or not columns:
             raise ValueError(
                 f"Got columns={columns!r}. Pass a dict from each history's name to the column that it "
                 "collects, such as {'item_history': 'item_id'}."
             )
-        whole_number("max_length", max_length)
-        collected = {name: log.frame[log.spelling(column)] for name, column in columns.items()}
-        users, self.anonymous = log.users(user)
-        times = log.times(time)
+        self._max_length = whole_number("max_length", length)
+        collected = {name: self.frame[self.spelling(column)] for name, column in columns.items()}
+        users, self.anonymous = self.users(user)
+        times = self.times(time)
         self.order = np.lexsort((times, users))
         users, times = users[self.order], times[self.order]
         self.user_start, self.moment_start = run_starts(users), run_starts(users, times)
 
-        counts = np.ones(len(users), bool) if where is None else log.positives(where)[self.order]
+        counts = np.ones(len(users), bool) if where is None else self.positives(where)[self.order]
         self._counted_before = np.append(0, np.cumsum(counts))
-        self._max_length = max_length
         self._values = {
             name: _read_only_values(column.take(self.order[counts])) for name, column in collected.items()
         }

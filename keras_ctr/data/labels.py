@@ -31,15 +31,11 @@ class LabelReader:
     def check_classes(self, origin: str) -> None:
         one_class = self._clicks in (0, self._rows)
         if self._task == "binary" and one_class and self._rows >= _ROWS_THAT_NEED_BOTH_CLASSES:
-            advice = (
-                "Add rows without a click, as ctr.data.sample_negatives does"
-                if self._clicks
-                else "Add rows with a click"
-            )
+            lacking = "without a click, as ctr.data.sample_negatives does" if self._clicks else "with a click"
             raise ValueError(
                 f"Column {self._column!r} is the label, but it is {int(self._clicks > 0)} in all "
                 f"{self._rows:,} rows of {origin}. That is only one class, and a model needs both.\n"
-                f"{advice}, or check that this column is the label."
+                f"Add rows {lacking}, or check that this column is the label."
             )
 
     def _guess_task(self, batch: Batch) -> str:

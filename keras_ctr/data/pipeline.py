@@ -116,9 +116,7 @@ def _shuffled_pools(spool: Spool, example: Any, seed: int | None) -> tf.data.Dat
 
     def pools_of_next_epoch(_: tf.Tensor) -> tf.data.Dataset:
         epoch = tf.numpy_function(lambda: np.int64(next(epochs)), [], tf.int64)
-        return _pools(
-            spool, example, lambda number, epoch: spool.shuffled_pool(number, entropy, epoch), epoch
-        )
+        return _pools(spool, example, lambda number, at: spool.shuffled_pool(number, entropy, at), epoch)
 
     return tf.data.Dataset.range(1).flat_map(_as_written(pools_of_next_epoch))
 
@@ -128,15 +126,14 @@ def _pools(
 ) -> tf.data.Dataset:
     """Each `read(number, *others)`, as tensors with the structure, types and ranks of `example`."""
     likes = tf.nest.flatten(example)
+    dtypes = [like.dtype for like in likes]
     shapes = [(None, width)[: like.ndim] for like, width in zip(likes, spool.widths, strict=True)]
 
     def columns(*numbers: np.ndarray) -> list[np.ndarray]:
         return _typed(read(*map(int, numbers)), example)
 
     def pool(number: tf.Tensor) -> Any:
-        tensors = tf.nest.flatten(
-            tf.numpy_function(columns, [number, *others], [like.dtype for like in likes])
-        )
+        tensors = tf.nest.flatten(tf.numpy_function(columns, [number, *others], dtypes))
         for tensor, shape in zip(tensors, shapes, strict=True):
             tensor.set_shape(shape)
         return tf.nest.pack_sequence_as(example, tensors)

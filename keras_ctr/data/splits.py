@@ -75,8 +75,5 @@ def split_last(rows: Table, *, user: str, time: str) -> tuple[pd.DataFrame, pd.D
     later_events = np.empty_like(moment)
     later_events[latest_first] = moment - moment[run_starts(users)]
     later_events[anonymous] = 2
-    train, valid, test = (
-        log.frame.take(np.flatnonzero(chosen))
-        for chosen in (later_events >= 2, later_events == 1, later_events == 0)
-    )
-    return train, valid, test
+    parts = later_events >= 2, later_events == 1, later_events == 0
+    return tuple(log.frame.take(np.flatnonzero(chosen)) for chosen in parts)

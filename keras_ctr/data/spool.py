@@ -105,9 +105,8 @@ class Spool:
         """For each pool, the first row of each of its pieces."""
         key, pieces = self._order
         if key != (seed, epoch):
-            starts = np.random.default_rng([seed, epoch]).permutation(
-                np.arange(0, self.rows, self._piece_rows)
-            )
+            starts = np.arange(0, self.rows, self._piece_rows)
+            np.random.default_rng([seed, epoch]).shuffle(starts)
             pieces = [np.sort(part) for part in np.array_split(starts, self.pools)]  # Disks like order.
             self._order = (seed, epoch), pieces
         return pieces
