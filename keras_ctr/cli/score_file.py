@@ -19,6 +19,7 @@ from keras_ctr.tables import Batch, Source
 
 # A spreadsheet runs a cell that starts so, unless it is a plain number such as -1.
 _FORMULA = re.compile(r"(?![-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\Z)(\s*[-=+@]|[\t\r])")
+_Parts = Iterator[tuple[Batch, np.ndarray]]
 
 
 def check_destination(out: Path | None, inputs: Sequence[str]) -> None:
@@ -53,18 +54,14 @@ def write_scores(source: Source, columns: list[str], name: str, scores: np.ndarr
                 _write_csv(parts, columns, name, file)
 
 
-def _with_scores(
-    source: Source, columns: list[str], scores: np.ndarray
-) -> Iterator[tuple[Batch, np.ndarray]]:
+def _with_scores(source: Source, columns: list[str], scores: np.ndarray) -> _Parts:
     start = 0
     for batch in source.batches(columns or source.columns[:1]):
         yield batch, scores[start : start + len(batch)]
         start += len(batch)
 
 
-def _write_parquet(
-    parts: Iterator[tuple[Batch, np.ndarray]], columns: list[str], name: str, path: Path
-) -> None:
+def _write_parquet(parts: _Parts, columns: list[str], name: str, path: Path) -> None:
     with contextlib.ExitStack() as stack:
         writer = None
         for batch, scores in parts:
@@ -73,7 +70,7 @@ def _write_parquet(
             writer.write_table(table.cast(writer.schema))
 
 
-def _write_csv(parts: Iterator[tuple[Batch, np.ndarray]], columns: list[str], name: str, file: Any) -> None:
+def _write_csv(parts: _Parts, columns: list[str], name: str, file: Any) -> None:
     header: Any = [_as_text(column) for column in (*columns, name)]
     for batch, scores in parts:
         frame = batch.frame(columns)

@@ -100,9 +100,8 @@ def _chunks(model: keras.Model, table: Table) -> Iterator[_Chunk]:
     for batch, encoded in encoded_batches(table, schema):
         for start in range(0, len(batch), step):
             rows = np.arange(start, min(start + step, len(batch)))
-            yield _Chunk(
-                model, schema, batch.take(rows), {name: array[rows] for name, array in encoded.items()}
-            )
+            inputs = {name: array[rows] for name, array in encoded.items()}
+            yield _Chunk(model, schema, batch.take(rows), inputs)
 
 
 def _names(terms: Terms, lines: np.ndarray) -> dict[str, Any]:

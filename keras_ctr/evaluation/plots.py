@@ -46,14 +46,8 @@ def plot_fields(
     side = max(3.0, _INCHES_PER_LABEL * len(names)) + _INCHES_PER_CHARACTER * max(map(len, labels))
     ax = ax or new_axes(side + 1.9, side + 0.9)
     top = float(np.nanmax(np.abs(cells))) or 1.0
-    signed = values == "contribution"
-    image = ax.imshow(
-        cells,
-        cmap="RdBu_r" if signed else "Blues",
-        vmin=-top if signed else 0,
-        vmax=top,
-        interpolation="none",
-    )
+    colours, bottom = ("RdBu_r", -top) if values == "contribution" else ("Blues", 0)
+    image = ax.imshow(cells, cmap=colours, vmin=bottom, vmax=top, interpolation="none")
     ax.set_xticks(range(len(names)), labels, rotation=90, fontsize=9, parse_math=False)
     ax.set_yticks(range(len(names)), labels, fontsize=9, parse_math=False)
     if pairs.empty:

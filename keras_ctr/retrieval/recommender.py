@@ -75,9 +75,8 @@ class Recommender:
         self._layout = guards.row_layout(self._description.user_columns)
         with in_float32(retriever, self._model):
             self._index = tfrs.layers.factorized_top_k.BruteForce()
-            self._index.index(
-                self._towers.vectors("item", self._catalog.encoded(tf.range(len(self._catalog))))
-            )
+            items = self._catalog.encoded(tf.range(len(self._catalog)))
+            self._index.index(self._towers.vectors("item", items))
             self._function = trace(self._recommend, guards.input_specs(self._layout), "items")
 
     def recommend(self, users: Table) -> list[list[str]]:
@@ -120,9 +119,8 @@ class Recommender:
     def _recommend(self, *tensors: tf.Tensor) -> tf.Tensor:
         raw, sizes = guards.guard(self._layout, tensors, MAX_RECOMMEND_USERS)
         users = self._scorer.encoder(raw)
-        positions, usable = self._retrieve(
-            self._towers.vectors("user", users), [raw[n] for n in self._seen_columns]
-        )
+        vectors = self._towers.vectors("user", users)
+        positions, usable = self._retrieve(vectors, [raw[name] for name in self._seen_columns])
         if self._has_ranker:
             candidates = self._catalog.encoded(tf.reshape(positions, [-1]))
             scores = self._scorer.score_candidates(users, candidates, [sizes["rows"], self._shortlist])
