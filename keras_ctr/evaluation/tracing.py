@@ -129,7 +129,7 @@ class _Tracer:
         if hasattr(operation, "schema") and isinstance(result, Mapping):
             for column, tensor in result.items():
                 if len(tensor.shape) == 3:
-                    events = [(Slot(column, ago + 1),) for ago in range(tensor.shape[1])]
+                    events: Axis = [(Slot(column, ago + 1),) for ago in range(tensor.shape[1])]
                     self._axes[id(tensor)] = (tensor, events)
             return
         output = keras.tree.flatten(result)[0]

@@ -36,7 +36,8 @@ def load_weights(model: keras.Model, filepath: Any, skip_mismatch: bool = False,
 
 def _places(parent: Any, folder: str = "layers") -> dict[str, str]:
     """Where Keras looks for each layer with weights, by the layer's name."""
-    places, earlier = {}, Counter[str]()
+    places: dict[str, str] = {}
+    earlier: Counter[str] = Counter()
     for layer in parent.layers:
         kind = re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", type(layer).__name__).lower()
         place = f"{folder}/{kind}_{earlier[kind]}" if earlier[kind] else f"{folder}/{kind}"

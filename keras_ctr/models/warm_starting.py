@@ -63,7 +63,8 @@ def _counterparts(new_model: keras.Model, old_model: keras.Model) -> tuple[list[
     for side, model in enumerate((new_model, old_model)):
         for layer in _layers_with_weights(model):
             by_class[AttentionPooling if type(layer) is PairAttention else type(layer)][side].append(layer)
-    pairs, left_over = [], []
+    pairs: list[tuple[Any, Any]] = []
+    left_over = []
     for new, old in by_class.values():
         if sorted(layer.name for layer in new) == sorted(layer.name for layer in old):
             # Keras orders layers by depth, which mixes up parallel towers. Equal names settle it.

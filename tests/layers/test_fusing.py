@@ -18,6 +18,7 @@ from encoded_arrays import (
     randomize,
 )
 
+import keras_ctr as ctr
 from keras_ctr import layers, models
 from keras_ctr._cpu import switch
 from keras_ctr._cpu.kernels import buffers
@@ -98,19 +99,22 @@ def _kernels_back_on():
 
 
 @pytest.mark.usefixtures("_kernels_back_on")
-def test_the_switch_reaches_a_model_that_has_trained(monkeypatch):
+def test_the_switch_reaches_a_model_that_has_trained_and_scored(monkeypatch):
     from keras_ctr._cpu.kernels import pair_attention
 
     calls, forward = [], pair_attention._forward
     monkeypatch.setattr(pair_attention, "_forward", lambda *arrays: calls.append(1) or forward(*arrays))
-    model = models.AFM(SCHEMA)
+    table = {"user": ["a", "b"], "item": ["x", "y"]}
+    schema = ctr.Schema.infer(table)
+    model = models.AFM(schema)
     model.compile("sgd", "mse")
     counts = []
     for enabled in (True, False, True):
-        switch.use_kernels(enabled)
-        model.train_on_batch(INPUTS, LABELS)
+        ctr.use_kernels(enabled)
+        model.train_on_batch(ctr.data.encode(table, schema), LABELS[:2])
+        ctr.predict(model, table)
         counts.append(len(calls))
-    assert counts == [1, 1, 2]
+    assert counts == [2, 2, 4]
 
 
 @pytest.mark.usefixtures("_kernels_back_on")
