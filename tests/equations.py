@@ -76,3 +76,25 @@ def self_attention(fields, kernels, heads, scale):
         outputs.append(np.array(scores[-1]).reshape(len(fields), len(fields)) @ (fields @ wv))
     residual = fields @ kernels[3] if len(kernels) > 3 else 0
     return np.maximum(np.concatenate(outputs, axis=1) + residual, 0), np.array(scores)
+
+
+def cross(first, latest, kernel, bias):
+    return first * (latest @ kernel + bias) + latest
+
+
+def gate(x, context, hidden_kernel, hidden_bias, kernel, bias):
+    return x * 2 * sigmoid(np.maximum(context @ hidden_kernel + hidden_bias, 0) @ kernel + bias)
+
+
+def fusion(first, second, linear_kernel, bias, kernels):
+    heads = zip(np.split(first, len(kernels)), kernels, np.split(second, len(kernels)), strict=True)
+    return bias + np.concatenate([first, second]) @ linear_kernel + sum(a @ w @ b for a, w, b in heads)
+
+
+def layer_norm(x, gain, shift):
+    return gain * (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5) + shift
+
+
+def mask_block(x, v, wide_kernel, wide_bias, mask_kernel, mask_bias, kernel, gain, shift):
+    mask = np.maximum(x @ wide_kernel + wide_bias, 0) @ mask_kernel + mask_bias
+    return np.maximum(layer_norm((mask * v) @ kernel, gain, shift), 0)

@@ -1,5 +1,6 @@
 """Splits a logit into exact shares, for models that only add up pairs and linear terms, as AFM does."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -36,6 +37,9 @@ class ShareTracker:
             self._shares[id(result)] = (result, [(linear, vectors), _bias(operation, len(vectors))])
             return
         inputs = keras.tree.flatten(args)
+        if hasattr(operation, "members"):
+            self._shares[id(result)] = (result, list(self._blended(operation, inputs)))
+            return
         if not inputs or any(id(tensor) not in self._shares for tensor in inputs):
             return
         shares = [share for tensor in inputs for share in self._shares[id(tensor)][1]]
@@ -49,6 +53,12 @@ class ShareTracker:
             name in ("Activation", "Dense") and activation is keras.activations.linear
         ):
             self._shares[id(result)] = (result, shares)
+
+    def _blended(self, layer: Any, logits: list[Any]) -> Iterator[tuple[Terms, np.ndarray]]:
+        for member, factor, logit in zip(layer.members, layer.factors, logits, strict=True):
+            whole = [(Terms("model", member), to_numpy(logit)[:, None])]
+            for terms, vectors in self._shares.get(id(logit), (None, whole))[1]:
+                yield terms, factor * vectors
 
     def settle(self, output: Any) -> list[Terms]:
         """Gives each term its share of the output's logit. Returns the terms that are not attention."""

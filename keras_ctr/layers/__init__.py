@@ -4,12 +4,17 @@ from keras_ctr.layers import stored  # noqa: F401  (registers its classes)
 from keras_ctr.layers.attention_pooling import AttentionPooling
 from keras_ctr.layers.attentional_gru import AGRU, AIGRU, AUGRU
 from keras_ctr.layers.bi_interaction import BiInteraction
+from keras_ctr.layers.bilinear_fusion import BilinearFusion
+from keras_ctr.layers.blend import Blend
+from keras_ctr.layers.cross_layer import CrossLayer
 from keras_ctr.layers.dice import Dice
 from keras_ctr.layers.dice_tower import DiceTower
 from keras_ctr.layers.feature_embedding import FeatureEmbedding
+from keras_ctr.layers.feature_gate import FeatureGate
 from keras_ctr.layers.gru_cells import AGRUCell, AUGRUCell
 from keras_ctr.layers.interest_extractor import InterestExtractor
 from keras_ctr.layers.linear import Linear
+from keras_ctr.layers.mask_block import MaskBlock
 from keras_ctr.layers.mean_pooling import MeanPooling
 from keras_ctr.layers.multi_head_self_attention import MultiHeadSelfAttention
 from keras_ctr.layers.pairwise_interaction import PairwiseInteraction
@@ -24,11 +29,16 @@ __all__ = [
     "AUGRUCell",
     "AttentionPooling",
     "BiInteraction",
+    "BilinearFusion",
+    "Blend",
+    "CrossLayer",
     "Dice",
     "DiceTower",
     "FeatureEmbedding",
+    "FeatureGate",
     "InterestExtractor",
     "Linear",
+    "MaskBlock",
     "MeanPooling",
     "MultiHeadSelfAttention",
     "PairwiseInteraction",

@@ -17,13 +17,30 @@ Args:
 
 from keras_ctr.models.afm import AFM
 from keras_ctr.models.autoint import AutoInt
+from keras_ctr.models.dcn import DCN
 from keras_ctr.models.deep_fm import DeepFM
 from keras_ctr.models.dien import DIEN
 from keras_ctr.models.din import DIN
 from keras_ctr.models.dnn import DNN
 from keras_ctr.models.drn import DRN
+from keras_ctr.models.final_mlp import FinalMLP
 from keras_ctr.models.fm import FM
+from keras_ctr.models.mask_net import MaskNet
 from keras_ctr.models.nfm import NFM
 from keras_ctr.models.wide_deep import WideDeep
 
-__all__ = ["AFM", "DIEN", "DIN", "DNN", "DRN", "FM", "NFM", "AutoInt", "DeepFM", "WideDeep"]
+__all__ = [
+    "AFM",
+    "DCN",
+    "DIEN",
+    "DIN",
+    "DNN",
+    "DRN",
+    "FM",
+    "NFM",
+    "AutoInt",
+    "DeepFM",
+    "FinalMLP",
+    "MaskNet",
+    "WideDeep",
+]

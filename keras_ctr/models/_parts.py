@@ -79,16 +79,23 @@ def tower(
     dropout: float,
     name: str = "tower",
 ) -> Tensor:
-    """The logit of an MLP whose layers are each dense, then normalised, activated and dropped."""
+    """The logit of an MLP."""
     hidden_units = widths("hidden_units", hidden_units)
     if hidden_units and activation == "dice" and not batch_norm:
         return layers.DiceTower(hidden_units, dropout=dropout, name=name)(hidden)
-    for depth, units in enumerate(hidden_units):
+    return to_logit(mlp(hidden, hidden_units, activation, batch_norm, dropout, name), f"{name}_logit")
+
+
+def mlp(
+    hidden: Tensor, hidden_units: Sequence[int], activation: str, batch_norm: bool, dropout: float, name: str
+) -> Tensor:
+    """Layers that are each dense, then normalised, activated and dropped."""
+    for depth, units in enumerate(widths("hidden_units", hidden_units)):
         hidden = keras.layers.Dense(units, name=f"{name}_dense_{depth}")(hidden)
         if batch_norm:  # Keras's momentum of 0.99 leaves the averages unusable after a short run
             hidden = keras.layers.BatchNormalization(momentum=0.9, name=f"{name}_norm_{depth}")(hidden)
         hidden = drop(activation_layer(activation, name=f"{name}_activation_{depth}")(hidden), dropout)
-    return to_logit(hidden, f"{name}_logit")
+    return hidden
 
 
 def to_logit(hidden: Tensor, name: str) -> Tensor:

@@ -102,6 +102,15 @@ def on_fields(make, reference, kernels=0):
     )
 
 
+def on_two(make, reference):
+    return Case(
+        make,
+        lambda layer, batch: layer(batch["query"], batch["x"][:, 0]),
+        lambda layer, row: reference(layer, row["query"], row["x"][0]),
+        uses=("query", "x"),
+    )
+
+
 def target_attention(kernels, **options):
     def reference(layer, row):
         if layer.score == "bilinear":
@@ -231,6 +240,32 @@ CASES = {
         dice_tower,
         uses=("query",),
         kernels=1,
+    ),
+    "CrossLayer": on_two(layers.CrossLayer, lambda layer, *x: equations.cross(*x, *weights(layer))),
+    "CrossLayer low rank": on_two(
+        lambda: layers.CrossLayer(2),
+        lambda layer, *x: equations.cross(*x, weights(layer)[0] @ weights(layer)[1], weights(layer)[2]),
+    ),
+    "FeatureGate": on_two(
+        lambda: layers.FeatureGate(3), lambda layer, *x: equations.gate(*x, *weights(layer))
+    ),
+    "FeatureGate without context": Case(
+        lambda: layers.FeatureGate(3),
+        lambda layer, batch: layer(batch["query"]),
+        lambda layer, row: equations.gate(row["query"], *weights(layer))[0],
+        uses=("query",),
+    ),
+    "BilinearFusion": on_two(
+        lambda: layers.BilinearFusion(2), lambda layer, *x: equations.fusion(*x, *weights(layer))
+    ),
+    "MaskBlock": on_two(
+        lambda: layers.MaskBlock(5, ratio=1.5), lambda layer, *x: equations.mask_block(*x, *weights(layer))
+    ),
+    "Blend": Case(
+        lambda: layers.Blend(["a", "b"], [0.25, 0.5]),
+        lambda layer, batch: layer([batch["query"][:, :1], batch["query"][:, 1:2]]),
+        lambda _, row: row["query"][:1] / 4 + row["query"][1:2] / 2,
+        uses=("query",),
     ),
     "MeanPooling": Case(
         layers.MeanPooling, with_mask, lambda _, row: real(row).sum(0) / max(len(real(row)), 1)

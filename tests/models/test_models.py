@@ -29,6 +29,15 @@ SMALL = {
     "AutoInt": {"num_layers": 2, "head_dim": 3, **TOWER},
     "DIN": {"attention_units": (5, 3), **TOWER},
     "DIEN": TOWER,
+    "DCN": {"num_layers": 2, **TOWER},
+    "FinalMLP": {
+        "first_context": ["item"],
+        "num_heads": 3,
+        "gate_units": 5,
+        "second_hidden_units": (4, 6),
+        **TOWER,
+    },
+    "MaskNet": {"block_units": (5, 4), **TOWER},
 }
 every_model = pytest.mark.parametrize("name", SMALL)
 
@@ -38,7 +47,7 @@ def build(name, schema=SCHEMA, **options):
     return randomize(getattr(models, name)(schema, embedding_dim=4, **{**SMALL[name], **options}), scale=0.3)
 
 
-def logit_by_hand(name, model, row, scale=1):
+def logit_by_hand(name, model, row, scale=1, structure=None):
     named = {layer.name: layer for layer in model._flatten_layers()}
 
     def weights(layer):
@@ -54,10 +63,13 @@ def logit_by_hand(name, model, row, scale=1):
             else np.maximum(x, 0)
         )
 
-    def tower(x):
+    def mlp(x, prefix):
         for depth in range(2):
-            x = activate(dense(x, f"tower_dense_{depth}"), named[f"tower_activation_{depth}"])
-        return dense(x, "tower_logit")
+            x = activate(dense(x, f"{prefix}_dense_{depth}"), named[f"{prefix}_activation_{depth}"])
+        return x
+
+    def tower(x):
+        return dense(mlp(x, "tower"), "tower_logit")
 
     embedded = {column: to_numpy(x)[row] for column, x in model.get_layer("embedding")(INPUTS).items()}
     length = np.count_nonzero(INPUTS[SCHEMA.input_name("items")][row])
@@ -68,6 +80,21 @@ def logit_by_hand(name, model, row, scale=1):
 
     if name == "DNN":
         return tower(fields.ravel())
+    x = fields.ravel()
+    if name == "DCN":
+        crossed = equations.cross(x, equations.cross(x, x, *weights("cross_0")), *weights("cross_1"))
+        return tower(crossed) if structure == "stacked" else dense(crossed, "cross_logit") + tower(x)
+    if name == "FinalMLP":
+        first = mlp(equations.gate(x, embedded["item"], *weights("first_gate")), "first")
+        second = mlp(equations.gate(x, *weights("second_gate"))[0], "second")
+        return equations.fusion(first, second, *weights("fusion"))
+    if name == "MaskNet":
+        normed = equations.layer_norm(
+            fields, *(w.reshape(fields.shape) for w in weights("field_norm"))
+        ).ravel()
+        first = equations.mask_block(x, normed, *weights("mask_block_0"))
+        second = equations.mask_block(x, normed if structure else first, *weights("mask_block_1"))
+        return tower(np.concatenate([first, second]) if structure else second)
     if name == "AutoInt":
         attended = fields
         for depth in range(2):
@@ -111,6 +138,12 @@ def test_matches_the_equations(name):
     expected = np.array([logit_by_hand(name, model, row) for row in range(6)])
     assert_close(model.predict_on_batch(INPUTS)[:6], equations.sigmoid(expected))
     assert_close(build(name, task="regression")(INPUTS)[:6], expected)
+
+
+@pytest.mark.parametrize(("name", "structure"), [("DCN", "stacked"), ("MaskNet", "parallel")])
+def test_the_other_structure_matches_the_equations(name, structure):
+    model = build(name, structure=structure, task="regression")
+    assert_close(model(INPUTS)[:6], [logit_by_hand(name, model, row, 1, structure) for row in range(6)])
 
 
 @pytest.mark.parametrize("scale", [1, 3])
