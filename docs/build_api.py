@@ -27,6 +27,7 @@ PARTS = (
 INTERNAL = re.compile(
     r"on_\w+|record|metrics|build|compute_\w+|(get|from)_config|(save|load)_(assets|own_variables)|update_step"
     r"|run|reduce|batches|subset|embed|terms|copy_rows|from_encodings|outline|input_spec|describe"
+    r"|raw_columns|without|adding"
 )
 
 INTRODUCTION = """# API reference

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import wrapt
 
 from keras_ctr._common import __version__ as __version__
-from keras_ctr.features import Categorical, History, MultiValued, Numeric, Schema
+from keras_ctr.features import Categorical, Cross, History, MultiValued, Numeric, Rate, Schema
 from keras_ctr.training.options import Columns, Events, Fitting
 
 if TYPE_CHECKING:
@@ -27,12 +27,14 @@ if TYPE_CHECKING:
 __all__ = [
     "Categorical",
     "Columns",
+    "Cross",
     "Events",
     "Files",
     "Fitting",
     "History",
     "MultiValued",
     "Numeric",
+    "Rate",
     "Run",
     "Schema",
     "agents",

@@ -4,6 +4,7 @@ A remembered request is then a few small arrays whatever the schema, and a trace
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
@@ -19,15 +20,22 @@ class Layout:
 
     def __init__(self, schema: Schema, candidate_columns: Iterable[str]) -> None:
         self.schema = schema
-        self.state_columns, self.candidate_columns = split_state_and_candidates(schema, candidate_columns)
-        self._state, self._candidates = (
-            _Side(schema, self.state_columns),
-            _Side(schema, self.candidate_columns),
+        self.state_columns, self.candidate_columns = (
+            [column for column in side if not schema[column].sources]
+            for side in split_state_and_candidates(schema, candidate_columns)
         )
+        # Even a rate of the state alone goes with the candidates, because a row's fold depends on both.
+        self._derived = [column for column in schema if schema[column].sources]
+        self._state = _Side(schema, self.state_columns)
+        self._candidates = _Side(schema, self.candidate_columns + self._derived)
 
     def pack(self, states: Batch, candidates: Batch) -> tuple[np.ndarray, np.ndarray]:
-        """Encode raw rows, with the encoder that training and serving use."""
-        return self._state.pack(states), self._candidates.pack(candidates)
+        """Encode raw rows, with the encoder that training and serving use. One state may serve them all."""
+        packed_states = self._state.pack(states)
+        if self._derived and states is not candidates:
+            repeated = states.take(np.arange(len(candidates)) % len(states))
+            candidates = replace(candidates, cells={**repeated.cells, **candidates.cells})
+        return packed_states, self._candidates.pack(candidates)
 
     def unpack(self, states: tf.Tensor, candidates: tf.Tensor, owners: tf.Tensor) -> dict[str, tf.Tensor]:
         """The network's inputs, a row a candidate. `owners` gives each candidate's row of `states`."""

@@ -29,7 +29,9 @@ def read_log(log: Table, layout: Layout, user: str, time: str, label: str) -> Me
     if label in layout.schema:
         raise ValueError(f"The label {label!r} is also an input of the network. Leave it out of the schema.")
     parts, rows = [], 0
-    for batch in open_table(log).batches([user, time, label, *layout.schema], rows_per_batch(layout.schema)):
+    for batch in open_table(log).batches(
+        [user, time, label, *layout.schema.raw_columns], rows_per_batch(layout.schema)
+    ):
         if (rows := rows + len(batch)) > MAX_LOG_ROWS:
             raise ValueError(
                 f"fit holds its log in memory, up to {MAX_LOG_ROWS:,} rows. Pass the latest ones."

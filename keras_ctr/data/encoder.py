@@ -1,7 +1,7 @@
 """The one encoder from raw values to model inputs, for tables and inside an export alike."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from keras_ctr.data.tracing import traced
 from keras_ctr.features import Schema
+from keras_ctr.features.keys import combine, hashes
 from keras_ctr.features.kinds.base import Encode
 from keras_ctr.features.reading import read_cells, rows_per_batch
 from keras_ctr.tables import Batch, Table, open_table
@@ -26,6 +27,11 @@ def canonical_text(text: tf.Tensor) -> tf.Tensor:
     return tf.ensure_shape(tf.reshape(tf.gather(distinct, codes), tf.shape(text)), text.shape)
 
 
+def _spelled(values: Any) -> tf.Tensor:
+    values = tf.convert_to_tensor(values)
+    return canonical_text(values) if values.dtype == tf.string else values
+
+
 class Encoder(tf.Module):
     """Encodes raw tensors, with long-established TensorFlow ops only. It holds the lookup tables."""
 
@@ -37,28 +43,43 @@ class Encoder(tf.Module):
         encoders = {name: schema.encoding(name).encoder(self._lookup) for name in schema.fields}
         self._encoder_of = encoders.__getitem__
 
-    def __call__(self, raw: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        """Encodes any of the schema's columns, with each sequence whole or absent.
+    def __call__(
+        self, raw: Mapping[str, tf.Tensor], users: Mapping[str, tf.Tensor] | None = None, owners: Any = None
+    ) -> dict[str, tf.Tensor]:
+        """Encodes any of the raw columns, with each sequence whole or absent, and those derived from them.
 
         Args:
             raw: By column: float32 `(B,)` if numeric, string `(B,)` if categorical, and otherwise
                 string `(B, L)`, padded with `""`.
+            users: Raw columns with a row a user, for columns that are derived from both these and `raw`.
+            owners: For each row of `raw`, its row of `users`.
 
         Returns:
             The model's inputs, by input name.
         """
-        encoded, inputs = {}, {}
-        for name, values in raw.items():
-            values = tf.convert_to_tensor(values)
-            encoded[name] = self.each(name, canonical_text(values) if values.dtype == tf.string else values)
+        spelled = {name: _spelled(values) for name, values in raw.items()}
+        encoded = {name: self.each(name, values) for name, values in spelled.items()}
+        inputs: dict[str, tf.Tensor] = {}
         for name in raw:
             if name not in inputs:
                 inputs.update(self._schema[name].arrange(encoded, name, self._schema))
+
+        @cache
+        def hashed(name: str) -> tf.Tensor:
+            return (
+                tf.gather(hashes(_spelled(users[name])), owners)
+                if users and name in users
+                else hashes(spelled[name])
+            )
+
+        for name, column in self._schema.items():
+            if raw.keys() & column.sources and {*raw, *(users or ())}.issuperset(column.sources):
+                inputs[name] = self.each(name, combine(map(hashed, column.sources)))
         return {self._schema.input_name(name): values for name, values in inputs.items()}
 
-    def each(self, name: str, values: tf.Tensor) -> tf.Tensor:
-        """Encodes each float32 number or canonically spelled string of a column by itself."""
-        return self._encoder_of(self._schema[name].owner(name))(values)
+    def each(self, name: str, *values: Any) -> tf.Tensor:
+        """Encodes each float32 number, canonically spelled string or key of a column by itself."""
+        return self._encoder_of(self._schema[name].owner(name))(*values)
 
     def _lookup(self, keys: Any, indices: np.ndarray, default: int) -> Encode:
         with tf.init_scope():
@@ -82,7 +103,8 @@ def encoded_batches(
         raise TypeError(f"Expected the table and then a Schema, but the second is {type(schema).__name__}.")
     names = tuple(schema if columns is None else columns)
     encode_batch = batch_encoder(schema, names)
-    batches = open_table(table).batches([*names, *extra_columns], rows_per_batch(schema))
+    raw = [source for name in names for source in schema[name].sources or [name]]
+    batches = open_table(table).batches([*raw, *extra_columns], rows_per_batch(schema))
     yield from map_ahead(lambda batch: (batch, encode_batch(batch)), batches)
 
 
@@ -93,22 +115,27 @@ shared_encoder = lru_cache(maxsize=4)(Encoder)
 def batch_encoder(schema: Schema, names: tuple[str, ...]) -> Callable[[Batch], Encoded]:
     """Sends each distinct value through the encoder once, and all columns in one traced call."""
     encoder = shared_encoder(schema)
-    input_names = [schema.input_name(name) for name in names]
-    specs = [tf.TensorSpec([None], schema[name].raw_dtype) for name in names]
+    input_names = {name: schema.input_name(name) for name in names}
+    raw = [name for name in names if not schema[name].sources]
+    derived = [name for name in names if schema[name].sources]
+    needed = dict.fromkeys(other for name in derived for other in schema[name].needs(name, schema))
 
     def encode_values(*values: tf.Tensor) -> list[tf.Tensor]:
-        return [encoder.each(name, column) for name, column in zip(names, values, strict=True)]
+        return [encoder.each(name, column) for name, column in zip(raw, values, strict=True)]
 
-    run = traced(encode_values, *specs)
+    run = traced(encode_values, *(tf.TensorSpec([None], schema[name].raw_dtype) for name in raw))
 
     def encode_batch(batch: Batch) -> Encoded:
-        cells = read_cells(batch, schema, names)
+        cells = read_cells(batch, schema, [*raw, *(name for name in needed if name in batch.cells)])
         with tf.device("CPU"):
-            results = run(*(schema[name].distinct(cells[name]) for name in names))
-        return {
-            input_name: schema[name].spread(cells[name], result.numpy())
-            for name, input_name, result in zip(names, input_names, results, strict=True)
-        }
+            results = zip(raw, run(*(schema[name].distinct(cells[name]) for name in raw)), strict=True)
+            encoded = {name: schema[name].spread(cells[name], result.numpy()) for name, result in results}
+            for name in derived:
+                keys = tf.constant(cells.key(schema[name].sources))
+                encoded[name] = encoder.each(
+                    name, keys, cells.folds if schema[name].uses_label else None
+                ).numpy()
+        return {input_name: encoded[name] for name, input_name in input_names.items()}
 
     return encode_batch
 

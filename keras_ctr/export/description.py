@@ -59,7 +59,7 @@ class Description:
     def of(
         cls, schema: Schema, output: str, candidate_columns: Sequence[str], negative_sample_rate: float = 1.0
     ) -> Description:
-        names = input_names(schema)
+        names = input_names(schema.raw_columns)
         columns = (
             ServedColumn(
                 name=name,
@@ -69,6 +69,7 @@ class Description:
                 **{option: getattr(column, option, None) for option in _LIST_OPTIONS},
             )
             for name, column in schema.items()
+            if name in names
         )
         return cls(tuple(columns), output, negative_sample_rate)
 

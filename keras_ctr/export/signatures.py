@@ -74,6 +74,11 @@ def schema_signature(description: Description) -> Signature:
     return predict_signature("schema", function, {"request": np.array([""], object)}, [text.encode()])
 
 
+def _owners(shape: Sequence[tf.Tensor]) -> tf.Tensor:
+    """For each row of a flattened (users, candidates), the number of its user."""
+    return tf.range(shape[0] * shape[1]) // shape[1]
+
+
 class Scorer:
     """Builds the signatures that score with one model."""
 
@@ -100,16 +105,16 @@ class Scorer:
 
     def score_candidates(self, users: Encoded, candidates: Encoded, shape: Sequence[tf.Tensor]) -> tf.Tensor:
         """Scores of the given shape (users, candidates), from a row a user and a row a candidate."""
-        owners = tf.range(shape[0] * shape[1]) // shape[1]
+        owners = _owners(shape)
         return tf.reshape(self._finish(score_candidates(self._model, users, candidates, owners)), shape)
 
     def _predict(self, *tensors: tf.Tensor) -> tf.Tensor:
         raw, _ = guards.guard(self._rows, tensors)
-        return self._score_rows([raw[name] for name in self._schema])
+        return self._score_rows([raw[name] for name in self._schema.raw_columns])
 
     def _regress(self, serialized: tf.Tensor) -> tf.Tensor:
         raw = parse_examples(guards.guard_strings(serialized, "inputs"), self._description.columns)
-        return self._score_rows([raw[name] for name in self._schema])
+        return self._score_rows([raw[name] for name in self._schema.raw_columns])
 
     def _rank(self, *tensors: tf.Tensor) -> tf.Tensor:
         raw, sizes = guards.guard(guards.rank_layout(self._description.columns), tensors)
@@ -119,10 +124,12 @@ class Scorer:
         for column in self._description.candidate_columns:
             length = [tf.shape(raw[column.name])[2]] if column.is_list else []
             candidates[column.name] = tf.reshape(raw[column.name], [shape[0] * shape[1], *length])
-        return self.score_candidates(self.encoder(users), self.encoder(candidates), shape)
+        return self.score_candidates(
+            self.encoder(users), self.encoder(candidates, users, _owners(shape)), shape
+        )
 
     def _score_raw(self, tensors: Sequence[tf.Tensor]) -> tf.Tensor:
-        encoded = self.encoder(dict(zip(self._schema, tensors, strict=True)))
+        encoded = self.encoder(dict(zip(self._schema.raw_columns, tensors, strict=True)))
         return self._finish(self._model(encoded, training=False))
 
     def _finish(self, output: Any) -> tf.Tensor:

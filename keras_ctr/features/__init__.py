@@ -1,6 +1,6 @@
 """Column kinds and the schema: plain data that needs neither TensorFlow nor a file reader."""
 
-from keras_ctr.features.columns import Categorical, Column, History, MultiValued, Numeric
+from keras_ctr.features.columns import Categorical, Column, Cross, History, MultiValued, Numeric, Rate
 from keras_ctr.features.schema import Schema
 
-__all__ = ["Categorical", "Column", "History", "MultiValued", "Numeric", "Schema"]
+__all__ = ["Categorical", "Column", "Cross", "History", "MultiValued", "Numeric", "Rate", "Schema"]

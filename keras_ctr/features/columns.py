@@ -4,13 +4,15 @@ from collections.abc import Mapping
 
 from keras_ctr.features.kinds.base import Column, Columns
 from keras_ctr.features.kinds.categorical import Categorical
+from keras_ctr.features.kinds.cross import Cross
 from keras_ctr.features.kinds.history import History
 from keras_ctr.features.kinds.multi_valued import MultiValued
 from keras_ctr.features.kinds.numeric import Numeric
+from keras_ctr.features.kinds.rate import Rate
 
 MAX_COLUMNS = 2_000
 
-KINDS = {kind.kind: kind for kind in (Categorical, MultiValued, Numeric, History)}
+KINDS = {kind.kind: kind for kind in (Categorical, MultiValued, Numeric, History, Cross, Rate)}
 
 
 def kind_of(column: Column) -> str:

@@ -8,13 +8,30 @@ from keras_ctr.tables import Table, open_table
 
 
 def fit_encodings(
-    columns: Columns, table: Table, known: Mapping[str, Encoding | None]
+    columns: Columns, table: Table, known: Mapping[str, Encoding | None], label: str | None
 ) -> dict[str, Encoding]:
     """Learns an encoding for each name in `known`, building on the one that it has there, if any."""
-    learners = {name: new for name in known if (new := columns[name].learner(name, columns, known[name]))}
-    for batch in open_table(table).batches(columns, rows_per_batch(columns)):
-        cells = read_cells(batch, columns, columns)
+    labelled = [name for name in known if columns[name].uses_label]
+    if labelled and not isinstance(label, str):
+        raise ValueError(
+            f"Column {labelled[0]!r} is learned from the label, but got label={label!r}. "
+            "Name the label's column, as in schema.adapt(train, label='clicked')."
+        )
+    if labelled and label in columns:
+        raise ValueError(f"Column {label!r} is both the label and in the schema. Leave it out of the schema.")
+    learners = {
+        name: new for name in known if (new := columns[name].learner(name, columns, known[name], label))
+    }
+    needed = {other for name in known for other in columns[name].needs(name, columns)}
+    # A history is read with its whole sequence.
+    sequences = {columns[name].sequence for name in needed} - {None}
+    names = [name for name, column in columns.items() if name in needed or column.sequence in sequences]
+    for batch in open_table(table).batches(
+        [*names, label] if labelled and label else names, rows_per_batch(columns)
+    ):
+        cells = read_cells(batch, columns, names)
         for learner in learners.values():
             learner.add(cells, batch)
     # Popping frees each learner before the next one peaks.
-    return {name: learners.pop(name).result() if name in learners else known[name] for name in known}  # type: ignore[misc]
+    learned = {name: learners.pop(name).result() for name in list(learners)}
+    return {name: learned.get(name, encoding) for name, encoding in known.items()}

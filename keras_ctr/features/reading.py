@@ -1,8 +1,8 @@
 """The cells that a model gets to see. Fitting, encoding, `explain` and the client all read these."""
 
 from collections.abc import Iterable
-from typing import Any
 
+from keras_ctr.features.keys import Cells
 from keras_ctr.features.kinds.base import Columns
 from keras_ctr.tables import Batch
 from keras_ctr.tables.source import BATCH_ROWS
@@ -16,9 +16,9 @@ def rows_per_batch(columns: Columns) -> int:
     return max(1, min(BATCH_ROWS, _CELLS_PER_BATCH // cells))
 
 
-def read_cells(batch: Batch, columns: Columns, names: Iterable[str]) -> dict[str, Any]:
+def read_cells(batch: Batch, columns: Columns, names: Iterable[str]) -> Cells:
     """Reads the named columns, and the rest of any sequence that they belong to."""
-    cells: dict[str, Any] = {}
+    cells = Cells(columns)
     for name in names:
         if name not in cells:
             cells |= columns[name].read(batch, name, columns)

@@ -8,17 +8,20 @@ from keras_ctr.features.schema import Schema
 def split_state_and_candidates(
     schema: Schema, candidate_columns: Iterable[str]
 ) -> tuple[list[str], list[str]]:
-    """The state's columns and the candidates', each in the schema's order."""
+    """The state's columns and the candidates', each in the schema's order.
+
+    A derived column is the candidates' if any of its sources is, whether it is listed or not.
+    """
     if isinstance(candidate_columns, str) or not isinstance(candidate_columns, Iterable):
         raise ValueError(f"candidate_columns is {candidate_columns!r}. Pass a list, such as ['item_id'].")
-    chosen = list(candidate_columns)
-    for column in chosen:
-        schema._column(column)  # refuses an unknown name
+    listed = list(candidate_columns)
+    chosen = [column for column in listed if not schema._column(column).sources]  # refuses an unknown name
+    chosen += [column for column in schema if set(schema[column].sources) & set(chosen)]
     state = [column for column in schema if column not in chosen]
     if not chosen or not state:
         raise ValueError(
-            f"candidate_columns is {chosen}, but must name some of {list(schema)} and leave at least one "
-            "for the state. List the columns that differ between the candidates of one request."
+            f"candidate_columns is {listed}, but must name some of {schema.raw_columns} and leave at least "
+            "one for the state. List the columns that differ between the candidates of one request."
         )
     for columns in schema.sequences.values():
         if len({column in chosen for column in columns}) > 1:

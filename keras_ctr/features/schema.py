@@ -77,24 +77,26 @@ class Schema(Mapping[str, Column]):
         """
         from keras_ctr.features.inference import infer_columns
 
-        return cls(infer_columns(table, exclude=exclude, columns=columns or {})).adapt(table)
+        derived = {name: kind for name, kind in (columns or {}).items() if getattr(kind, "sources", ())}
+        raw = {name: kind for name, kind in (columns or {}).items() if name not in derived}
+        return cls(infer_columns(table, exclude=exclude, columns=raw) | derived).adapt(table)
 
-    def adapt(self, table: Table) -> Schema:
-        """Return a schema with vocabularies and scales learned from `table`. Pass training rows only."""
-        from keras_ctr.features.fitting import fit_encodings
+    def adapt(self, table: Table, *, label: str | None = None) -> Schema:
+        """Return a schema with vocabularies, scales and rates learned from `table`.
 
-        return self.from_encodings(self, fit_encodings(self, table, dict.fromkeys(self.fields)))
-
-    def extend(self, table: Table) -> Schema:
-        """Return a schema that also knows the new values of `table`.
-
-        Known values keep their indices and numeric columns their scales, so that `warm_start` can carry
-        a trained model's weights over.
+        Args:
+            table: Training rows only.
+            label: The column to predict. Only a `Rate` needs it.
         """
-        from keras_ctr.features.fitting import fit_encodings
+        return self._learning(table, dict.fromkeys(self.fields), label)
 
-        known = {name: self.encoding(name) for name in self.fields}
-        return self.from_encodings(self, fit_encodings(self, table, known))
+    def extend(self, table: Table, *, label: str | None = None) -> Schema:
+        """Return a schema that also knows the new values of `table`, and has its rows in every `Rate`.
+
+        Known values keep their indices, and numbers and rates their scales and knots, so that `warm_start`
+        can carry a trained model's weights over.
+        """
+        return self._learning(table, {name: self.encoding(name) for name in self.fields}, label)
 
     @property
     def fields(self) -> list[str]:
@@ -177,10 +179,34 @@ class Schema(Mapping[str, Column]):
 
     # The members below serve the package's other parts, and are not public.
 
+    @property
+    def raw_columns(self) -> list[str]:
+        """The columns that a table or a request must hold: all but the derived ones."""
+        return [name for name, column in self.items() if not column.sources]
+
+    def without(self, names: Iterable[str]) -> Schema:
+        """This schema without some derived columns. The others keep their encodings and input names."""
+        dropped = [names] if isinstance(names, str) else list(names)
+        if raw := [name for name in dropped if not self._column(name).sources]:
+            raise ValueError(f"Columns {raw} are not derived. Build a schema without them, and adapt it.")
+        return self.from_encodings(
+            {name: self[name] for name in self if name not in dropped}, self._encodings
+        )
+
+    def adding(self, columns: Mapping[str, Column], table: Table, *, label: str | None = None) -> Schema:
+        """This schema with more columns, or other kinds for some. Only what they change is adapted."""
+        schema = self.from_encodings({**self, **columns}, self._encodings)
+
+        def basis(of: Schema, name: str) -> object:
+            return of[name], [(other, of[other].raw_dtype) for other in of[name].needs(name, of)]
+
+        changed = [n for n in schema.fields if n not in self._encodings or basis(self, n) != basis(schema, n)]
+        return schema._learning(table, dict.fromkeys(changed), label) if changed else schema
+
     @classmethod
     def from_encodings(cls, columns: Mapping[str, Column], encodings: storage.Encodings) -> Schema:
         schema = cls(columns)
-        schema._encodings.update(encodings)
+        schema._encodings.update({name: encodings[name] for name in schema.fields if name in encodings})
         return schema
 
     @classmethod
@@ -219,6 +245,11 @@ class Schema(Mapping[str, Column]):
     @cached_property
     def _fingerprint(self) -> str:
         return digest(self.get_config())
+
+    def _learning(self, table: Table, known: Mapping[str, Encoding | None], label: str | None) -> Schema:
+        from keras_ctr.features.fitting import fit_encodings
+
+        return self.from_encodings(self, self._encodings | fit_encodings(self, table, known, label))
 
     def _column(self, name: str) -> Column:
         if name not in self._columns:

@@ -7,7 +7,7 @@ from keras_ctr._common.checks import check_format
 from keras_ctr.features.columns import KINDS
 from keras_ctr.features.kinds.base import Columns, Encoding
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Encodings = Mapping[str, Encoding]
 
@@ -15,7 +15,7 @@ Encodings = Mapping[str, Encoding]
 def to_record(columns: Columns, encodings: Encodings, *, outline: bool) -> dict[str, Any]:
     # A list keeps the order of the columns, and keeps users' names out of keys that Keras interprets.
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": max(column.format_version for column in columns.values()),
         "columns": [
             {
                 "name": name,

@@ -17,13 +17,17 @@ class FeatureEmbedding(SchemaTable):
 
     With `E` the column's rows of the table:
 
-        categorical, binned   e = E[index]
+        categorical, cross    e = E[index], as for a binned number
         numeric               e = x * E[0], or E[1] if x is missing
+        numeric with knots    e = (1 - s) * E[k] + s * E[k + 1], a share s of the way from knot k
+        rate                  the sum of two such terms, for the rate and for the log count
         multi-valued          e = mean_j E[index_j]
         history               e_t = E[index_t], from its target's rows, with zeros as padding
 
     Each embedding is `(batch, embedding_dim)`, and a history's `(batch, max_length, embedding_dim)`. This is
     the embedding layer of Song et al., "AutoInt" (CIKM 2019), https://arxiv.org/abs/1810.11921.
+
+    With `training=True`, a rate leaves out the row's own fold.
 
     The layer holds the schema, and saves it in the model's `.keras` file.
 

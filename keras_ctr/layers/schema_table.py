@@ -25,6 +25,7 @@ _FINGERPRINT = "schema_fingerprint"
 # A config holds only a schema's outline, and `clone_model` copies nothing else. While the original
 # is alive, its clone finds the vocabularies here.
 _layers_with_vocabularies: "weakref.WeakValueDictionary[int, SchemaTable]" = weakref.WeakValueDictionary()
+_loaded_schemas: "weakref.WeakValueDictionary[Path, Schema]" = weakref.WeakValueDictionary()
 
 
 class SchemaTable(keras.Layer):
@@ -73,9 +74,13 @@ class SchemaTable(keras.Layer):
     def _initial_table(self, shape: Shape, dtype: str) -> Tensor:
         """Missing and unknown start at zero, so that they add no noise if training never meets them."""
         keep = np.ones((self._row_count, 1), dtype="float32")
+        ramps = []
         for column, offset in self._offsets().items():
-            keep[[offset + row for row in self.schema.outline(column).zero_rows]] = 0
-        return self._initializer(shape, dtype=dtype) * ops.cast(keep, dtype)
+            encoding = self.schema.outline(column)
+            keep[[offset + row for row in encoding.zero_rows]] = 0
+            ramps += [offset + np.array(ramp, "int32") for ramp in encoding.ramps()]
+        table = self._initializer(shape, dtype=dtype) * ops.cast(keep, dtype)
+        return _straightened(table, ramps) if ramps else table
 
     def _initial_inverse_counts(self, shape: Shape, dtype: str) -> Tensor:
         inverses = [self.schema.outline(field).inverse_counts(field) for field in self.schema.fields]
@@ -173,7 +178,7 @@ class SchemaTable(keras.Layer):
         unmatched = []
         for column in (field for field in self.schema.fields if field in old.schema.fields):
             rows = self.schema.encoding(column).matching_rows(old.schema.encoding(column))
-            if rows is None:
+            if rows is None or self.schema[column].sources != old.schema[column].sources:
                 unmatched.append(column)
             else:
                 table[offsets[column] + rows[:, 0]] = old_table[old_offsets[column] + rows[:, 1]]
@@ -193,11 +198,24 @@ class SchemaTable(keras.Layer):
     def save_assets(self, dir_path: str) -> None:
         for column in self.schema:
             self.schema.encoding(column)  # a file without its vocabularies could never score a row
-        self.schema.save(Path(dir_path, _SCHEMA_ASSET))
+        path = self._asset(dir_path)
+        if path.name == _SCHEMA_ASSET or not path.exists():
+            self.schema.save(path)
+        if path.name != _SCHEMA_ASSET:  # Keras loads no assets for a layer whose own folder is empty.
+            Path(dir_path, "schema.txt").write_text(f"../{path.name}\n")
 
     def load_assets(self, dir_path: str) -> None:
-        self.schema = Schema.load(Path(dir_path, _SCHEMA_ASSET))
+        path = self._asset(dir_path)
+        shared = _loaded_schemas.get(path) if path.name != _SCHEMA_ASSET else None
+        self.schema = _loaded_schemas[path] = shared or Schema.load(path)
         _layers_with_vocabularies[id(self)] = self
+
+    def _asset(self, dir_path: str) -> Path:
+        """Where the schema is stored. From format 2 on, the layers of a model share one copy."""
+        config = self.schema.get_config()
+        if config["format_version"] == 1:
+            return Path(dir_path, _SCHEMA_ASSET)
+        return Path(dir_path).with_name(f"schema_{digest(config)}.json")
 
     def save_own_variables(self, store: Any) -> None:
         # `load_weights` reads no assets, so the weights themselves must say which schema they are for.
@@ -215,3 +233,11 @@ class SchemaTable(keras.Layer):
 
     def _fingerprint(self) -> np.ndarray:
         return np.frombuffer(digest(self._input_names).encode(), "uint8")
+
+
+def _straightened(table: Tensor, ramps: list[np.ndarray]) -> Tensor:
+    """Puts each run of rows on the line between its first row and its last."""
+    first, last = (np.concatenate([np.full_like(ramp, ramp[end]) for ramp in ramps]) for end in (0, -1))
+    share = ops.cast(np.concatenate([np.linspace(0, 1, len(ramp)) for ramp in ramps])[:, None], table.dtype)
+    line = (1 - share) * ops.take(table, first, axis=0) + share * ops.take(table, last, axis=0)
+    return ops.scatter_update(table, np.concatenate(ramps)[:, None], line)

@@ -40,8 +40,8 @@ def TwoTower(
         >>> TwoTower(schema, candidate_columns=["item"]).output.shape
         (None, 1)
     """
-    user_columns, _ = split_state_and_candidates(schema, candidate_columns)
-    item_columns = list(candidate_columns)
+    user_columns, others = split_state_and_candidates(schema, candidate_columns)
+    item_columns = [column for column in dict.fromkeys([*candidate_columns, *others]) if column in others]
     _check_item_columns(schema, item_columns)
     inputs = schema.inputs()
     initializer = keras.initializers.RandomNormal(stddev=0.05)
@@ -82,6 +82,7 @@ class Towers:
             )
         self.schema = Schema.from_model(retriever)
         self.item_columns: list[str] = list(candidate_columns_of(retriever))
+        _check_derived_columns(self.schema, self.item_columns)
         self.item = self.item_columns[0]
         vectors = {side: by_name[f"{side}_vector"].output for side in ("user", "item")}
         self.model = keras.Model(retriever.input, vectors)
@@ -102,3 +103,13 @@ def _check_item_columns(schema: Schema, columns: Sequence[str]) -> None:
         raise ValueError(f"candidate_columns is {columns}, but must start with the item's Categorical id.")
     if histories := [column for column in columns if schema[column].sequence]:
         raise ValueError(f"candidate_columns holds {histories}. Leave histories out: they are the user's.")
+    _check_derived_columns(schema, columns)
+
+
+def _check_derived_columns(schema: Schema, item_columns: Sequence[str]) -> None:
+    for name, column in schema.items():
+        if len({source in item_columns for source in column.sources}) > 1:
+            raise ValueError(
+                f"Column {name!r} is derived from {list(column.sources)}, which belong to both the user and "
+                "the item, and each tower sees only one side. Leave it out of the retriever's schema."
+            )

@@ -54,6 +54,10 @@ class Encoding:
         """From several columns' stacked inputs to `(terms, columns, batch)` rows, and any weights."""
         return encoded[None], None
 
+    def ramps(self) -> list[range]:
+        """Runs of rows that stand for neighbouring amounts, and so start on a straight line."""
+        return []
+
     def inverse_counts(self, name: str) -> np.ndarray:
         """Each row's weight in the mini-batch-aware penalty."""
         return np.zeros(self.size)
@@ -69,11 +73,11 @@ class Column:
 
     Every kind also has:
 
-    - `learner(name, columns, known)`: an object that is given `add(cells by name, batch)` for each batch
-      and then asked for its `result()`, or None if there is nothing to learn beyond the `known` encoding.
+    - `learner(name, columns, known, label)`: an object that is given `add(cells by name, batch)` for each
+      batch and then asked for its `result()`, or None if the `known` encoding is to stay as it is.
     - `load_encoding(record)` and `describe(encoding)`.
     - `read(batch, name, columns)`: its cells by name, with those of any column that must be read with it.
-    - `request(cells)`: the array that a client sends.
+    - `request(cells)`: the array that a client sends. A derived kind has neither this nor `examples`.
     - `shown(cells)`: a matrix for `explain`, with each whole cell and then its events, the latest first.
     - `examples(encoding)`: four cells, of which two are known, one is unknown and one is missing.
     """
@@ -82,7 +86,9 @@ class Column:
     raw_dtype: ClassVar[str] = "string"
     is_list: ClassVar[bool] = False
     is_id: ClassVar[bool] = False
+    uses_label: ClassVar[bool] = False
     sequence: str | None = None
+    format_version: Any = 1  # of the first schema files that could hold the column
     learner: ClassVar[Callable[..., Any]]
     load_encoding: ClassVar[Callable[..., Encoding]]
     describe: ClassVar[Callable[..., str]]
@@ -90,6 +96,15 @@ class Column:
     request: ClassVar[Callable[..., np.ndarray]]
     shown: ClassVar[Callable[..., np.ndarray]]
     examples: ClassVar[Callable[..., list[Any]]]
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The columns that this one is derived from. A raw column has none."""
+        return ()
+
+    def needs(self, name: str, columns: Columns) -> list[str]:
+        """The raw columns that the encoding is learned from."""
+        return [name]
 
     def options(self) -> dict[str, Any]:
         return asdict(self)  # type: ignore[call-overload]

@@ -17,6 +17,8 @@ class Indexed(Column):
     max_size: int | None = None
     hash_bins: int | None = None
 
+    vocabulary = Vocabulary
+
     def __post_init__(self) -> None:
         self._check_count("min_count", 1, 2**31)
         self._check_count("max_size", 1, MAX_VOCABULARY_SIZE, optional=True)
@@ -28,18 +30,21 @@ class Indexed(Column):
             )
 
     def first_encoding(self) -> Encoding | None:
-        return Vocabulary(hash_bins=self.hash_bins) if self.hash_bins else None
+        return self.vocabulary(hash_bins=self.hash_bins) if self.hash_bins else None
 
-    def learner(self, name: str, columns: Columns, known: Vocabulary | None) -> Any:
+    def needs(self, name: str, columns: Columns) -> list[str]:
+        return [name, *(other for other in columns if other != name and columns[other].owner(other) == name)]
+
+    def learner(self, name: str, columns: Columns, known: Vocabulary | None, label: str | None) -> Any:
         from keras_ctr.features.counting import BinCounter, ValueCounter
 
-        names = [name, *(other for other in columns if other != name and columns[other].owner(other) == name)]
+        names = self.needs(name, columns)
         if self.hash_bins:
             return BinCounter(names, self.hash_bins, known)
         return ValueCounter(names, self.min_count, self.max_size, known)
 
     def load_encoding(self, record: dict[str, Any]) -> Encoding:
-        return VocabularyOutline(**record) if "fingerprint" in record else Vocabulary(**record)
+        return VocabularyOutline(**record) if "fingerprint" in record else self.vocabulary(**record)
 
     def describe(self, encoding: Encoding) -> str:
         size = encoding.size - FIRST_VALUE_INDEX

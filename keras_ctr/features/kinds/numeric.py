@@ -1,4 +1,4 @@
-"""One number a row: scaled, or cut into bins."""
+"""One number a row: scaled, cut into bins, or placed between knots."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -17,9 +17,11 @@ from keras_ctr.features.kinds.base import (
     Tensor,
     digest,
 )
+from keras_ctr.features.knots import neighbours, quantile_knots
 from keras_ctr.features.quantiles import MISSING_NUMBER, NumberSample, as_float32
 
 MAX_BINS = 10_000
+MAX_KNOTS = 1_000  # A float32 position between more would be coarse.
 _NORMAL_QUARTILE_RANGE = 1.349
 
 
@@ -117,33 +119,91 @@ class Bins(_Numbers):
         return tf.where(present, FIRST_VALUE_INDEX + bins, MISSING_INDEX)
 
 
+@dataclass(frozen=True)
+class Knots(_Numbers):
+    """Encodes `x` as a fractional row: 1 at the first knot, 2 at the next, and so on. Missing is row 0."""
+
+    knots: tuple[float, ...]
+
+    dtype, zero_rows = "float32", (MISSING_INDEX,)
+
+    @property
+    def size(self) -> int:
+        return 1 + len(self.knots)
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(["knots", self.knots])
+
+    @property
+    def typical(self) -> Sequence[float]:
+        return self.knots
+
+    def __str__(self) -> str:
+        return f"piecewise linear between {len(self.knots)} knots"
+
+    def ramps(self) -> list[range]:
+        return [range(1, self.size)]
+
+    def _encode(self, numbers: Tensor, present: Tensor) -> Tensor:
+        import tensorflow as tf
+
+        segments = tf.raw_ops.Bucketize(input=numbers, boundaries=list(self.knots[1:]))
+        starts, widths = np.array(self.knots), np.diff(self.knots, append=np.inf)  # flat after the last
+        shares = (tf.cast(numbers, tf.float64) - tf.gather(starts, segments)) / tf.gather(widths, segments)
+        positions = tf.cast(segments + 1, tf.float32) + tf.cast(tf.maximum(shares, 0), tf.float32)
+        return tf.where(present, positions, float(MISSING_INDEX))
+
+    @staticmethod
+    def rows(encoded: Tensor, training: bool) -> tuple[Tensor, Tensor]:
+        return neighbours(encoded[None])
+
+
 @dataclass(frozen=True, kw_only=True)
 class Numeric(Column):
     """One number or time a row. NaN and infinities count as missing, which has its own embedding.
 
+    By default one embedding is multiplied by the centred, log-compressed value.
+
     Args:
         bins: Cut the values at their quantiles into at most this many bins, each with an embedding.
-            By default one embedding is multiplied by the centred, log-compressed value.
+        knots: Give at most this many quantiles an embedding each, from the lowest value to the highest.
+            The embedding is linear between two knots, and constant beyond the ends.
     """
 
     bins: int | None = None
+    knots: int | None = None
 
     kind = "numeric"
     raw_dtype = "float32"
 
     def __post_init__(self) -> None:
         self._check_count("bins", 2, MAX_BINS, optional=True)
+        self._check_count("knots", 2, MAX_KNOTS, optional=True)
+        if self.bins and self.knots:
+            raise ValueError(f"Numeric got bins={self.bins} and knots={self.knots}. Pass one or the other.")
 
-    def learner(self, name: str, columns: Columns, known: Encoding | None) -> Any:
+    @property
+    def format_version(self) -> int:
+        return 2 if self.knots else 1
+
+    def options(self) -> dict[str, Any]:
+        return {"knots": self.knots} if self.knots else {"bins": self.bins}
+
+    def learner(self, name: str, columns: Columns, known: Encoding | None, label: str | None) -> Any:
         def encoding(ordered: np.ndarray) -> Encoding:
             if not len(ordered):
                 warnings.warn(f"Column {name!r} holds no number in any row. Leave it out.", stacklevel=2)
                 ordered = np.zeros(1)
+            if self.knots:
+                return Knots(quantile_knots(ordered, self.knots))
             return Bins.of(ordered, self.bins) if self.bins else Scale.of(ordered)
 
         return None if known else NumberSample(name, encoding)
 
     def load_encoding(self, record: dict[str, Any]) -> Encoding:
+        if self.knots:
+            return Knots(tuple(record["knots"]))
         return Scale(**record) if "center" in record else Bins(tuple(record["boundaries"]))
 
     def describe(self, encoding: Encoding) -> str:
