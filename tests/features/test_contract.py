@@ -49,13 +49,19 @@ CASES = {
     "binned": ("number", ctr.Numeric(bins=3), -50),
     "multi-valued": ("lists", ctr.MultiValued(), "a|b|c"),
     "history": ("lists", ctr.History("item", max_length=2), "b|c"),
+    "knots": ("number", ctr.Numeric(knots=4), -50),
+    "cross": ("derived", ctr.Cross(["user", "item"]), "A & new"),
+    "hashed cross": ("derived", ctr.Cross(["price", "user", "item"], hash_bins=50), "0.1 & A & new"),
+    "number as a category": ("derived", ctr.Cross("price"), 0.1),
+    "rate of a pair": ("derived", ctr.Rate(["user", "price"]), "A & 0.1"),
+    "rate of the user": ("derived", ctr.Rate("user"), "A"),
 }
 
 
 @pytest.fixture(scope="module", params=CASES.values(), ids=CASES)
 def case(request):
     name, kind, shown = request.param
-    schema = ctr.Schema({**BASE, name: kind}).adapt(MONDAY)
+    schema = ctr.Schema({**BASE, name: kind}).adapt(MONDAY, label="clicked")
     keras.utils.set_random_seed(0)
     return name, schema, spread_embeddings(ctr.models.AFM(schema, embedding_dim=3)), shown
 
@@ -70,7 +76,9 @@ def test_every_kind_has_a_case():
 
 def test_infer_takes_the_kind_as_given(case):
     name, schema, _, _ = case
-    inferred = ctr.Schema.infer(MONDAY[[*BASE, name]], columns=dict(schema))
+    given = {column: kind for column, kind in schema.items() if not kind.uses_label}
+    inferred = ctr.Schema.infer(MONDAY[schema.raw_columns], columns=given)
+    inferred = inferred.adding({name: schema[name]}, MONDAY, label="clicked")
     assert inferred == schema
     assert "not adapted" not in inferred.summary()
 
@@ -80,7 +88,7 @@ def test_a_streamed_file_adapts_and_encodes_as_a_frame(case, tmp_path, monkeypat
     MONDAY.to_csv(tmp_path / "monday.csv")
     expected = ctr.data.encode(MONDAY, schema)
     monkeypatch.setattr("keras_ctr.features.reading.BATCH_ROWS", 7)
-    assert ctr.Schema(schema).adapt(tmp_path / "monday.csv") == schema
+    assert ctr.Schema(schema).adapt(tmp_path / "monday.csv", label="clicked") == schema
     np.testing.assert_equal(ctr.data.encode(tmp_path / "monday.csv", schema), expected)
 
 
@@ -94,6 +102,10 @@ def test_inputs_and_embeddings_have_the_declared_shapes(case):
     assert embedded.shape[1:] == layer(schema.inputs())[name].shape[1:]
     assert np.isfinite(embedded).all()
     assert np.ptp(embedded, axis=0).all()
+    mixed = ctr.layers.FeatureEmbedding(schema, 3, dtype="mixed_float16")
+    mixed.build()
+    mixed.set_weights(layer.get_weights())
+    np.testing.assert_allclose(mixed(encoded)[name], embedded, rtol=5e-3, atol=5e-5)
 
 
 def test_a_saved_model_keeps_the_schema(case, tmp_path):
@@ -107,10 +119,17 @@ def test_a_saved_model_keeps_the_schema(case, tmp_path):
 
 @pytest.mark.filterwarnings("error:warm_start")
 def test_a_warm_start_carries_the_rows_into_an_extended_schema(case):
-    _, schema, model, _ = case
-    newer = ctr.models.AFM(schema.extend(TUESDAY), embedding_dim=3)
+    name, schema, model, _ = case
+    extended = schema.extend(TUESDAY, label="clicked")
+    newer = ctr.models.AFM(extended, embedding_dim=3)
     ctr.warm_start(newer, model)
-    np.testing.assert_allclose(scores(newer, MONDAY), scores(model, MONDAY), atol=1e-6)
+    # What was unknown may be known now, and a rate has moved. Other inputs keep their meaning.
+    before, after = (list(ctr.data.encode(MONDAY, each).values()) for each in (schema, extended))
+    known = np.all(np.reshape(before[-1] != 1, (len(MONDAY), -1)), axis=1)
+    if not schema[name].uses_label:
+        np.testing.assert_equal(after[-1][known], before[-1][known])
+    carried = newer(dict(zip(extended.inputs(), before, strict=True)))
+    np.testing.assert_allclose(np.ravel(carried), scores(model, MONDAY), atol=1e-6)
 
 
 def test_explain_shows_the_raw_value(case):
@@ -121,7 +140,7 @@ def test_explain_shows_the_raw_value(case):
 
 def test_the_client_gets_the_offline_scores(case, tmp_path):
     _, schema, model, _ = case
-    candidates = [column for column in schema if column != "user"]
+    candidates = [column for column in schema.raw_columns if column != "user"]
     version = ctr.export.save(model, tmp_path, candidate_columns=candidates)
     assert {node.op for node in all_nodes(read_meta_graph(version).graph_def)} <= established_ops()
     with ctr.export.local_server(tmp_path) as url, ctr.export.Client(url, "ctr") as client:

@@ -43,7 +43,7 @@ def test_saving_and_pickling_lose_nothing(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("record", "message"), [({"format_version": 2, "columns": []}, "Upgrade"), ([1], "not a stored")]
+    ("record", "message"), [({"format_version": 3, "columns": []}, "Upgrade"), ([1], "not a stored")]
 )
 def test_other_files_are_refused(tmp_path, record, message):
     (tmp_path / "schema.json").write_text(json.dumps(record))
@@ -85,6 +85,15 @@ def test_summary():
         (lambda: ctr.Categorical(hash_bins=10**9), "100,000,000"),
         (lambda: ctr.Categorical(hash_bins=5, min_count=2), "one or the other"),
         (lambda: ctr.Numeric(bins=1), "bins=1"),
+        (lambda: ctr.Numeric(knots=1), "knots=1"),
+        (lambda: ctr.Numeric(bins=4, knots=4), "one or the other"),
+        (lambda: ctr.Cross(["a", "a"]), "different column names"),
+        (lambda: ctr.Rate(list("abcd")), "1 to 3"),
+        (lambda: ctr.Cross("a", hash_bins=5, min_count=3), "one or the other"),
+        (lambda: ctr.Rate("a", smoothing=0), "smoothing=0"),
+        (lambda: ctr.Schema(ITEM | {"rate": ctr.Rate("iten")}), "Did you mean 'item'"),
+        (lambda: ctr.Schema({"tags": ctr.MultiValued(), "x": ctr.Cross("tags")}), "Categorical and Numeric"),
+        (lambda: ctr.Schema(ITEM | {"x": ctr.Cross("item"), "y": ctr.Rate("x")}), "which is Cross"),
         (lambda: ctr.MultiValued(separator=""), "separator"),
         (lambda: ctr.History(of="item", max_length=10_001), "10,000"),
         (lambda: ctr.Schema({}), "1 to 2,000"),

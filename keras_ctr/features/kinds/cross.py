@@ -21,6 +21,8 @@ class Combinations(Vocabulary):
 
         if bins := self.hash_bins:
             return lambda keys, folds=None: tf.cast(_hashed_indices(keys, bins), tf.int32)
+        if not self.values:  # TensorFlow refuses an empty table.
+            return lambda keys, folds=None: tf.fill(tf.shape(keys), UNKNOWN_INDEX)
         find = lookup(np.array(self.values, np.int64), np.arange(FIRST_VALUE_INDEX, self.size), UNKNOWN_INDEX)
         return lambda keys, folds=None: find(keys)
 
