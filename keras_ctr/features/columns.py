@@ -15,10 +15,6 @@ MAX_COLUMNS = 2_000
 KINDS = {kind.kind: kind for kind in (Categorical, MultiValued, Numeric, History, Cross, Rate)}
 
 
-def kind_of(column: Column) -> str:
-    return column.kind
-
-
 def check_columns(columns: Columns) -> None:
     if not isinstance(columns, Mapping):
         raise TypeError(

@@ -237,10 +237,7 @@ class Schema(Mapping[str, Column]):
         encoding = self._encodings.get(name)
         return self[name].describe(encoding) if encoding or self[name].sequence else "not adapted"
 
-    def _owner(self, name: str) -> str:
-        return self[name].owner(name)
-
-    _with, _describe = from_encodings, describe
+    _with = from_encodings
 
     @cached_property
     def _fingerprint(self) -> str:

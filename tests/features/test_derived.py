@@ -1,6 +1,8 @@
 """Crosses and rates: their values, their limits, and that no row trains on its own label."""
 
 import json
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from sklearn.metrics import roc_auc_score
 
 import keras_ctr as ctr
 from keras_ctr.agents.layout import Layout
+from keras_ctr.export.servable import Servable
 from keras_ctr.features import keys, reading
 from keras_ctr.retrieval.catalog import Catalog
 from keras_ctr.retrieval.two_tower import Towers
@@ -222,6 +225,50 @@ def test_each_tower_takes_its_own_derived_columns_and_none_that_spans_both():
     catalog = Catalog(items[["item", "price"]], schema, towers.item_columns)
     expected = towers.model(ctr.data.encode(items, schema))["item"]
     np.testing.assert_allclose(towers.vectors("item", catalog.encoded(np.arange(3))), expected, atol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ctr.models.__all__)
+def test_every_model_trains_on_the_new_kinds_and_ranks_as_it_scores(name, tmp_path):
+    table = log(64).assign(seen=[["a", "b"], ["c"]] * 32)
+    kinds = {"seen": ctr.History("item", 2), "price": ctr.Numeric(knots=4), "pair": ctr.Cross(PAIR)}
+    schema = adapted(table, **kinds, x=ctr.Rate(["user", "price"]), of_user=ctr.Rate("user"))
+    candidates = {"candidate_columns": ["item", "price"]}
+    model = spread_embeddings(getattr(ctr.models, name)(schema, **candidates if name == "DRN" else {}))
+    model.compile(ctr.optimizers.LazyAdam(), "mse")
+    model.fit(ctr.data.make_dataset(table, schema, label="y"), shuffle=False, verbose=0)
+    users, items = table[["user", "seen"]][:2], log(6, seed=1)[["item", "price"]]
+    request = {
+        "user": users["user"].astype(str).to_numpy(object),
+        "seen": np.array([["a", "b"], ["c", ""]], object),
+    }
+    request |= {"item": np.array([items["item"]] * 2, object), "price": np.float32([items["price"]] * 2)}
+    (ranked,) = Servable(ctr.export.save(model, tmp_path, **candidates)).run("rank", request).values()
+    np.testing.assert_allclose(ranked.ravel(), ctr.predict(model, users.merge(items, how="cross")), atol=1e-5)
+
+
+ON_JAX = """
+import os, sys; os.environ["KERAS_BACKEND"] = "jax"
+sys.modules.update(tensorflow=None, pyarrow=None)
+import keras, numpy as np, keras_ctr as ctr
+inputs, stored = dict(np.load(sys.argv[1])), keras.models.load_model(sys.argv[2])
+model = ctr.models.FM(ctr.Schema.from_model(stored), embedding_dim=2)
+ctr.warm_start(model, stored)
+print([np.ravel(model(inputs, training=training)).tolist() for training in (False, True)])
+model.compile("adam", "binary_crossentropy")
+losses = model.fit(inputs, np.ones((7, 1)), epochs=2, verbose=0).history["loss"]
+assert losses[1] < losses[0]
+"""
+
+
+@pytest.mark.slow
+def test_jax_scores_and_trains_on_encoded_arrays(tmp_path):
+    stored = json.loads((FIXTURES / "model_v2" / "scores.json").read_text())
+    schema = ctr.Schema.load(FIXTURES / "schema_v2" / "schema.json")
+    np.savez(tmp_path / "inputs.npz", **ctr.data.encode(stored["rows"], schema))
+    command = [sys.executable, "-c", ON_JAX, tmp_path / "inputs.npz", FIXTURES / "model_v2" / "fm.keras"]
+    scores = json.loads(subprocess.check_output(command))
+    np.testing.assert_allclose(scores, [stored["scores"], stored["training_scores"]], atol=1e-5)
 
 
 def test_a_model_stores_its_rates_once(tmp_path):
