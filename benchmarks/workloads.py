@@ -89,7 +89,8 @@ class Workload:
                 {name: ctr.Categorical(hash_bins=n) for name, n in self.sizes.items()} | histories
             )
         vocabularies = {name: Vocabulary(map(str, range(1, n + 1))) for name, n in self.sizes.items()}
-        return ctr.Schema._with(dict.fromkeys(self.sizes, ctr.Categorical()) | histories, vocabularies)
+        build = getattr(ctr.Schema, "from_encodings", None) or ctr.Schema._with  # as version 0.1 calls it
+        return build(dict.fromkeys(self.sizes, ctr.Categorical()) | histories, vocabularies)
 
     def table(self) -> pd.DataFrame:
         """The rows as a user would hold them: unpadded histories, and the label `clicked`."""

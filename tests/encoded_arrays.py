@@ -31,7 +31,9 @@ def make_schema(max_length=5):
         name: vocabulary(name, size)
         for name, size in [("user", 9), ("item", 12), ("category", 4), ("tags", 5)]
     }
-    return ctr.Schema._with(columns, {**encodings, "price": Scale(1.0, 2.0), "age": Bins((20.0, 40.0))})
+    return ctr.Schema.from_encodings(
+        columns, {**encodings, "price": Scale(1.0, 2.0), "age": Bins((20.0, 40.0))}
+    )
 
 
 def make_batch(schema, rows=8, seed=0, longest=5):

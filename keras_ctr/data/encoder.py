@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from keras_ctr.data.tracing import traced
 from keras_ctr.features import Schema
+from keras_ctr.features.base import Encode
 from keras_ctr.features.keys import combine, hashes
-from keras_ctr.features.kinds.base import Encode
 from keras_ctr.features.reading import read_cells, rows_per_batch
 from keras_ctr.tables import Batch, Table, open_table
 from keras_ctr.tables.ahead import map_ahead

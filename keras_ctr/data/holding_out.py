@@ -21,6 +21,7 @@ class Part(NamedTuple):
     source: Source
     rows: int
     clicks: int
+    mean_label: float
 
 
 def choose_split(split: str | None, recipe: Recipe) -> str:
@@ -119,12 +120,15 @@ def _in_order(source: Source, recipe: Recipe, held_out: int, split: str) -> np.n
 
 def count_rows(source: Source, recipe: Recipe, name: str = "train", held_out: bool = False) -> Part:
     rows = clicks = 0
-    for batch in source.batches([recipe.label]):
-        rows += len(batch)
-        clicks += int((batch.labels(recipe.label, recipe.task) > 0).sum())
+    totals = np.zeros(2)
+    for batch in source.batches(filter(None, [recipe.label, recipe.weight])):
+        labels = batch.labels(recipe.label, recipe.task).astype(np.float64)
+        weights = batch.weights(recipe.weight) if recipe.weight else np.ones(len(batch))
+        rows, clicks = rows + len(batch), clicks + int((labels > 0).sum())
+        totals += labels @ weights, weights.sum()
     advice = f"Pass more rows, or rows of your own with {option(name)}." if held_out else "Add the others."
     _check_classes(recipe, clicks, rows, f"the {_WORDS[name]} set", advice)
-    return Part(source, rows, clicks)
+    return Part(source, rows, clicks, totals[0] / (totals[1] or 1))
 
 
 def _check_classes(recipe: Recipe, clicks: int, rows: int, where: str, advice: str) -> None:

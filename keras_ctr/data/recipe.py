@@ -70,7 +70,7 @@ def make_rows(
     """
     assert recipe.user and recipe.item and recipe.time  # noqa: PT018
     keys = [recipe.user, recipe.item, recipe.time]
-    features = [name for name in columns if name not in recipe.histories]
+    features = [name for name in columns if name not in recipe.histories and not columns[name].sources]
     extra = [recipe.weight] if labelled and recipe.weight else []
     numbers = {*extra, recipe.time, *(name for name in columns if columns[name].raw_dtype != "string")}
     frames = [
@@ -157,6 +157,7 @@ def _without_repeats(rows: pd.DataFrame, user: str, item: str) -> pd.DataFrame:
 
 def sample_rows(source: Source, every: int, columns: Mapping[str, Column]) -> pd.DataFrame:
     """Every n-th row in memory, as a model with these columns reads it from `source`."""
-    text = [name for name in columns if columns[name].raw_dtype == "string"]
-    batches = source.subset(lambda rows: rows % every == 0).batches(columns)
+    raw = [name for name in columns if not columns[name].sources]
+    text = [name for name in raw if columns[name].raw_dtype == "string"]
+    batches = source.subset(lambda rows: rows % every == 0).batches(raw)
     return pd.concat([batch.frame(as_written=text) for batch in batches], ignore_index=True)

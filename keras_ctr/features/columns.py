@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from keras_ctr.features.kinds.base import Column, Columns
+from keras_ctr.features.base import Column, Columns
 from keras_ctr.features.kinds.categorical import Categorical
 from keras_ctr.features.kinds.cross import Cross
 from keras_ctr.features.kinds.history import History

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from keras_ctr.features.kinds.base import FIRST_VALUE_INDEX, MISSING_INDEX, UNKNOWN_INDEX
+from keras_ctr.features.base import FIRST_VALUE_INDEX, MISSING_INDEX, UNKNOWN_INDEX
 from keras_ctr.features.vocabulary import MAX_VOCABULARY_SIZE, Vocabulary, hashed_indices
 from keras_ctr.tables import Batch, Categories, Lists
 

@@ -1,6 +1,6 @@
 """What `Schema.encoding` returns, gathered from the kinds that learn it."""
 
-from keras_ctr.features.kinds.base import FIRST_VALUE_INDEX, Encoding, digest
+from keras_ctr.features.base import FIRST_VALUE_INDEX, Encoding, digest
 from keras_ctr.features.kinds.numeric import Bins, Scale
 from keras_ctr.features.vocabulary import Vocabulary
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from keras_ctr.features.kinds.base import Columns, Encoding
+from keras_ctr.features.base import Columns, Encoding
 from keras_ctr.features.reading import read_cells, rows_per_batch
 from keras_ctr.tables import Table, open_table
 
@@ -10,7 +10,7 @@ from keras_ctr.tables import Table, open_table
 def fit_encodings(
     columns: Columns, table: Table, known: Mapping[str, Encoding | None], label: str | None
 ) -> dict[str, Encoding]:
-    """Learns an encoding for each name in `known`, building on the one that it has there, if any."""
+    """New encodings for the names in `known`, each built on the one that it has there, if any."""
     labelled = [name for name in known if columns[name].uses_label]
     if labelled and not isinstance(label, str):
         raise ValueError(
@@ -33,5 +33,4 @@ def fit_encodings(
         for learner in learners.values():
             learner.add(cells, batch)
     # Popping frees each learner before the next one peaks.
-    learned = {name: learners.pop(name).result() for name in list(learners)}
-    return {name: learned.get(name, encoding) for name, encoding in known.items()}
+    return {name: learners.pop(name).result() for name in list(learners)}

@@ -56,6 +56,8 @@ def infer_columns(
 ) -> dict[str, Column]:
     """Returns a kind for each column but those in `exclude`, taking the ones in `columns` as given."""
     source = open_table(table)
+    derived = {name: kind for name, kind in columns.items() if getattr(kind, "sources", ())}
+    columns = {name: kind for name, kind in columns.items() if name not in derived}
     header = source.columns
     exclude = [exclude] if isinstance(exclude, str) else list(exclude)
     excluded = [header[position] for position in find_columns(exclude, header, source.name).values()]
@@ -81,7 +83,7 @@ def infer_columns(
             kinds[name] = _guess(sample, name, cells.get(name))
     guesses = {name: kinds[name] for name in guessed}
     warn_of_suspect_columns(sample, guesses, cells, excluded)
-    return kinds if targets else kinds | _histories(sample, guesses)
+    return kinds | ({} if targets else _histories(sample, guesses)) | derived
 
 
 def _single_valued(sample: Batch, names: list[str]) -> dict[str, Categories]:

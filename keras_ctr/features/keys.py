@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_ctr.features.kinds.base import Columns, Tensor
+from keras_ctr.features.base import Columns, Tensor
 from keras_ctr.features.quantiles import MISSING_NUMBER
 
 FOLDS = 10

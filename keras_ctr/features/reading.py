@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from keras_ctr.features.base import Columns
 from keras_ctr.features.keys import Cells
-from keras_ctr.features.kinds.base import Columns
 from keras_ctr.tables import Batch
 from keras_ctr.tables.source import BATCH_ROWS
 

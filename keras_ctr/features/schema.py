@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -12,9 +13,10 @@ from typing import TYPE_CHECKING, Any
 
 from keras_ctr import _compat
 from keras_ctr._common.atomic import replacing
+from keras_ctr._common.messages import say
 from keras_ctr.features import storage
+from keras_ctr.features.base import Column, Encoding, digest, unknown_column
 from keras_ctr.features.columns import check_columns
-from keras_ctr.features.kinds.base import Column, Encoding, digest, unknown_column
 
 if TYPE_CHECKING:
     import keras
@@ -67,19 +69,36 @@ class Schema(Mapping[str, Column]):
         *,
         exclude: Iterable[str] = (),
         columns: Mapping[str, Column] | None = None,
+        label: str | None = None,
     ) -> Schema:
         """Guess each column's kind from a table, and adapt to it.
 
         Args:
             table: The training rows.
-            exclude: Columns to leave out. The label belongs here.
-            columns: Kinds to use in place of the guess, by column name.
+            exclude: Columns to leave out. With `label`, a chosen rate may be named here too.
+            columns: Kinds to use in place of the guess, or derived columns to add, by name.
+            label: The column to predict, which is left out. With it, numbers get knots, and the columns and
+                combinations that tell most about it get a `Rate`. The choice is printed.
         """
+        from keras_ctr.features.choosing import Survey, in_table, with_knots
         from keras_ctr.features.inference import infer_columns
+        from keras_ctr.tables import open_table
 
-        derived = {name: kind for name, kind in (columns or {}).items() if getattr(kind, "sources", ())}
-        raw = {name: kind for name, kind in (columns or {}).items() if name not in derived}
-        return cls(infer_columns(table, exclude=exclude, columns=raw) | derived).adapt(table)
+        source, columns = open_table(table), columns or {}
+        exclude = [exclude] if isinstance(exclude, str) else list(exclude)
+        if label is None:
+            return cls(infer_columns(source, exclude=exclude, columns=columns)).adapt(source)
+        unused = [label, *in_table(exclude, source)]
+        kinds = with_knots(infer_columns(source, exclude=unused, columns=columns), columns)
+        survey = Survey(kinds, source, label)
+        for sentence in survey.giveaways():
+            warnings.warn(sentence, stacklevel=2)
+        rates = survey.rates(exclude)
+        chosen = [
+            f"{name} (knots)" for name in kinds if getattr(kinds[name], "knots", None) and name not in columns
+        ]
+        say(f"Chose {', '.join([*chosen, *rates]) or 'no knots or rates'}.")
+        return cls(kinds | rates).adapt(source, label=label)
 
     def adapt(self, table: Table, *, label: str | None = None) -> Schema:
         """Return a schema with vocabularies, scales and rates learned from `table`.
@@ -94,9 +113,10 @@ class Schema(Mapping[str, Column]):
         """Return a schema that also knows the new values of `table`, and has its rows in every `Rate`.
 
         Known values keep their indices, and numbers and rates their scales and knots, so that `warm_start`
-        can carry a trained model's weights over.
+        can carry a trained model's weights over. Without `label`, the rates stay as they are.
         """
-        return self._learning(table, {name: self.encoding(name) for name in self.fields}, label)
+        names = [name for name in self.fields if label is not None or not self[name].uses_label]
+        return self._learning(table, {name: self.encoding(name) for name in names}, label)
 
     @property
     def fields(self) -> list[str]:
@@ -170,6 +190,10 @@ class Schema(Mapping[str, Column]):
             for layer in _compat.all_layers(model)
             if isinstance(getattr(layer, "schema", None), Schema)
         }
+        # The members of a blend may each read a part of its schema.
+        schemas -= {
+            part for part in schemas for whole in schemas if len(part) < len(whole) and part._within(whole)
+        }
         if len(schemas) != 1:
             raise ValueError(
                 f"Model {model.name!r} holds {len(schemas)} schemas, and exactly one is needed. Build it on "
@@ -237,7 +261,10 @@ class Schema(Mapping[str, Column]):
         encoding = self._encodings.get(name)
         return self[name].describe(encoding) if encoding or self[name].sequence else "not adapted"
 
-    _with = from_encodings
+    def _within(self, whole: Schema) -> bool:
+        return all(
+            whole.get(name) == self[name] and whole.input_name(name) == self.input_name(name) for name in self
+        )
 
     @cached_property
     def _fingerprint(self) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from keras_ctr._common.checks import check_format
+from keras_ctr.features.base import Columns, Encoding
 from keras_ctr.features.columns import KINDS
-from keras_ctr.features.kinds.base import Columns, Encoding
 
 FORMAT_VERSION = 2
 

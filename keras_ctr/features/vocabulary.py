@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from keras_ctr.features.kinds.base import (
+from keras_ctr.features.base import (
     FIRST_VALUE_INDEX,
     MISSING_INDEX,
     UNKNOWN_INDEX,

@@ -3,7 +3,7 @@
 import weakref
 from collections import defaultdict
 from collections.abc import Mapping
-from functools import reduce
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -121,7 +121,7 @@ class SchemaTable(keras.Layer):
             vectors.update(zip(columns, parts, strict=True))
             rows_read.append(rows)
 
-        if training and self.minibatch_l2 and self.trainable:
+        if training and self.minibatch_l2 and self.trainable and rows_read:
             batch_size = ops.cast(ops.shape(next(iter(encoded.values())))[0], "float32")
             self.add_loss(self.minibatch_l2 * self._minibatch_penalty(rows_read) / batch_size)
         return {column: vectors[column] for column in encoded}
@@ -133,25 +133,33 @@ class SchemaTable(keras.Layer):
         offsets, alike = self._offsets(), defaultdict(list)
         for column in encoded:
             encoding = self.schema.outline(column)
-            alike[encoding.rows, encoding.dtype].append(column)
-        parts, weights = [], []
-        for (rows_of, dtype), columns in alike.items():
-            rows, weight = rows_of(ops.stack([ops.cast(encoded[c], dtype) for c in columns]), training)
-            rows = ops.cast(rows, "int32") + np.array([[offsets[c]] for c in columns], dtype="int32")
-            parts += ops.unstack(rows)  # each (columns, batch)
-            weights.append(weight)
-        rows = ops.concatenate(parts)
-        read, ends = self._read(rows), np.cumsum([part.shape[0] for part in parts]).tolist()
-        terms = iter(ops.split(read, ends[:-1]) if len(parts) > 1 else [read])
-        vectors = {}
-        for columns, weight in zip(alike.values(), weights, strict=True):
-            if weight is None:
-                total = next(terms)
+            alike[encoding.rows, encoding.dtype, encoding.fractional].append(column)
+        totals, listed = {}, {}  # by group of columns
+        for (rows_of, dtype, fractional), columns in alike.items():
+            rows, weights = rows_of(ops.stack([ops.cast(encoded[c], dtype) for c in columns]), training)
+            starts = np.array([[offsets[column]] for column in columns], dtype="int32")
+            if fractional:
+                sizes = [self.schema.outline(column).size for column in columns]
+                totals[tuple(columns)] = self._interpolate(rows, starts, sizes)
             else:
-                shares = ops.unstack(ops.cast(weight[..., None], self.compute_dtype))
-                total = reduce(ops.add, [next(terms) * share for share in shares])
-            vectors.update(zip(columns, ops.unstack(total), strict=True))
-        return vectors, [rows]
+                listed[tuple(columns)] = ops.cast(rows, "int32") + starts, weights
+        rows_read = [ops.concatenate([rows for rows, _ in listed.values()])] if listed else []
+        for read in map(self._read, rows_read):  # (columns, batch, dim)
+            ends = np.cumsum(list(map(len, listed))).tolist()
+            parts = ops.split(read, ends[:-1]) if len(listed) > 1 else [read]
+            for (names, (_, weights)), part in zip(listed.items(), parts, strict=True):
+                totals[names] = part if weights is None else part * ops.cast(weights[..., None], part.dtype)
+        vectors = (zip(names, ops.unstack(total), strict=True) for names, total in totals.items())
+        return dict(chain.from_iterable(vectors)), rows_read
+
+    def _interpolate(self, positions: Tensor, starts: np.ndarray, sizes: list[int]) -> Tensor:
+        """Weighs all of a column's few rows, which is faster than reading two for each row of the batch."""
+        positions = positions[:, None] if len(positions.shape) == 2 else positions  # (columns, terms, batch)
+        knots = np.arange(max(sizes), dtype="int32")
+        tables = self._read(starts + np.minimum(knots, np.array(sizes, "int32")[:, None] - 1))
+        distances = ops.abs(positions[:, None] - knots[:, None, None].astype("float32"))
+        shares = ops.sum(ops.relu(1 - distances), axis=2)  # (columns, knots, batch)
+        return ops.einsum("ckb,ckd->cbd", ops.cast(shares, tables.dtype), tables)
 
     def _read(self, rows: Tensor) -> Tensor:
         return ops.cast(gather(self.embeddings, rows), self.compute_dtype)

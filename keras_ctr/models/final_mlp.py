@@ -42,7 +42,8 @@ def FinalMLP(
         second_hidden_units: The widths of the second.
 
     Example:
-        >>> FinalMLP(Schema.infer({"user": ["ann", "bo"], "item": ["tea", "jam"]}), first_context=["user"]).output_shape
+        >>> schema = Schema.infer({"user": ["ann", "bo"], "item": ["tea", "jam"]})
+        >>> FinalMLP(schema, first_context=["user"]).output_shape
         (None, 1)
     """
     inputs, embedded = _parts.embed(schema, embedding_dim, embedding_l2, minibatch_l2)

@@ -40,7 +40,7 @@ def MaskNet(
         hidden_units: The widths of the tower. The paper has none after serial blocks.
 
     Example:
-        >>> MaskNet(Schema.infer({"user": ["ann", "bo"], "item": ["tea", "jam"]}), block_units=[8]).output_shape
+        >>> MaskNet(Schema.infer({"user": ["ann", "bo"], "item": ["tea", "jam"]})).output_shape
         (None, 1)
     """
     inputs, embedded = _parts.embed(schema, embedding_dim, embedding_l2, minibatch_l2)

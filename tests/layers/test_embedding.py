@@ -11,7 +11,9 @@ from keras_ctr import layers
 
 def items_schema(prefix="item"):
     columns = {"item": ctr.Categorical(), "seen": ctr.History("item", 3)}
-    return ctr.Schema._with(columns, {"item": vocabulary(prefix, 5)})  # index j is held by j + 1 rows
+    return ctr.Schema.from_encodings(
+        columns, {"item": vocabulary(prefix, 5)}
+    )  # index j is held by j + 1 rows
 
 
 def items_batch(schema):

@@ -8,7 +8,7 @@ from keras_ctr.features.encodings import Scale, Vocabulary
 
 def schema_of(users, items):
     columns = {"user": ctr.Categorical(), "item": ctr.Categorical()}
-    return ctr.Schema._with(columns, {"user": Vocabulary(users), "item": Vocabulary(items)})
+    return ctr.Schema.from_encodings(columns, {"user": Vocabulary(users), "item": Vocabulary(items)})
 
 
 def scores(model, user, item):
@@ -62,8 +62,8 @@ def test_a_dice_tower_is_matched_layer_by_layer_with_one_that_has_dropout():
 
 
 def test_what_cannot_be_matched_is_named():
-    old = ctr.Schema._with({"price": ctr.Numeric()}, {"price": Scale(0, 1)})
-    new = ctr.Schema._with({**old, "ip": ctr.Categorical(hash_bins=3)}, {"price": Scale(5, 1)})
+    old = ctr.Schema.from_encodings({"price": ctr.Numeric()}, {"price": Scale(0, 1)})
+    new = ctr.Schema.from_encodings({**old, "ip": ctr.Categorical(hash_bins=3)}, {"price": Scale(5, 1)})
     with pytest.warns(UserWarning, match="column 'price'.*column 'ip', which only.*layer 'tower_dense_0'"):
         ctr.warm_start(ctr.models.DNN(new), ctr.models.DNN(old))
 

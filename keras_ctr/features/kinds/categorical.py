@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_ctr.features.kinds.base import FIRST_VALUE_INDEX, Column, Columns, Encoding
+from keras_ctr.features.base import FIRST_VALUE_INDEX, Column, Columns, Encoding
 from keras_ctr.features.vocabulary import MAX_VOCABULARY_SIZE, Vocabulary, VocabularyOutline
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from keras_ctr.features.base import FIRST_VALUE_INDEX, UNKNOWN_INDEX, Columns, Encode, Encoding, Tensor
 from keras_ctr.features.keys import Cells, KeyCounter, Tally
-from keras_ctr.features.kinds.base import FIRST_VALUE_INDEX, UNKNOWN_INDEX, Columns, Encode, Encoding, Tensor
 from keras_ctr.features.kinds.categorical import Indexed
 from keras_ctr.features.kinds.derived import DEFAULT_MAX_KEYS, Derived
 from keras_ctr.features.vocabulary import MAX_VOCABULARY_SIZE, Vocabulary

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_ctr.features.kinds.base import Column, Columns, unknown_column
+from keras_ctr.features.base import Column, Columns, unknown_column
 
 MAX_SOURCES = 3
 DEFAULT_MAX_KEYS = 1_000_000

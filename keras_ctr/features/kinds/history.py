@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_ctr.features.kinds.base import MISSING_INDEX, Columns, Encoding, Tensor, unknown_column
+from keras_ctr.features.base import MISSING_INDEX, Columns, Encoding, Tensor, unknown_column
 from keras_ctr.features.kinds.multi_valued import Listed
 
 MAX_HISTORY_LENGTH = 10_000

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_ctr.features.kinds.base import Column, Columns, Tensor
+from keras_ctr.features.base import Column, Columns, Tensor
 from keras_ctr.features.kinds.categorical import Categorical, Indexed
 from keras_ctr.features.vocabulary import Vocabulary
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_ctr.features.kinds.base import (
+from keras_ctr.features.base import (
     FIRST_VALUE_INDEX,
     MISSING_INDEX,
     Column,
@@ -17,11 +17,11 @@ from keras_ctr.features.kinds.base import (
     Tensor,
     digest,
 )
-from keras_ctr.features.knots import neighbours, quantile_knots
+from keras_ctr.features.knots import quantile_knots
 from keras_ctr.features.quantiles import MISSING_NUMBER, NumberSample, as_float32
 
 MAX_BINS = 10_000
-MAX_KNOTS = 1_000  # A float32 position between more would be coarse.
+MAX_KNOTS = 256  # A step weighs every knot for every row.
 _NORMAL_QUARTILE_RANGE = 1.349
 
 
@@ -79,7 +79,7 @@ class Scale(_Numbers):
 
     @staticmethod
     def rows(encoded: Tensor, training: bool) -> tuple[Tensor, Tensor]:
-        return encoded[None, :, :, 1], encoded[None, :, :, 0] + encoded[None, :, :, 1]
+        return encoded[:, :, 1], encoded[:, :, 0] + encoded[:, :, 1]
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ class Knots(_Numbers):
 
     knots: tuple[float, ...]
 
-    dtype, zero_rows = "float32", (MISSING_INDEX,)
+    dtype, zero_rows, fractional = "float32", (MISSING_INDEX,), True
 
     @property
     def size(self) -> int:
@@ -153,10 +153,6 @@ class Knots(_Numbers):
         shares = (tf.cast(numbers, tf.float64) - tf.gather(starts, segments)) / tf.gather(widths, segments)
         positions = tf.cast(segments + 1, tf.float32) + tf.cast(tf.maximum(shares, 0), tf.float32)
         return tf.where(present, positions, float(MISSING_INDEX))
-
-    @staticmethod
-    def rows(encoded: Tensor, training: bool) -> tuple[Tensor, Tensor]:
-        return neighbours(encoded[None])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from keras_ctr.features.base import Columns, Encode, Encoding, Tensor, digest
 from keras_ctr.features.keys import FOLDS, Cells, KeyCounter, Tally, fold_columns
-from keras_ctr.features.kinds.base import Columns, Encode, Encoding, Tensor, digest
 from keras_ctr.features.kinds.derived import DEFAULT_MAX_KEYS, Derived
-from keras_ctr.features.knots import neighbours, quantile_knots
+from keras_ctr.features.knots import quantile_knots
 
-KNOTS = 9  # for the rate, and as many for the count
+KNOTS = 5  # for the rate, and as many for the count
 MAX_KEYS = 10_000_000
 
 _BITS_SET = np.array([bits.bit_count() for bits in range(2**FOLDS)])
@@ -34,7 +34,7 @@ class RateOutline(Encoding):
     # The fractional rows of the rate and the count: from all training rows, then without the row's fold.
     dtype, shape = "float32", (4,)
     zero_rows = ()
-    complete = False
+    complete, fractional = False, True
 
     @property
     def size(self) -> int:
@@ -47,10 +47,13 @@ class RateOutline(Encoding):
         return {name: getattr(self, name) for name in ("rate_knots", "count_knots", "fingerprint")}
 
     @staticmethod
-    def rows(encoded: Tensor, training: bool) -> tuple[Tensor, Tensor]:
+    def rows(encoded: Tensor, training: bool) -> tuple[Tensor, None]:
         from keras import ops
 
-        return neighbours(ops.transpose(encoded[:, :, 2:] if training else encoded[:, :, :2], (2, 0, 1)))
+        return ops.transpose(encoded[:, :, 2:] if training else encoded[:, :, :2], (0, 2, 1)), None
+
+    def held_out(self, encoded: np.ndarray) -> np.ndarray:
+        return np.tile(encoded[:, 2:], 2)
 
     def matching_rows(self, old: Encoding) -> np.ndarray | None:
         """A row stands for a knot, whatever has been counted since."""
@@ -144,7 +147,7 @@ class Rate(Derived):
         embedding = f(rate) + g(log(1 + count)), with f and g learned and piecewise linear
 
     In training, the sum and the count leave out the row's own tenth of the table, so that no row sees its
-    own label. The encoder computes the column, and `adapt` and `extend` need `label=` for it.
+    own label. The encoder computes the column, and `adapt` needs `label=` for it.
 
     Args:
         columns: One to three `Categorical` or `Numeric` columns. A number takes part by its exact float32

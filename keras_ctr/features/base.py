@@ -39,6 +39,7 @@ class Encoding:
     dtype: ClassVar[str] = "int32"
     shape: ClassVar[tuple[int, ...]] = ()  # of one encoded value
     zero_rows: ClassVar[tuple[int, ...]] = (MISSING_INDEX, UNKNOWN_INDEX)  # Training may never meet these.
+    fractional = False  # Whether a row may lie between two of the table, and then mixes them.
     complete = True  # False for what a layer's config holds in place of a large encoding.
 
     def record(self, outline: bool) -> dict[str, Any]:
@@ -51,8 +52,15 @@ class Encoding:
 
     @staticmethod
     def rows(encoded: Tensor, training: bool) -> tuple[Tensor, Tensor | None]:
-        """From several columns' stacked inputs to `(terms, columns, batch)` rows, and any weights."""
-        return encoded[None], None
+        """From several columns' stacked inputs to `(columns, batch)` rows, and any weights.
+
+        Fractional rows may come as `(columns, terms, batch)`, and the terms are then added up.
+        """
+        return encoded, None
+
+    def held_out(self, encoded: np.ndarray) -> np.ndarray:
+        """The input that scores rows which `adapt` saw as if it had not seen their labels."""
+        return encoded
 
     def ramps(self) -> list[range]:
         """Runs of rows that stand for neighbouring amounts, and so start on a straight line."""
