@@ -6,12 +6,13 @@ import sys
 from collections.abc import Sequence
 
 
-def print_table(rows: Sequence[Sequence[str]]) -> None:
-    """Prints results in aligned columns. Lines are never wrapped or cut, so no digit is lost."""
+def print_table(rows: Sequence[Sequence[str]], asides: int = 0) -> None:
+    """Prints results in columns, never wrapped or cut. The last `asides` rows go to standard error."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for first, *rest in rows:
+    for number, (first, *rest) in enumerate(rows):
         cells = [cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True)]
-        print("  ".join([first.ljust(widths[0]), *cells]).rstrip(), flush=True)
+        stream = sys.stdout if number < len(rows) - asides else sys.stderr
+        print("  ".join([first.ljust(widths[0]), *cells]).rstrip(), file=stream, flush=True)
 
 
 def import_tensorflow_quietly() -> None:

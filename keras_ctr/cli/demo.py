@@ -36,9 +36,12 @@ def demo(
     clicks = ctr.datasets.generate_clicks(_ROWS)
     clicks.to_csv(log, index=False)
     command = ["train", str(log), "--label", "clicked", "--user", "user_id", "--time", "timestamp"]
+    command += ["--model", "afm"]
     say(f"Generated {_ROWS:,} impressions. Now running the equivalent of:")
     say(f"  keras-ctr {shlex.join([*command, '--out', str(out)])}\n")
-    run = ctr.train(log, label="clicked", events=ctr.Events(user="user_id", time="timestamp"), out=out)
+    run = ctr.train(
+        log, label="clicked", model="afm", events=ctr.Events(user="user_id", time="timestamp"), out=out
+    )
     print_results(run)
 
     rows = clicks.tail(_REQUEST_ROWS).drop(columns=["clicked", "timestamp"])

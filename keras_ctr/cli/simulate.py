@@ -2,14 +2,16 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-import pandas as pd
 import typer
 
 from keras_ctr._common.messages import say
 from keras_ctr.cli.console import import_tensorflow_quietly, print_table
 from keras_ctr.cli.options import option, split_commas
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 HEADINGS = [
     *("policy", "clicks/user", "vs trained-once", "vs step below"),
@@ -57,7 +59,8 @@ def simulate(
     say(f"Wrote simulation.png, runs.csv and days.csv to {out}.")
 
 
-def _run_all(names: list[str], seeds: range, users: int, days: int) -> pd.DataFrame:
+def _run_all(names: list[str], seeds: range, users: int, days: int) -> "pd.DataFrame":
+    import pandas as pd
     from rich.console import Console
     from rich.progress import Progress
 

@@ -24,8 +24,9 @@ def train(
     out: Annotated[Path, option("The folder for the model, metrics, report and export.", metavar="DIR")],
     label: Annotated[Text, option("The column to predict.", metavar="COL")] = None,
     model: Annotated[
-        str, option(f"One of {', '.join(MODELS)}. Several, with commas, are compared.", metavar="NAME")
-    ] = "afm",
+        str,
+        option(f"auto, or one of {', '.join(MODELS)}. Several, with commas, are compared.", metavar="NAME"),
+    ] = "auto",
     valid: Annotated[Text, option("Validation rows. By default, a tenth of FILE.", metavar="FILE")] = None,
     test: Annotated[Text, option("Test rows. By default, a tenth of FILE.", metavar="FILE")] = None,
     split: Annotated[
@@ -39,6 +40,9 @@ def train(
     hashed: Annotated[Texts, option("Hash column A into N bins.", COLUMNS, "A=N")] = None,
     exclude: Annotated[Texts, option("Keep these from the model.", COLUMNS, "A,B")] = None,
     min_count: Annotated[int | None, option("Treat rarer values as unknown.", COLUMNS, "N", min=1)] = None,
+    rate: Annotated[Texts, option("Add the label's rate for these columns together.", COLUMNS, "A,B")] = None,
+    cross: Annotated[Texts, option("Add these columns together as one category.", COLUMNS, "A,B")] = None,
+    derive: Annotated[bool, option("Choose knots and rates.", COLUMNS)] = True,
     weight: Annotated[Text, option("The column of row weights.", COLUMNS, "COL")] = None,
     user: Annotated[Text, option("Who acted. Adds GAUC to the metrics.", LOGS, "COL")] = None,
     item: Annotated[Text, option("What was shown. Adds `rank` to the export.", LOGS, "COL")] = None,
@@ -70,6 +74,7 @@ def train(
     ] = Fitting.patience,
     batch_size: Annotated[int | None, option("By default, to suit the table.", FIT, "N", min=1)] = None,
     learning_rate: Annotated[float | None, option("By default, to suit the model.", FIT, "X", min=0)] = None,
+    budget: Annotated[float | None, option("Time for the candidates of auto.", FIT, "SECONDS")] = None,
     seed: Annotated[int, option("Fixes splits, sampling and weights.", FIT, "N", min=0, max=2**31 - 1)] = 0,
     precision: Annotated[Precision, option("`auto` picks for the hardware.", SCALE)] = "float32",
     strategy: Annotated[
@@ -99,7 +104,7 @@ def train(
         {"--categorical": ids, "--numeric": numbers, "--multi-valued": lists, "--history": histories}
     )
     check_distinct({"--numeric": numbers, "--hashed": bins})
-    kinds = {
+    kinds: dict[str, Any] = {
         **dict.fromkeys(ids, ctr.Categorical(min_count=2)),
         **dict.fromkeys(numbers, ctr.Numeric()),
         **dict.fromkeys(lists, ctr.MultiValued(min_count=2)),
@@ -109,6 +114,8 @@ def train(
         },
         **{name: ctr.History(of, max_history or 50) for name, of in histories.items()},
     }
+    for kind, groups in ((ctr.Rate, rate), (ctr.Cross, cross)):
+        kinds |= {"_".join([*group, kind.kind]): kind(group) for group in map(split_commas, groups or ())}
     common = {
         "embedding_dim": embedding_dim,
         "dropout": dropout,
@@ -125,7 +132,7 @@ def train(
         task=task,
         weight=weight,
         split=split,
-        columns=ctr.Columns(kinds=kinds, exclude=split_commas(exclude), min_count=min_count),
+        columns=ctr.Columns(kinds=kinds, exclude=split_commas(exclude), min_count=min_count, derive=derive),
         events=ctr.Events(
             user=user,
             item=item,
@@ -140,6 +147,7 @@ def train(
             patience=patience,
             batch_size=batch_size,
             learning_rate=learning_rate,
+            budget=budget,
             precision=precision,
             strategy=strategy,
             resume=resume,
@@ -156,7 +164,7 @@ def print_results(run: "ctr.Run") -> None:
     from keras_ctr.evaluation.results import results_table
 
     say(f"\nOn {run.metrics['test']['rows']:,} test rows:")
-    print_table(results_table(run.metrics["models"]))
+    print_table(results_table(run.metrics), asides=len(run.metrics["baselines"]))
 
 
 def _assignments(flag: str, texts: list[str], example: str) -> dict[str, str]:

@@ -149,17 +149,24 @@ def summarize(outcomes: Outcomes, task: str) -> dict[str, float]:
         return float(np.average(values, weights=outcomes.weights))
 
     if task == "regression":
-        errors = scores - labels
-        return {"rmse": mean(errors**2) ** 0.5, "mae": mean(np.abs(errors)), "rows": len(labels)}
+        return {"rmse": mean_loss(outcomes, task), "mae": mean(np.abs(scores - labels)), "rows": len(labels)}
 
     metrics = {"auc": float(roc_auc_score(labels, scores, sample_weight=outcomes.weights))}
     if task != "q_value":
-        likelihood = np.where(labels == 1, scores, 1 - scores)
-        metrics["log_loss"] = mean(-np.log(np.clip(likelihood, _EPSILON, 1 - _EPSILON)))
+        metrics["log_loss"] = mean_loss(outcomes, task)
         metrics["predicted_over_observed"] = mean(scores) / mean(labels)
     if outcomes.groups is not None:
         metrics["gauc"] = grouped_auc(outcomes)
     return {**metrics, "click_rate": mean(labels), "rows": len(labels)}
+
+
+def mean_loss(outcomes: Outcomes, task: str) -> float:
+    """The RMSE for regression, and otherwise the log loss."""
+    labels, scores = outcomes.labels.astype(np.float64), outcomes.scores.astype(np.float64)
+    if task == "regression":
+        return float(np.average((scores - labels) ** 2, weights=outcomes.weights) ** 0.5)
+    likelihood = np.where(labels == 1, scores, 1 - scores).clip(_EPSILON, 1 - _EPSILON)
+    return float(np.average(-np.log(likelihood), weights=outcomes.weights))
 
 
 def grouped_auc(outcomes: Outcomes) -> float:

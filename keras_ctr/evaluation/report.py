@@ -21,7 +21,7 @@ from keras_ctr.evaluation.results import METRIC_NAMES, Result, results_table
 from keras_ctr.features import Schema
 
 _SIZE = (4.4, 3.8)
-_TOP_LINES = 10
+_TOP_LINES, _TOP_COLUMNS = 10, 30
 
 
 class Picture(NamedTuple):
@@ -29,13 +29,16 @@ class Picture(NamedTuple):
     caption: str
 
 
-def render_report(name: str, notes: list[str], schema: Schema, results: list[Result], winner: Result) -> str:
+def render_report(
+    name: str, notes: list[str], schema: Schema, results: list[Result], metrics: dict[str, Any]
+) -> str:
+    winner = next(result for result in results if result.name == metrics["model"])
     binary = "auc" in winner.test
     # Text stays text in the SVG, so the browser's fonts draw the scripts that matplotlib's lack.
     with matplotlib.rc_context({"svg.fonttype": "none", "text.usetex": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         quality = [_roc(results), _calibration(results)] if binary else [_errors(results)]
-        curves = list(_learning_curves(results))
+        curves = list(_learning_curves([result for result in results if not result.blend]))
         attention = [_attention(result) for result in results if result.attention is not None]
     template = resources.files("keras_ctr.evaluation").joinpath("report.html.j2").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
@@ -46,7 +49,9 @@ def render_report(name: str, notes: list[str], schema: Schema, results: list[Res
         metric="AUC" if binary else "RMSE",
         winner=winner,
         results=results,
-        table=results_table({result.name: result.to_record() for result in results}),
+        table=results_table(metrics),
+        warnings=metrics["warnings"],
+        importance=list(metrics["importance"].items())[:_TOP_COLUMNS],
         quality=quality,
         curves=curves,
         attention=attention,
@@ -119,7 +124,11 @@ def _attention(result: Result) -> dict[str, Any]:
     if "pair" in kinds:
         caption = "How far each pair of fields moves the score: its mean absolute share of the logit."
         pictures.append(_picture(plot_fields(lines, values="importance"), caption))
-        strongest = lines[lines["kind"] != "bias"].nlargest(_TOP_LINES, "importance").to_dict("records")
+        strongest = (
+            lines[lines["kind"].isin(["pair", "linear"])]
+            .nlargest(_TOP_LINES, "importance")
+            .to_dict("records")
+        )
     if "field" in kinds:
         pictures.append(_picture(plot_fields(lines), "Mean attention, over all layers and heads."))
     for _, history in lines[lines["kind"] == "history"].groupby("layer"):

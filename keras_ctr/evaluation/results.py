@@ -34,10 +34,12 @@ class Result:
 
     Attributes:
         outcomes: Its scores on the test rows.
+        valid_outcomes: The same on the validation rows.
         attention: Its average attention on test rows, if it has attention.
         example: Its attention over the history of one test row, if it attends to histories.
         gain: Its test AUC less the first model's, or the first model's RMSE less its own.
         gain_interval: A 95% interval for `gain`.
+        blend: For a blend, the weight of each member.
     """
 
     name: str
@@ -48,16 +50,18 @@ class Result:
     best_epoch: int
     epochs: list[dict[str, float]]
     outcomes: Outcomes
+    valid_outcomes: Outcomes
     attention: pd.DataFrame | None = None
     example: pd.DataFrame | None = None
     gain: float | None = None
     gain_interval: tuple[float, float] | None = None
+    blend: dict[str, float] | None = None
 
     def to_record(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _NOT_STORED}
 
 
-_NOT_STORED = ("name", "outcomes", "attention", "example")
+_NOT_STORED = ("name", "outcomes", "valid_outcomes", "attention", "example")
 
 
 def merit(metrics: Mapping[str, float]) -> float:
@@ -84,41 +88,43 @@ def measure(
     merits = [merit({key.removeprefix("val_"): value for key, value in epoch.items()}) for epoch in epochs]
     metrics = summarize(on_valid, recipe.task), summarize(on_test, recipe.task)
     best_epoch = int(np.nanargmax(merits)) + 1
-    result = Result(name, *metrics, model.count_params(), seconds, best_epoch, epochs, on_test)
+    return Result(name, *metrics, model.count_params(), seconds, best_epoch, epochs, on_test, on_valid)
+
+
+def add_attention(result: Result, model: keras.Model, test: Source) -> None:
     if has_attention(model):
-        every = -(-len(on_test.labels) // _ROWS_TO_EXPLAIN)
+        every = -(-len(result.outcomes.labels) // _ROWS_TO_EXPLAIN)
         sample = sample_rows(test, every, Schema.from_model(model))
         result.attention = explain(model, sample, average=True)
         if (result.attention["kind"] == "history").any():
             # A row that the model likes, with enough events to be worth a picture.
-            lines = explain(model, sample.iloc[np.argsort(-on_test.scores[::every])[:100]])
+            lines = explain(model, sample.iloc[np.argsort(-result.outcomes.scores[::every])[:100]])
             lines = lines[lines["kind"] == "history"]
             lines = lines[lines["layer"] == lines["layer"].iloc[0]] if len(lines) else lines
             events = lines.groupby("row").size().clip(upper=_EVENTS_IN_EXAMPLE)
             result.example = lines[lines["row"] == events.idxmax()] if len(events) else None
-    return result
 
 
 def winner_of(results: list[Result]) -> Result:
     return max(results, key=lambda result: merit(result.valid))
 
 
-def compare(results: list[Result], recipe: Recipe) -> Result:
-    """Gives each model but the first its gain over the first, and returns the best on validation."""
+def compare(results: list[Result], recipe: Recipe) -> None:
+    """Gives each model but the first its gain over the first."""
     intervals = paired_intervals({each.name: each.outcomes for each in results}, recipe.task, recipe.seed)
     for result in results[1:]:
         result.gain, result.gain_interval = (
             merit(result.test) - merit(results[0].test),
             intervals[result.name],
         )
-    return winner_of(results)
 
 
-def results_table(records: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
-    """A header, and a row of test figures for each model of `metrics.json`."""
+def results_table(summary: Mapping[str, Any]) -> list[list[str]]:
+    """A header, and a row of test figures for each model and then each baseline of `metrics.json`."""
+    records = summary["models"] | summary["baselines"]
     first = next(iter(records))
     metrics = [metric for metric in METRIC_NAMES if metric in records[first]["test"]]
-    gain_header = [f"gain over {first}", "95% interval"] if len(records) > 1 else []
+    gain_header = [f"gain over {first}", "95% interval"] if len(summary["models"]) > 1 else []
     table = [["model", *(METRIC_NAMES[metric] for metric in metrics), *gain_header, "parameters", "seconds"]]
     for name, record in records.items():
         gain = [""] * len(gain_header)

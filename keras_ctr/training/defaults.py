@@ -7,14 +7,41 @@ from typing import Any
 
 from keras_ctr._common.messages import on_command_line, option
 
-MODELS = {
-    name.lower(): name for name in ("AFM", "AutoInt", "DIN", "DIEN", "FM", "NFM", "DeepFM", "WideDeep", "DNN")
-}
+_FUNCTIONS = "AFM AutoInt DIN DIEN FM NFM DeepFM WideDeep DNN DCN FinalMLP MaskNet"
+MODELS = {name.lower(): name for name in _FUNCTIONS.split()}
+AUTO = "auto"
 NEED_HISTORY = ("din", "dien")
 # Models with no dense layers to speak of take larger steps well, and need them.
 _RATES = {"afm": 1e-2, "fm": 1e-2, "autoint": 5e-3, "nfm": 5e-3}
 
+# What `train` passes to a model unless told otherwise. The functions' own defaults follow the papers.
+_PENALTY = {"minibatch_l2": 200.0}
+_TOWER = {"batch_norm": True, "dropout": 0.1, **_PENALTY}
+ARGUMENTS: dict[str, dict[str, Any]] = {
+    "fm": {"minibatch_l2": 10.0},
+    "afm": {"minibatch_l2": 10.0},
+    **dict.fromkeys(("nfm", "deepfm", "widedeep", "dnn", "finalmlp"), _TOWER),
+    "autoint": {"embedding_dim": 32, "num_layers": 2, "use_scale": True, "use_layer_norm": True, **_PENALTY},
+    "dcn": {"rank": 32, **_TOWER},
+    "masknet": _PENALTY,
+    "din": {"use_softmax": True, **_TOWER},
+    "dien": {"use_mean_history": True, "history_scale": 10.0, "auxiliary_loss_weight": 0.1, **_TOWER},
+}
+# The candidates of "auto" differ in how far they trust ids, since that is what makes their errors differ.
+CANDIDATES: dict[str, dict[str, Any]] = {
+    "dnn": {"hidden_units": (128, 64), **_PENALTY},
+    "afm": ARGUMENTS["afm"],
+    "din": ARGUMENTS["din"],
+    "dcn": {"hidden_units": (128, 64), "num_layers": 2, "rank": 32, "minibatch_l2": 10.0},
+    "widedeep": {"hidden_units": (128, 64), "embedding_dim": 8, "dropout": 0.3, "minibatch_l2": 50.0},
+}
+
 Builder = Callable[..., Any]
+
+
+def is_auto(model: Any) -> bool:
+    names = [model] if isinstance(model, str) else model if isinstance(model, Sequence) else []
+    return [str(name).strip().lower() for name in names] == [AUTO]
 
 
 def builders(model: Any, task: str, arguments: Mapping[str, Any]) -> dict[str, Builder]:
@@ -22,6 +49,7 @@ def builders(model: Any, task: str, arguments: Mapping[str, Any]) -> dict[str, B
     from keras_ctr import models
 
     given = model.split(",") if isinstance(model, str) else model if isinstance(model, Sequence) else [model]
+    given, presets = (list(CANDIDATES), CANDIDATES) if is_auto(model) else (given, ARGUMENTS)
     chosen: dict[str, Builder] = {}
     known: set[str] = set()
     for each in given:
@@ -43,10 +71,13 @@ def builders(model: Any, task: str, arguments: Mapping[str, Any]) -> dict[str, B
             taken = {
                 key: _like(key, value, defaults[key]) for key, value in arguments.items() if key in defaults
             }
-            chosen[name] = partial(build, task=task, **taken)
+            # The penalty is set against the log loss, and a squared error comes in the label's units.
+            unpenalised = {"minibatch_l2": 0.0} if task == "regression" or "embedding_l2" in taken else {}
+            chosen[name] = partial(build, task=task, **presets[name] | unpenalised | taken)
     if not chosen or len(chosen) < len(given):
         raise ValueError(
-            f"{option('model')} got {model!r}. Pass one of {', '.join(MODELS)}, or several different ones."
+            f"{option('model')} got {model!r}. Pass one of {', '.join(MODELS)}, or several different "
+            f"ones, or {AUTO} alone."
         )
     if unknown := [key for key in arguments if key not in known]:
         raise ValueError(
@@ -78,6 +109,16 @@ def _model_options() -> str:
 def default_learning_rate(name: str, columns: int) -> float:
     """FM and AFM add up every pair, so with more columns one step moves their score further."""
     return _RATES.get(name, 3e-3) * (min(1, 12 / columns) if name in ("fm", "afm") else 1)
+
+
+def candidate_learning_rate(name: str, columns: int, batch_size: int) -> float:
+    """Small batches are noisy, and a small table's epochs are cheap enough to take smaller steps."""
+    return default_learning_rate(name, columns) * min(batch_size / 512, 1) ** 0.5
+
+
+def default_budget(rows: int) -> float:
+    """Seconds. It is meant as a bound: where time cuts no candidate short, a seed fixes the result."""
+    return 300 + rows / 250
 
 
 def default_batch_size(rows: int) -> int:

@@ -1,6 +1,5 @@
 """`ctr.fit`: Keras's `fit` on a raw table, with the defaults that click models need."""
 
-import math
 import os
 from collections.abc import Sequence
 
@@ -21,6 +20,7 @@ from keras_ctr.tables import Source, Table, open_table
 from keras_ctr.training.callbacks import AverageWeights, Checkpoint, KeepBest, ShowProgress, Validate
 from keras_ctr.training.defaults import default_batch_size, default_learning_rate
 from keras_ctr.training.hardware import Devices
+from keras_ctr.training.options import check_learning_rate
 
 
 def fit(
@@ -32,7 +32,7 @@ def fit(
     weight: str | None = None,
     task: str | None = None,
     epochs: int = 50,
-    patience: int = 3,
+    patience: int = 2,
     batch_size: int | None = None,
     learning_rate: float | None = None,
     callbacks: Sequence[keras.callbacks.Callback] = (),
@@ -72,14 +72,11 @@ def fit(
         2
     """
     whole_number("epochs", epochs)
-    if learning_rate is not None and not 0 < learning_rate < math.inf:
-        raise ValueError(
-            f"{option('learning_rate')} is {learning_rate:g}. Pass a number above 0, such as 0.003."
-        )
+    check_learning_rate(learning_rate)
     schema, train = Schema.from_model(model), open_table(table)
     meaning = _checked_task(model, task, train, label)
     recipe = Recipe(label, label_task(meaning), seed=seed)
-    if valid is None:
+    if held_out := valid is None:
         parts = split_rows(recipe, schema, {"train": train}, "random", ("train", "valid"))
         train, valid = parts["train"].source, parts["valid"].source
     batch_size = default_batch_size(count_rows(train, recipe).rows) if batch_size is None else batch_size
@@ -104,7 +101,11 @@ def fit(
             model.optimizer.learning_rate = learning_rate
 
     keep_best, progress, first = KeepBest(patience), ShowProgress(), 0
-    ours = [AverageWeights(), Validate(valid, label=label, weight=weight, task=task), keep_best]
+    ours = [
+        AverageWeights(),
+        Validate(valid, label=label, weight=weight, task=task, adapted=held_out),
+        keep_best,
+    ]
     if checkpoint is not None:
         ours.append(saver := Checkpoint(checkpoint, keep_best))
         first = epochs if saver.finished else saver.initial_epoch

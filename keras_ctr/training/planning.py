@@ -9,6 +9,7 @@ from keras_ctr.data.event_log import EventLog
 from keras_ctr.data.negatives import find_item_columns
 from keras_ctr.data.recipe import Recipe
 from keras_ctr.features import Categorical, Column, History
+from keras_ctr.features.choosing import in_table, with_knots
 from keras_ctr.features.inference import infer_columns
 from keras_ctr.tables import Source
 from keras_ctr.tables.source import find_columns, fold
@@ -28,10 +29,19 @@ def plan_columns(
         return list(dict.fromkeys(map(spelled, [names] if isinstance(names, str) else names)))
 
     label, weight, user, item, time = map(spelled, (label, weight, events.user, events.item, events.time))
-    exclude, item_columns = all_spelled(columns.exclude), all_spelled(events.item_columns or ())
+    derived = {
+        name: dataclasses.replace(kind, columns=all_spelled(kind.sources))  # type: ignore[type-var]
+        for name, kind in columns.kinds.items()
+        if getattr(kind, "sources", ())
+    }
+    exclude, item_columns = (
+        all_spelled(in_table(columns.exclude, source)),
+        all_spelled(events.item_columns or ()),
+    )
     given = {
         spelled(name): dataclasses.replace(kind, of=spelled(kind.of)) if isinstance(kind, History) else kind
         for name, kind in columns.kinds.items()
+        if name not in derived
     }
     _check_roles(source, label, task, events)
     outputs = {option("label"): [label], option("weight"): [weight]}
@@ -48,7 +58,7 @@ def plan_columns(
     kinds = infer_columns(source, exclude=unused, columns=given)
     for name, kind in kinds.items():
         if columns.min_count and hasattr(kind, "min_count") and not getattr(kind, "hash_bins", None):
-            kinds[name] = dataclasses.replace(kind, min_count=columns.min_count)  # type: ignore[call-arg]
+            kinds[name] = dataclasses.replace(kind, min_count=columns.min_count)  # type: ignore[type-var]
 
     if item and events.item_columns is None:
         others = [
@@ -68,7 +78,7 @@ def plan_columns(
     recipe = Recipe(
         label, task, weight, user, item, time, item_columns, histories, events.max_history, negatives
     )
-    return recipe, kinds
+    return recipe, (with_knots(kinds, given) if columns.derive else kinds) | derived
 
 
 def _check_roles(source: Source, label: str | None, task: str, events: Events) -> None:

@@ -76,7 +76,8 @@ class Run:
         return export.save(
             self.model,
             base_path,
-            candidate_columns=candidate_columns or (of_item if 0 < len(of_item) < len(schema) else None),
+            candidate_columns=candidate_columns
+            or (of_item if 0 < len(of_item) < len(schema.raw_columns) else None),
             negative_sample_rate=negative_sample_rate,
             task=self.recipe.task,
         )

@@ -2,11 +2,15 @@
 
 import dataclasses
 import time
+from typing import Any
 
 import keras
+import pandas as pd
 
 from keras_ctr._common import __version__, messages
 from keras_ctr._common.messages import option, say
+from keras_ctr.evaluation.results import Result, measure
+from keras_ctr.features import Schema
 from keras_ctr.features.encodings import digest
 from keras_ctr.training.defaults import Builder, default_batch_size
 from keras_ctr.training.fitting import fit
@@ -25,11 +29,14 @@ class Trainer:
         folder: RunFolder | None,
         names: list[str],
     ) -> None:
-        self._prepared, self._fitting, self._devices, self._folder = prepared, fitting, devices, folder
+        self.recipe, self.devices, self.rows = prepared.recipe, devices, prepared.parts["train"].rows
+        self._parts, self._fitting, self._folder = prepared.parts, fitting, folder
         self._precision = choose_precision(fitting.precision)
-        self._batch_size = fitting.batch_size or default_batch_size(prepared.parts["train"].rows)
+        self.batch_size = fitting.batch_size or default_batch_size(self.rows)
         # Differs between runs whose checkpoints must not be mixed. How long to go on may change.
-        settings = dataclasses.replace(fitting, epochs=1, patience=1, resume=False, tensorboard=False)
+        settings = dataclasses.replace(
+            fitting, epochs=1, patience=1, budget=None, resume=False, tensorboard=False
+        )
         inputs = [prepared.schema.input_name(column) for column in prepared.schema]
         counts = [(part.rows, part.clicks) for part in prepared.parts.values()]
         self._key = digest(
@@ -38,46 +45,61 @@ class Trainer:
         if folder:
             self._announce_start(folder)
         replicas = f" on {devices.strategy.num_replicas_in_sync} replicas" if devices.strategy else ""
-        say(f"Training in {self._precision}{replicas}, with batches of {self._batch_size:,}.")
+        say(f"Training in {self._precision}{replicas}, with batches of {self.batch_size:,}.")
 
-    def fit(self, name: str, build: Builder) -> tuple[keras.Model, list[dict[str, float]], float]:
-        """Returns an ordinary float32 model with the best weights, each epoch's figures, and the seconds."""
-        prepared, fitting, folder, started = self._prepared, self._fitting, self._folder, time.monotonic()
-        with self._devices.scope():
-            model = self._build(name, build, self._precision)
-        checkpoint = folder and folder.unfinished / f"{self._key}-{name}.npz"
+    def fit(
+        self,
+        name: str,
+        build: Builder,
+        schema: Schema,
+        keep: bool = True,
+        rate: float | None = None,
+        **settings: Any,
+    ) -> tuple[keras.Model, Result]:
+        """Trains a model. If it is to be kept, it comes back in float32, undistributed and uncompiled."""
+        recipe, fitting, folder, started = self.recipe, self._fitting, self._folder, time.monotonic()
+        with self.devices.scope():
+            model = self._build(name, build, schema, self._precision)
+        checkpoint = folder.unfinished / f"{self._key}-{name}-{len(schema)}.npz" if folder else None
         if checkpoint and not fitting.resume:
             checkpoint.unlink(missing_ok=True)
-        callbacks = []
-        if folder and fitting.tensorboard and self._devices.is_chief:
-            callbacks.append(keras.callbacks.TensorBoard(str(folder.tensorboard / name), write_graph=False))
+        own = {
+            "epochs": fitting.epochs,
+            "patience": fitting.patience,
+            "learning_rate": fitting.learning_rate or rate,
+        }
+        settings = {**own, "verbose": messages.verbose.get(), **settings}
+        if folder and fitting.tensorboard and self.devices.is_chief:
+            board = keras.callbacks.TensorBoard(str(folder.tensorboard / name), write_graph=False)
+            settings["callbacks"] = [*settings.get("callbacks", ()), board]
         history = fit(
             model,
-            prepared.parts["train"].source,
-            label=prepared.recipe.label,
-            valid=prepared.parts["valid"].source,
-            weight=prepared.recipe.weight,
-            task=prepared.recipe.task,
-            epochs=fitting.epochs,
-            patience=fitting.patience,
-            batch_size=self._batch_size,
-            learning_rate=fitting.learning_rate,
-            callbacks=callbacks,
+            self._parts["train"].source,
+            label=recipe.label,
+            valid=self._parts["valid"].source,
+            weight=recipe.weight,
+            task=recipe.task,
+            batch_size=self.batch_size,
             checkpoint=checkpoint,
-            seed=prepared.recipe.seed,
-            verbose=messages.verbose.get(),
+            seed=recipe.seed,
+            **settings,
         ).history
-        result = self._build(name, build, "float32")
-        result.set_weights(model.get_weights())
-        epochs = [
-            dict(zip(history, map(float, row), strict=True)) for row in zip(*history.values(), strict=True)
-        ]
-        return result, epochs, time.monotonic() - started
+        if keep or self._precision != "float32" or self.devices.strategy:
+            trained, model = model, self._build(name, build, schema, "float32")
+            model.set_weights(trained.get_weights())
+        epochs = pd.DataFrame(history).to_dict("records")
+        return model, self.measure(name, model, epochs, time.monotonic() - started)
 
-    def _build(self, name: str, build: Builder, precision: str) -> keras.Model:
-        keras.utils.set_random_seed(self._prepared.recipe.seed)
+    def measure(
+        self, name: str, model: keras.Model, epochs: list[dict[str, float]], seconds: float
+    ) -> Result:
+        valid, test = self._parts["valid"].source, self._parts["test"].source
+        return measure(name, model, self.recipe, valid, test, epochs=epochs, seconds=seconds)
+
+    def _build(self, name: str, build: Builder, schema: Schema, precision: str) -> keras.Model:
+        keras.utils.set_random_seed(self.recipe.seed)
         with dtype_policy(precision):
-            model = build(self._prepared.schema)
+            model = build(schema)
         if not isinstance(model, keras.Model):
             raise TypeError(f"The function {name} must return a keras.Model, but returned {model!r}.")
         if model.name.startswith("functional"):

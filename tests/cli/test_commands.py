@@ -77,6 +77,7 @@ def test_results_go_to_standard_output_and_progress_does_not(run):
     assert afm.startswith("afm")
     assert re.search(r"price +numeric", outcome.err)
     assert "afm epoch  1" in outcome.err
+    assert re.search(r"^constant rate +0.5000 .*\nlogistic regression +0", outcome.err, re.MULTILINE)
 
 
 def test_names_stay_text_in_the_report_and_its_pictures(run):
@@ -168,11 +169,15 @@ def test_a_model_file_that_holds_code_is_refused_unrun(cli, run, tmp_path):
         (lambda rows: rows.assign(timestamp="soon"), "--label clicked --time timestamp", "holds 'soon'"),
         (None, "--label clicked --model din", "--user, --item and --time"),
         (None, "--label clicked --model xgboost", "one of afm"),
-        (None, "--label clicked --set num_layers=2", "arguments of afm are"),
+        (None, "--label clicked --set depth=2", "arguments of dnn, afm"),
         (None, "--label clicked --model din --set use_softmax=no", "like its default, False"),
         (None, "--label clicked --numeric price --categorical price", "both --categorical and --numeric"),
         (None, "--label clicked --categorical clicked", "both --label and a kind"),
         (None, "--label clicked --hashed user_id", "as in --hashed"),
+        (None, "--label clicked --model fm --budget 9", "search of --model auto"),
+        (None, "--label clicked --model auto,fm", "auto alone"),
+        (None, "--label clicked --rate user_id,genres", "takes Categorical and Numeric"),
+        (None, "--label clicked --exclude no_rate", "the chosen rates are"),
         (None, "--label clicked --split time", "--time"),
         (None, "--label clicked --valid absent.csv", "absent.csv"),
         (None, "--label clicked --strategy multi-worker", "TF_CONFIG"),

@@ -115,5 +115,7 @@ def test_two_workers_match_one_process_and_only_the_chief_writes(start, cli, cli
     ],
 )
 def test_the_advertising_samples_train_as_they_are(cli, real_data, tmp_path, path, label, more):
-    cli("train", real_data / path, "--label", label, "--out", tmp_path, "--epochs", 2, *more)
+    cli(
+        "train", real_data / path, "--label", label, "--out", tmp_path, "--epochs", 2, "--model", "afm", *more
+    )
     assert metrics_in(tmp_path)["test"]["auc"] > 0.6

@@ -23,7 +23,7 @@ KEYS = {"user": "user_id", "item": "item_id", "time": "timestamp"}
 def prepared_log(path, label=None, **events):
     source = open_table(path)
     recipe, kinds = plan_columns(source, label, None, "binary", ctr.Columns(), ctr.Events(**KEYS, **events))
-    return prepare({"train": source}, recipe, ctr.Schema(kinds), None)
+    return prepare({"train": source}, recipe, ctr.Schema(kinds), None, ctr.Columns())
 
 
 def frames(parts):

@@ -53,7 +53,7 @@ def test_other_sizes_and_new_weights_do_not_retrace_and_the_model_can_be_freed(s
     after = ctr.predict(with_random_weights(model), clicks[:77].assign(genres="a|b|c|d|e|f|g"))
     ctr.evaluate(model, clicks, label="clicked")
     assert before[0] != after[0]
-    assert scoring._forward_passes[model].experimental_get_tracing_count() == 1
+    assert scoring._forward_passes[True][model].experimental_get_tracing_count() == 1
     reference = weakref.ref(model)
     del model
     gc.collect()

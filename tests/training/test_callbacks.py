@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import keras
 import numpy as np
 import pytest
@@ -53,6 +55,15 @@ def test_training_from_a_checkpoint_ends_as_unbroken_training_does(tmp_path):
     np.testing.assert_equal(
         train([0.7, 0.6, 0.6], 9, "broken.npz"), train([0.6, 0.5, 0.7, 0.6, 0.6], 9, "whole.npz")
     )
+
+
+def test_a_version_1_checkpoint_resumes():
+    # It holds one step of plain descent at 0.1 on (w + b - 9)^2 from zero, which takes both to 1.8.
+    model, keep_best = line(keras.optimizers.SGD(0.5)), KeepBest()
+    saver = Checkpoint(Path(__file__).parents[1] / "fixtures/checkpoint_v1/line.npz", keep_best)
+    history = model.fit(X, Y, initial_epoch=saver.initial_epoch, callbacks=[keep_best, saver], verbose=0)
+    assert (history.history["loss"], keep_best.best_epoch) == ([81], 1)
+    assert [weight.item() for weight in model.get_weights()] == pytest.approx([1.8, 1.8])
 
 
 def test_a_loss_that_is_not_finite_stops_training_with_the_best_weights():

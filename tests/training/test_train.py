@@ -21,10 +21,7 @@ def logistic(schema):
 
 
 def without_times(metrics):
-    return {
-        **metrics,
-        "models": {name: {**record, "seconds": 0} for name, record in metrics["models"].items()},
-    }
+    return json.loads(json.dumps(metrics), object_hook=lambda record: {**record, "seconds": 0})
 
 
 def test_python_and_the_command_give_the_same_run(tmp_path, capsys):

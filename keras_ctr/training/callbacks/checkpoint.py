@@ -76,7 +76,8 @@ class Checkpoint(keras.callbacks.Callback):
                 raise ValueError(f"{self._path} is the checkpoint of another model. Choose another path.")
             for variable, array in zip(variables, arrays, strict=False):
                 variable.assign(array)
-        vars(self._keep_best).update({name: self._record[name] for name in _KEPT})
+        for name in _KEPT:
+            setattr(self._keep_best, name, self._record[name])
         self._keep_best.best_weights = arrays[len(variables) :]
 
     def _save(self) -> None:

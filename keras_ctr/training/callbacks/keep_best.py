@@ -30,7 +30,7 @@ class KeepBest(keras.callbacks.Callback):
         best_epoch: The epoch whose weights are kept, counted from 1.
     """
 
-    def __init__(self, patience: int = 3, rate_cut: float | None = 0.3) -> None:
+    def __init__(self, patience: int = 2, rate_cut: float | None = 0.3) -> None:
         super().__init__()
         self.patience, self.rate_cut = whole_number("patience", patience), rate_cut
         self.on_train_begin()

@@ -28,13 +28,22 @@ class Validate(keras.callbacks.Callback):
         label: The column of observed outcomes.
         weight: A column of row weights.
         task: As for `evaluate`.
+        adapted: Whether `adapt` saw these rows. Their own labels are then left out of their rates.
     """
 
     def __init__(
-        self, table: Table, *, label: str, weight: str | None = None, task: str | None = None
+        self,
+        table: Table,
+        *,
+        label: str,
+        weight: str | None = None,
+        task: str | None = None,
+        adapted: bool = False,
     ) -> None:
         super().__init__()
         self._table, self._label, self._weight, self._task = table, label, weight, task
+        self._adapted = adapted
+        self._scorer: Any = None
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._meaning = task_of(self.model, self._task)
@@ -47,16 +56,27 @@ class Validate(keras.callbacks.Callback):
         check_measurable(
             Outcomes(self._labels, self._labels, *self._weights), task, self._label, self._weight
         )
-        self._scorer = None
+        self._scorer, self._encodings = (
+            None,
+            {schema.input_name(name): schema.encoding(name) for name in schema},
+        )
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        scores = np.concatenate([score(self._local(), batch[0]) for batch in self._rows.as_numpy_iterator()])
+        model, batches = self._local(), self._rows.as_numpy_iterator()
+        scores = np.concatenate([score(model, self._inputs(batch[0])) for batch in batches])
         finite = np.isfinite(scores).all()
         scores = as_probabilities(np.nan_to_num(scores), self._meaning)
         metrics = summarize(Outcomes(self._labels, scores, *self._weights), self._meaning)
         for name in ("auc", "log_loss", "rmse"):
             if name in metrics:
                 logs[f"val_{name}"] = Devices.of(self.model).gather(metrics[name] if finite else math.nan)[0]
+
+    def _inputs(self, encoded: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return (
+            {name: self._encodings[name].held_out(encoded[name]) for name in encoded}
+            if self._adapted
+            else encoded
+        )
 
     def _local(self) -> keras.Model:
         if Devices.of(self.model).strategy is None:
