@@ -1,1 +1,0 @@
-"""Accuracy on real data: `python -m benchmarks.accuracy --help`."""

@@ -1,0 +1,1 @@
+"""The defaults beside boosted trees: `python -m benchmarks.defaults --help`."""
