@@ -27,7 +27,7 @@ PARTS = (
 INTERNAL = re.compile(
     r"on_\w+|record|metrics|build|compute_\w+|(get|from)_config|(save|load)_(assets|own_variables)|update_step"
     r"|run|reduce|batches|subset|embed|terms|copy_rows|from_encodings|outline|input_spec|describe"
-    r"|raw_columns|without|adding"
+    r"|raw_columns|without|adding|apply|mlp|first_layer|project|stepper|remember|name_positions"
 )
 
 INTRODUCTION = """# API reference
@@ -84,6 +84,8 @@ def page() -> str:
         if home != part:
             part = home
             sections.append(f"## {f'ctr.{part}'.rstrip('.')}\n")
+            if part == "models":  # Its docstring describes the arguments that they share.
+                sections.append(f"```text\n{inspect.cleandoc(keras_ctr.models.__doc__)}\n```\n")
         text = inspect.cleandoc(value.__doc__ or "").split("\n\nExample:")[0]
         depth = "####" if name.count(".") > bool(part) else "###"
         sections.append(
