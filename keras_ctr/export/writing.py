@@ -1,6 +1,8 @@
 """Writes signatures as a SavedModel, checks it as the server would load it, and publishes it."""
 
+import errno
 import json
+import os
 import tempfile
 import threading
 from collections.abc import Iterable, Mapping
@@ -37,8 +39,13 @@ def write_version(base: Path, signatures: Mapping[str, Signature], tables: Itera
     # The server ignores this name, and a rename is atomic only within one file system.
     with tempfile.TemporaryDirectory(prefix=".staging-", dir=base) as staging:
         folder = Path(staging, "written")
-        with _saving:
-            tf.saved_model.save(root, str(folder), functions)
+        try:
+            with _saving:
+                tf.saved_model.save(root, str(folder), functions)
+        except tf.errors.ResourceExhaustedError as error:  # It would pass for a lack of memory.
+            if (reason := os.strerror(errno.ENOSPC)) in error.message:
+                raise OSError(errno.ENOSPC, reason, str(base)) from error
+            raise
         (folder / "assets.extra").mkdir()
         write_warmup(folder, {name: entry.inputs for name, entry in signatures.items()})
         for name, entry in signatures.items():

@@ -24,7 +24,7 @@ def blend_weights(outcomes: Mapping[str, Outcomes], task: str, kept: str) -> dic
     rows = rows if first.weights is None else first.weights / first.weights.mean()
     logits = np.array([each.scores for each in outcomes.values()], np.float64)
     logits = logit(logits.clip(1e-7, 1 - 1e-7)) if task == "binary" else logits
-    variance = np.mean((logits - labels) ** 2) + 1e-12
+    variance = np.mean((logits - labels) ** 2, axis=1).min() + 1e-12
     shares = np.array([len(logits) - 1 if name == _LINEAR else 1 for name in outcomes], float)
     shares /= shares.sum()
 

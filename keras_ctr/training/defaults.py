@@ -71,9 +71,10 @@ def builders(model: Any, task: str, arguments: Mapping[str, Any]) -> dict[str, B
             taken = {
                 key: _like(key, value, defaults[key]) for key, value in arguments.items() if key in defaults
             }
-            # The penalty is set against the log loss, and a squared error comes in the label's units.
-            unpenalised = {"minibatch_l2": 0.0} if task == "regression" or "embedding_l2" in taken else {}
-            chosen[name] = partial(build, task=task, **presets[name] | unpenalised | taken)
+            # Regularisers are set against the log loss, and a squared error comes in the label's units.
+            unset = _TOWER if task == "regression" else _PENALTY if "embedding_l2" in taken else {}
+            preset = {key: value for key, value in presets[name].items() if key not in unset}
+            chosen[name] = partial(build, task=task, **preset | taken)
     if not chosen or len(chosen) < len(given):
         raise ValueError(
             f"{option('model')} got {model!r}. Pass one of {', '.join(MODELS)}, or several different "

@@ -152,7 +152,7 @@ def _train_and_judge(
                 best = model
     compare(results, recipe)
 
-    simple = baselines(baseline[1], prepared.parts["train"].mean_label, recipe.task)
+    simple = baselines(baseline[1], trainer.mean_label, recipe.task)
     importance = permutation_importance(best, test, winner.outcomes, recipe.task)
     metrics: dict[str, Any] = {
         "format_version": FORMAT_VERSION,

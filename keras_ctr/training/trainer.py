@@ -12,7 +12,7 @@ from keras_ctr._common.messages import option, say
 from keras_ctr.evaluation.results import Result, measure
 from keras_ctr.features import Schema
 from keras_ctr.features.encodings import digest
-from keras_ctr.training.defaults import Builder, default_batch_size
+from keras_ctr.training.defaults import MODELS, Builder, default_batch_size
 from keras_ctr.training.fitting import fit
 from keras_ctr.training.hardware import Devices, choose_precision, dtype_policy
 from keras_ctr.training.options import Fitting
@@ -31,6 +31,7 @@ class Trainer:
     ) -> None:
         self.recipe, self.devices, self.rows = prepared.recipe, devices, prepared.parts["train"].rows
         self._parts, self._fitting, self._folder = prepared.parts, fitting, folder
+        self.mean_label = prepared.parts["train"].mean_label
         self._precision = choose_precision(fitting.precision)
         self.batch_size = fitting.batch_size or default_batch_size(self.rows)
         # Differs between runs whose checkpoints must not be mixed. How long to go on may change.
@@ -104,6 +105,13 @@ class Trainer:
             raise TypeError(f"The function {name} must return a keras.Model, but returned {model!r}.")
         if model.name.startswith("functional"):
             model.name = name
+        if model.layers[-1].name == "prediction" and name in (*MODELS, "linear"):
+            # Small steps would never get as far as a mean in the thousands.
+            biases = [
+                weight for weight in model.trainable_weights if (weight.name, weight.shape) == ("bias", (1,))
+            ]
+            for bias in biases[-1:]:
+                bias.assign([self.mean_label])
         return model
 
     def _announce_start(self, folder: RunFolder) -> None:

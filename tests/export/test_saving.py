@@ -56,6 +56,16 @@ def test_the_warmup_file_parses_with_the_servers_own_definitions(served):
         }
 
 
+def test_a_full_disk_is_named_as_one(schema, tmp_path, monkeypatch):
+    def full(*_):
+        raise tf.errors.ResourceExhaustedError(None, None, "saved_model.pb.tmp; No space left on device")
+
+    monkeypatch.setattr(tf.saved_model, "save", full)
+    with pytest.raises(OSError, match="No space left on device") as caught:
+        ctr.export.save(ctr.models.FM(schema), tmp_path)
+    assert (caught.value.filename, list(tmp_path.iterdir())) == (str(tmp_path), [])
+
+
 def test_any_column_name_works(tmp_path):
     names = [
         "User-ID",

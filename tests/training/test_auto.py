@@ -134,3 +134,26 @@ def test_rows_that_fit_holds_out_are_not_judged_by_their_own_labels():
     assert ctr.evaluate(model, rows, label="y")["auc"] > 0.65
     history = ctr.fit(model, rows, label="y", epochs=1, learning_rate=1e-9, verbose=False).history
     assert history["val_auc"][0] == pytest.approx(0.5, abs=0.06)
+
+
+@pytest.mark.slow
+def test_the_default_on_an_event_log_tries_din_and_serves(tmp_path):
+    log, events = (
+        ctr.datasets.generate_clicks(4000),
+        ctr.Events(user="user_id", item="item_id", time="timestamp"),
+    )
+    run = ctr.train(log, label="clicked", events=events, fitting=ctr.Fitting(epochs=3), out=tmp_path)
+    assert "din" in run.metrics["models"]["auto"]["blend"]
+    assert run.metrics["test"]["auc"] > 0.65
+    np.testing.assert_allclose(ctr.Run.load(tmp_path).predict(log), run.predict(log), atol=1e-6)
+    assert (tmp_path / "serving/1/assets.extra/rank_request.json").exists()
+
+
+@pytest.mark.slow
+def test_the_default_learns_a_number_far_from_zero():
+    noise = np.random.default_rng(0).normal(size=len(LOG))
+    table = LOG.drop(columns="clicked").assign(
+        spend=5000 + 3 * LOG["price"] + 40 * (LOG["device"] == "phone") + noise
+    )
+    metrics = ctr.train(table, label="spend", task="regression").metrics
+    assert metrics["test"]["rmse"] < metrics["baselines"]["constant mean"]["test"]["rmse"] / 3
