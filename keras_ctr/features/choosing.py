@@ -72,11 +72,12 @@ class Survey:
         exact = {name: _codes(self._values[name]) for name in self._numbers}
         known = {frozenset(kind.sources) for kind in self._kinds.values() if isinstance(kind, Rate)}
         rates: dict[str, Column] = {}
+        smoothing = _smoothing(self._labels)
         for group in [*self._screen.choose(exact), *singles[:_MOST_RATED_COLUMNS]]:
             group = tuple(name for name in self._kinds if name in group)
             if frozenset(group) not in known and len(self._kinds) + len(rates) < MAX_COLUMNS:
                 rates[_name(group, {*self._source.columns, *self._kinds, *rates})] = Rate(
-                    group, max_size=_MAX_KEYS
+                    group, smoothing=smoothing, max_size=_MAX_KEYS
                 )
         return rates
 
@@ -129,6 +130,12 @@ def _sample(kinds: Mapping[str, Column], names: list[str], source: Source, label
     known = np.isfinite(labels)  # Training refuses the others, by row.
     labels = labels[known].clip(0) if np.isin(labels[known], (-1, 1)).all() else labels[known]
     return {name: column[known] for name, column in zip(names, values, strict=True)}, labels, folds[known]
+
+
+def _smoothing(labels: np.ndarray) -> int:
+    """Enough rows to hold half an outcome of the rarer kind, or else one click would swamp a rate."""
+    rarer = min(labels.mean(), 1 - labels.mean()) if np.isin(labels, (0, 1)).all() else 0.5
+    return int(np.clip(round(0.5 / rarer), 2, 50))
 
 
 def _codes(values: np.ndarray) -> np.ndarray:
