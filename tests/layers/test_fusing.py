@@ -162,7 +162,7 @@ def test_the_switch_takes_only_a_boolean():
 @pytest.mark.slow
 @pytest.mark.parametrize(("setting", "output"), [("0", "False"), ("no", "Set it to 0")])
 def test_the_environment_sets_the_switch(setting, output):
-    script = "from keras_ctr._cpu import switch; print(switch.kernels_apply(training=True))"
+    script = "import keras_ctr as ctr; ctr.use_kernels; print(ctr._cpu.switch.kernels_apply(training=True))"
     environment = {**os.environ, "KERAS_CTR_KERNELS": setting}
     run = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert output in (run.stderr if run.returncode else run.stdout)

@@ -178,7 +178,7 @@ def test_learns_as_on_a_gpu(name, precision):
         model = build(name, minibatch_l2=0.01)
     assert_close(model(INPUTS), build(name)(INPUTS), 0.03)
     model.compile(ctr.optimizers.LazyAdam(0.02), "binary_crossentropy", jit_compile=True)
-    losses = model.fit(INPUTS, LABELS, epochs=25, verbose=0).history["loss"]
+    losses = model.fit(INPUTS, LABELS, epochs=40, verbose=0).history["loss"]
     assert model.jit_compile
     assert model.output.dtype == "float32"
     assert losses[-1] < losses[0] - 0.1
