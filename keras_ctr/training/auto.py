@@ -36,7 +36,8 @@ def search(
         names = [name for name in names if name not in _FOR_FEW_ROWS]
     deadline = time.monotonic() + (budget or default_budget(trainer.rows))
     models: dict[str, keras.Model] = {}
-    results, seconds = {}, 0.0
+    results: dict[str, Result] = {}
+    seconds = 0.0
     for name in names:
         left = trainer.devices.gather(deadline - time.monotonic())[0]
         if _ALWAYS in models and left < seconds:
