@@ -22,9 +22,9 @@ from benchmarks import protocols
 from benchmarks.defaults.__main__ import ONE_THREAD
 
 MODELS: dict[str, dict[str, dict[str, Any]]] = {
-    "frappe": {"fm": {}, "afm": {}, "autoint": {}, "dcn": {}, "finalmlp": {}, "masknet": {}},
-    "movielens": {"fm": {}, "autoint": {"epochs": 8}},
-    "beauty": {"dnn": {}, "din": {}, "dien": {}},
+    "frappe": {"afm": {}, "autoint": {}, "dcn": {}, "finalmlp": {}},
+    "movielens": {"autoint": {"epochs": 8}},
+    "beauty": {"din": {}, "dien": {}},
 }
 
 
