@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import wrapt
 
 from keras_ctr._common import __version__ as __version__
-from keras_ctr.features import Categorical, Cross, History, MultiValued, Numeric, Rate, Schema
+from keras_ctr.features import Categorical, Cross, History, MultiValued, Numeric, Rate, Schema, Time, Vector
 from keras_ctr.training.options import Columns, Events, Fitting
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from keras_ctr.models.warm_starting import warm_start
     from keras_ctr.tables import Files
     from keras_ctr.training import callbacks
+    from keras_ctr.training.calibrating import calibrate
     from keras_ctr.training.fitting import fit
     from keras_ctr.training.run import Run
     from keras_ctr.training.train import train
@@ -37,7 +38,10 @@ __all__ = [
     "Rate",
     "Run",
     "Schema",
+    "Time",
+    "Vector",
     "agents",
+    "calibrate",
     "callbacks",
     "data",
     "datasets",
@@ -58,6 +62,7 @@ __all__ = [
 _HOMES = {
     "Files": "tables",
     "Run": "training.run",
+    "calibrate": "training.calibrating",
     "fit": "training.fitting",
     "train": "training.train",
     "evaluate": "evaluation",

@@ -20,3 +20,11 @@ def check_format(what: str, version: int, newest: int) -> None:
             f"{what} has format version {version}, and this keras_ctr reads up to version {newest}. "
             "Upgrade keras_ctr."
         )
+
+
+def check_sample_rate(rate: float) -> None:
+    if not 0 < rate <= 1:
+        raise ValueError(
+            f"negative_sample_rate is {rate}. Pass the share of negative rows that is kept, above 0 and at "
+            "most 1: 0.1 for one in ten."
+        )

@@ -1,8 +1,10 @@
 """What the library says to a user, who may be typing Python or a command."""
 
+import json
 import re
 import sys
 from contextvars import ContextVar
+from typing import Any
 
 on_command_line = ContextVar("on_command_line", default=False)
 verbose = ContextVar("verbose", default=True)
@@ -16,12 +18,17 @@ def say(message: str) -> None:
         print(_CONTROL_CHARACTERS.sub("?", message), file=sys.stderr, flush=True)
 
 
-def option(name: str, value: str = "") -> str:
+def option(name: str, value: str | bool = "") -> str:
     """An option as this user would type it: `--task regression` or `task='regression'`."""
     if on_command_line.get():
-        return f"--{name.replace('_', '-')} {value}".rstrip()
+        return f"--{name.replace('_', '-')} {'' if value is True else value}".rstrip()
     return f"{name}={value!r}" if value else f"{name}="
 
 
 def options(*names: str) -> str:
     return f"{', '.join(map(option, names[:-1]))} and {option(names[-1])}"
+
+
+def to_json(value: Any) -> str:
+    """Strict JSON: an undefined metric is null, since few parsers take NaN."""
+    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=2)

@@ -9,8 +9,9 @@ import typer
 
 from keras_ctr._common import __version__
 from keras_ctr._common.messages import on_command_line, say
+from keras_ctr.cli.after_launch import compare, rollback, update
 from keras_ctr.cli.demo import demo
-from keras_ctr.cli.score import evaluate, predict
+from keras_ctr.cli.score import evaluate, predict, recommend
 from keras_ctr.cli.serving import export, serve
 from keras_ctr.cli.simulate import simulate
 from keras_ctr.cli.train import train
@@ -21,7 +22,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, train, evaluate, predict, export, serve, simulate):
+for command in (
+    demo,
+    train,
+    evaluate,
+    predict,
+    recommend,
+    update,
+    compare,
+    rollback,
+    export,
+    serve,
+    simulate,
+):
     app.command()(command)
 
 

@@ -26,6 +26,9 @@ Earlier = Annotated[
     str | None,
     option("For a run on an event log: older events, which fill the histories.", metavar="FILE"),
 ]
+Join = Annotated[
+    list[str] | None, option("A newer copy of a side table that the run was trained with.", metavar="FILE")
+]
 Separator = Annotated[str | None, option("The character between cells.", READING, "CHAR")]
 Decimal = Annotated[str | None, option("The decimal mark: ',' reads 1.234,5.", READING, "CHAR")]
 Encoding = Annotated[str | None, option("Such as cp1252 or utf-16. By default, UTF-8.", READING, "NAME")]

@@ -1,10 +1,12 @@
-"""`keras-ctr evaluate` and `keras-ctr predict`."""
+"""`keras-ctr evaluate`, `predict` and `recommend`."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
+import typer
+
 import keras_ctr as ctr
-from keras_ctr._common.messages import say
+from keras_ctr._common.messages import say, to_json
 from keras_ctr.cli import options
 from keras_ctr.cli.console import import_tensorflow_quietly
 from keras_ctr.cli.options import option, split_commas
@@ -16,7 +18,15 @@ def evaluate(
     group: Annotated[
         str | None, option("Compute GAUC within this column. By default, the user.", metavar="COL")
     ] = None,
+    by: Annotated[
+        str | None, option("Give the metrics for each value of this column.", metavar="COL")
+    ] = None,
+    top: Annotated[
+        int | None,
+        option("Measure lists of this length against each user's next basket.", metavar="K", min=1),
+    ] = None,
     earlier: options.Earlier = None,
+    join: options.Join = None,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = None,
@@ -25,11 +35,20 @@ def evaluate(
     quoted: options.Quoted = None,
 ) -> None:
     """Measure a run's model on files of the kind it was trained on, and print the metrics as JSON."""
-    reading = options.file_options(locals())
-    loaded, source, before = _open(run, files, earlier, reading)
-    from keras_ctr.training.run_folder import to_json
+    if top and (by or not earlier):
+        raise ValueError("--top needs the events that came before, with --earlier, and takes no --by.")
+    loaded, source, before = open_run(run, files, earlier, join, options.file_options(locals()))
+    if top and before:
+        metrics = loaded.evaluate_top(source, earlier=before, k=top)
+    else:
+        metrics = loaded.evaluate(source, group=group, earlier=before, by=by)
+    print(to_json(_plain(metrics)))
 
-    print(to_json(loaded.evaluate(source, group=group, earlier=before)))
+
+def _plain(metrics: Any) -> Any:
+    if isinstance(metrics, dict):
+        return {name: _plain(value) for name, value in metrics.items()}
+    return metrics.to_dict("index") if hasattr(metrics, "columns") else metrics
 
 
 def predict(
@@ -42,6 +61,7 @@ def predict(
         list[str] | None, option("The columns to copy beside the score. By default, all.", metavar="A,B")
     ] = None,
     earlier: options.Earlier = None,
+    join: options.Join = None,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = None,
@@ -52,22 +72,65 @@ def predict(
     """Score each row of the files, in order."""
     from keras_ctr.cli.score_file import check_destination, write_scores
 
-    check_destination(out, [*files, *filter(None, [earlier])])
-    reading = options.file_options(locals())
-    loaded, source, before = _open(run, files, earlier, reading)
+    check_destination(out, [*files, *(join or ()), *filter(None, [earlier])])
+    loaded, source, before = open_run(run, files, earlier, join, options.file_options(locals()))
     kept = source.columns if keep is None else split_commas(keep)
     next(source.batches(kept or None, rows=1))  # Refuses a misspelled column before the long part.
     scores = loaded.predict(source, earlier=before)
-    write_scores(source, kept, "probability" if loaded.recipe.task == "binary" else "prediction", scores, out)
+    name = "probability" if loaded.recipe.task == "binary" else "prediction"
+    columns = (
+        {name: scores}
+        if scores.ndim == 1
+        else {f"{label}_score": scores[label].to_numpy() for label in scores}
+    )
+    write_scores(source, kept, columns, out)
     if out is not None:
         say(f"Wrote {len(scores):,} scores to {out}.")
 
 
-def _open(
-    path: Path, files: list[str], earlier: str | None, reading: dict[str, Any]
+def recommend(
+    run: options.RunDirectory,
+    files: Annotated[list[str], typer.Argument(metavar="EVENTS...", help="What the users have done so far.")],
+    k: Annotated[int, typer.Option("--k", "-k", help="Items for each user.", metavar="N", min=1)] = 10,
+    out: Annotated[
+        Path | None, option("A .csv or .parquet file to write. By default, CSV is printed.", metavar="FILE")
+    ] = None,
+    catalog: Annotated[
+        str | None, option("The items on offer. By default, those of training and EVENTS.", metavar="FILE")
+    ] = None,
+    exclude_seen: Annotated[
+        bool | None,
+        typer.Option(
+            "--exclude-seen/--allow-seen",
+            help="By default, allowed if the log has repeats.",
+            show_default=False,
+        ),
+    ] = None,
+    join: options.Join = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    names: options.Names = None,
+    dayfirst: options.Dayfirst = None,
+    quoted: options.Quoted = None,
+) -> None:
+    """Write each user's best items from the whole catalog, with their rank and score."""
+    from keras_ctr.cli.score_file import check_destination, write_scores
+    from keras_ctr.tables import open_table
+
+    check_destination(out, [*files, *(join or ()), *filter(None, [catalog])])
+    loaded, source, _ = open_run(run, files, None, join, options.file_options(locals()))
+    top = loaded.recommend(source, k=k, catalog=catalog, exclude_seen=exclude_seen)
+    write_scores(open_table(top.iloc[:, :3]), list(top)[:3], {"score": top.iloc[:, 3].to_numpy()}, out)
+    if out is not None:
+        say(f"Wrote {len(top):,} recommendations to {out}.")
+
+
+def open_run(
+    path: Path, files: list[str], earlier: str | None, join: list[str] | None, reading: dict[str, Any]
 ) -> "tuple[ctr.Run, ctr.Files, ctr.Files | None]":
     import_tensorflow_quietly()
-    run = ctr.Run.load(path)
+    run = ctr.Run.load(path).join(join or [])
     if remembered := [name for name in run.recipe.file_options if name not in reading]:
         say(f"Reading with the run's {', '.join(f'--{name}' for name in remembered)}.")
     reading = run.recipe.file_options | reading

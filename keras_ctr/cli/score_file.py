@@ -16,10 +16,12 @@ import pyarrow.parquet
 
 from keras_ctr._common.atomic import replacing
 from keras_ctr.tables import Batch, Source
+from keras_ctr.tables.source import unused_name
 
 # A spreadsheet runs a cell that starts so, unless it is a plain number such as -1.
 _FORMULA = re.compile(r"(?![-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\Z)(\s*[-=+@]|[\t\r])")
-_Parts = Iterator[tuple[Batch, np.ndarray]]
+Scores = dict[str, np.ndarray]
+_Parts = Iterator[tuple[Batch, Scores]]
 
 
 def check_destination(out: Path | None, inputs: Sequence[str]) -> None:
@@ -36,51 +38,47 @@ def check_destination(out: Path | None, inputs: Sequence[str]) -> None:
         raise ValueError(f"--out is {out}, which is among the files to score. Write somewhere else.")
 
 
-def write_scores(source: Source, columns: list[str], name: str, scores: np.ndarray, out: Path | None) -> None:
+def write_scores(source: Source, columns: list[str], scores: Scores, out: Path | None) -> None:
     """Streams `columns` of the source, then the scores. A file appears whole or not at all."""
-    while name in columns:
-        name += "_"
-    parts = _with_scores(source, columns, scores)
+    parts = _with_scores(source, columns, {unused_name(name, columns): scores[name] for name in scores})
     if out is None:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", newline="")
-        _write_csv(parts, columns, name, sys.stdout)
+        _write_csv(parts, columns, sys.stdout)
         return
     with replacing(out) as partial:
         if out.suffix.lower() == ".parquet":
-            _write_parquet(parts, columns, name, partial)
+            _write_parquet(parts, columns, partial)
         else:
             with partial.open("w", encoding="utf-8", newline="") as file:
-                _write_csv(parts, columns, name, file)
+                _write_csv(parts, columns, file)
 
 
-def _with_scores(source: Source, columns: list[str], scores: np.ndarray) -> _Parts:
+def _with_scores(source: Source, columns: list[str], scores: Scores) -> _Parts:
     start = 0
     for batch in source.batches(columns or source.columns[:1]):
-        yield batch, scores[start : start + len(batch)]
+        yield batch, {name: values[start : start + len(batch)] for name, values in scores.items()}
         start += len(batch)
 
 
-def _write_parquet(parts: _Parts, columns: list[str], name: str, path: Path) -> None:
+def _write_parquet(parts: _Parts, columns: list[str], path: Path) -> None:
     with contextlib.ExitStack() as stack:
         writer = None
         for batch, scores in parts:
-            table = pa.table({**{column: batch.cells[column] for column in columns}, name: scores})
+            table = pa.table({**{column: batch.cells[column] for column in columns}, **scores})
             writer = writer or stack.enter_context(pyarrow.parquet.ParquetWriter(path, table.schema))
             writer.write_table(table.cast(writer.schema))
 
 
-def _write_csv(parts: _Parts, columns: list[str], name: str, file: Any) -> None:
-    header: Any = [_as_text(column) for column in (*columns, name)]
-    for batch, scores in parts:
+def _write_csv(parts: _Parts, columns: list[str], file: Any) -> None:
+    for number, (batch, scores) in enumerate(parts):
         frame = batch.frame(columns)
         for column in columns:
             if not pd.api.types.is_numeric_dtype(frame[column]):
                 frame[column] = frame[column].astype(object).map(_as_text, na_action="ignore")
-        frame[name] = scores
+        header = not number and [_as_text(column) for column in (*columns, *scores)]
         # With this line end, a cell that holds either of its characters is quoted.
-        frame.to_csv(file, index=False, header=header, lineterminator="\r\n")
-        header = False
+        frame.assign(**scores).to_csv(file, index=False, header=header, lineterminator="\r\n")
 
 
 def _as_text(cell: object) -> str:

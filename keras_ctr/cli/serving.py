@@ -20,15 +20,22 @@ def export(
         ),
     ] = None,
     negative_sample_rate: Annotated[
-        float, option("The share of non-clicks that the training file kept.", metavar="X")
-    ] = 1.0,
+        float | None,
+        option("The share of non-clicks that the training file kept. It is remembered.", metavar="X"),
+    ] = None,
+    score: Annotated[
+        str | None, option("Add the output `score`, such as 'clicked * price'.", metavar="FORMULA")
+    ] = None,
 ) -> None:
     """Export a run's model as the next version for TensorFlow Serving, and print its path."""
     import_tensorflow_quietly()
     loaded, columns = ctr.Run.load(run), split_commas(candidates)
     print(
         loaded.export(
-            out or run / "serving", candidate_columns=columns, negative_sample_rate=negative_sample_rate
+            out or run / "serving",
+            candidate_columns=columns,
+            negative_sample_rate=negative_sample_rate,
+            score=score,
         )
     )
 

@@ -2,7 +2,7 @@
 
 import ast
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
@@ -22,7 +22,9 @@ Texts = list[str] | None
 def train(
     files: options.TableFiles,
     out: Annotated[Path, option("The folder for the model, metrics, report and export.", metavar="DIR")],
-    label: Annotated[Text, option("The column to predict.", metavar="COL")] = None,
+    label: Annotated[
+        Text, option("The column to predict, or 'rating>=4'. Several take commas.", metavar="COL")
+    ] = None,
     model: Annotated[
         str,
         option(f"auto, or one of {', '.join(MODELS)}. Several, with commas, are compared.", metavar="NAME"),
@@ -32,10 +34,17 @@ def train(
     split: Annotated[
         Split | None, option("Hold out random rows, the latest rows, or each user's last events.")
     ] = None,
-    task: Annotated[Task, option("Whether the label is a click or any number.")] = "binary",
+    task: Annotated[
+        str, option("binary or regression, or one of them for each label.", metavar="A,B")
+    ] = "binary",
+    join: Annotated[Texts, option("A side table, joined on the columns it shares.", metavar="FILE")] = None,
     categorical: Annotated[Texts, option("Read these as categories.", COLUMNS, "A,B")] = None,
     numeric: Annotated[Texts, option("Read these as numbers.", COLUMNS, "A,B")] = None,
-    multi_valued: Annotated[Texts, option("Read these as lists, such as x|y.", COLUMNS, "A,B")] = None,
+    multi_valued: Annotated[
+        Texts, option("Read these as lists such as x|y, or A=space for x y.", COLUMNS, "A,B")
+    ] = None,
+    vector: Annotated[Texts, option("Read these as vectors of floats.", COLUMNS, "A,B")] = None,
+    clock: Annotated[Texts, option("Read these times as hour and weekday.", COLUMNS, "A,B")] = None,
     history: Annotated[Texts, option("Column A lists earlier values of column B.", COLUMNS, "A=B")] = None,
     hashed: Annotated[Texts, option("Hash column A into N bins.", COLUMNS, "A=N")] = None,
     exclude: Annotated[Texts, option("Keep these from the model.", COLUMNS, "A,B")] = None,
@@ -44,16 +53,28 @@ def train(
     cross: Annotated[Texts, option("Add these columns together as one category.", COLUMNS, "A,B")] = None,
     derive: Annotated[bool, option("Choose knots and rates.", COLUMNS)] = True,
     weight: Annotated[Text, option("The column of row weights.", COLUMNS, "COL")] = None,
+    position: Annotated[Text, option("Where a row was shown. Used in training only.", COLUMNS, "COL")] = None,
     user: Annotated[Text, option("Who acted. Adds GAUC to the metrics.", LOGS, "COL")] = None,
     item: Annotated[Text, option("What was shown. Adds `rank` to the export.", LOGS, "COL")] = None,
     time: Annotated[Text, option("When. With --user and --item, adds histories.", LOGS, "COL")] = None,
     item_columns: Annotated[
-        Texts, option("What describes the item. By default, columns that are fixed for each.", LOGS, "A,B")
+        Texts, option("What describes the item. By default, columns that mostly follow it.", LOGS, "A,B")
     ] = None,
-    max_history: Annotated[int, option("Events in a history; 0 for none.", LOGS, "N", min=0)] = 50,
+    max_history: Annotated[
+        int | None, option("Events in a history; 0 for none. By default, to suit the log.", LOGS, "N", min=0)
+    ] = None,
     negatives: Annotated[
-        int | None, option("Without --label: negatives for each event, 1 by default.", LOGS, "N", min=1)
+        int | None, option("Without --label: negatives for each event.", LOGS, "N", min=1)
     ] = None,
+    repeats: Annotated[
+        bool | None, option("Whether users come back to items.", LOGS, show_default=False)
+    ] = None,
+    ages: Annotated[
+        bool, option("Use the time and events' ages, which requests must then carry.", LOGS)
+    ] = False,
+    top_k: Annotated[
+        int, option("The length of the measured and exported list; 0 for none.", LOGS, "N", min=0)
+    ] = 10,
     embedding_dim: Annotated[int | None, option("Numbers in an embedding.", MODEL, "N", min=1)] = None,
     dropout: Annotated[float | None, option("The dropout rate.", MODEL, "X", min=0, max=0.99)] = None,
     minibatch_l2: Annotated[
@@ -75,6 +96,8 @@ def train(
     batch_size: Annotated[int | None, option("By default, to suit the table.", FIT, "N", min=1)] = None,
     learning_rate: Annotated[float | None, option("By default, to suit the model.", FIT, "X", min=0)] = None,
     budget: Annotated[float | None, option("Time for the candidates of auto.", FIT, "SECONDS")] = None,
+    task_weights: Annotated[Texts, option("A factor on a label's loss.", FIT, "LABEL=X")] = None,
+    negative_sample_rate: Annotated[float, option("Train on this share of the non-clicks.", FIT, "X")] = 1.0,
     seed: Annotated[int, option("Fixes splits, sampling and weights.", FIT, "N", min=0, max=2**31 - 1)] = 0,
     precision: Annotated[Precision, option("`auto` picks for the hardware.", SCALE)] = "float32",
     strategy: Annotated[
@@ -99,18 +122,22 @@ def train(
 
     histories = _assignments("--history", split_commas(history), "item_history=item_id")
     bins = _literals(_assignments("--hashed", split_commas(hashed), "device_ip=100000"))
-    ids, numbers, lists = map(split_commas, (categorical, numeric, multi_valued))
-    check_distinct(
-        {"--categorical": ids, "--numeric": numbers, "--multi-valued": lists, "--history": histories}
-    )
+    ids, numbers, vectors, times = map(split_commas, (categorical, numeric, vector, clock))
+    lists = dict(map(_with_separator, split_commas(multi_valued)))
+    flagged = {"--categorical": ids, "--numeric": numbers, "--vector": vectors, "--clock": times}
+    check_distinct({**flagged, "--multi-valued": lists, "--history": histories})
     check_distinct({"--numeric": numbers, "--hashed": bins})
     kinds: dict[str, Any] = {
         **dict.fromkeys(ids, ctr.Categorical(min_count=2)),
         **dict.fromkeys(numbers, ctr.Numeric()),
-        **dict.fromkeys(lists, ctr.MultiValued(min_count=2)),
+        **dict.fromkeys(vectors, ctr.Vector()),
+        **dict.fromkeys(times, ctr.Time()),
+        **{name: ctr.MultiValued(mark, min_count=2) for name, mark in lists.items()},
         **{
-            name: (ctr.MultiValued if name in lists else ctr.Categorical)(hash_bins=bins[name])
-            for name in bins
+            name: ctr.MultiValued(lists[name], hash_bins=size)
+            if name in lists
+            else ctr.Categorical(hash_bins=size)
+            for name, size in bins.items()
         },
         **{name: ctr.History(of, max_history or 50) for name, of in histories.items()},
     }
@@ -123,14 +150,19 @@ def train(
         "embedding_l2": embedding_l2,
     }
     arguments = {name: value for name, value in common.items() if value is not None}
+    table = ctr.Files(files, **options.file_options(locals()))
+    # A column's own name may hold a comma.
+    labels = split_commas(label) if "," in (label or "") and not table.has(label or "") else label
     run = ctr.train(
-        ctr.Files(files, **options.file_options(locals())),
-        label=label,
+        table,
+        label=labels,
         valid=valid,
         test=test,
         model=split_commas(model),
-        task=task,
+        task=_tasks(task, labels),
         weight=weight,
+        position=position,
+        join=join or (),
         split=split,
         columns=ctr.Columns(kinds=kinds, exclude=split_commas(exclude), min_count=min_count, derive=derive),
         events=ctr.Events(
@@ -140,6 +172,9 @@ def train(
             item_columns=None if item_columns is None else split_commas(item_columns),
             max_history=max_history,
             negatives=negatives,
+            repeats=repeats,
+            ages=ages,
+            top_k=top_k,
         ),
         fitting=Fitting(
             model_options=arguments | _literals(_assignments("--set", model_argument or [], "num_layers=2")),
@@ -152,6 +187,8 @@ def train(
             strategy=strategy,
             resume=resume,
             tensorboard=tensorboard,
+            task_weights=_literals(_assignments("--task-weights", split_commas(task_weights), "bought=5")),
+            negative_sample_rate=negative_sample_rate,
         ),
         out=out,
         seed=seed,
@@ -161,10 +198,34 @@ def train(
 
 
 def print_results(run: "ctr.Run") -> None:
-    from keras_ctr.evaluation.results import results_table
+    from keras_ctr.evaluation.results import results_table, top_table
 
-    say(f"\nOn {run.metrics['test']['rows']:,} test rows:")
-    print_table(results_table(run.metrics), asides=len(run.metrics["baselines"]))
+    for label, summary in run.metrics.get("labels", {"": run.metrics}).items():
+        say(f"\nOn {summary['test']['rows']:,} test rows{label and f' of {label}'}:")
+        print_table(results_table(summary), asides=0 if label else len(summary["baselines"]))
+    if top := run.metrics.get("top_k"):
+        say(f"\nOn the whole catalog, for {top[run.metrics['model']]['users']:,} held-out users:")
+        print_table(top_table(top), asides=0 if run.recipe.negatives else len(top) + 1)
+    verdict = run.metrics["verdict"]
+    say(f"\n{'Fit' if verdict['fit_to_ship'] else 'Not fit'} to ship. {' '.join(verdict['reasons'])}")
+
+
+def _tasks(text: str, labels: list[str] | Text) -> Any:
+    tasks = split_commas(text)
+    if not {*tasks} <= {*get_args(Task)} or len(tasks) not in (
+        1,
+        len(labels) if isinstance(labels, list) else 1,
+    ):
+        raise typer.BadParameter(
+            "Pass binary or regression, or one of them for each label.", param_hint="--task"
+        )
+    return tasks[0] if len(tasks) == 1 else dict(zip(labels or (), tasks, strict=True))
+
+
+def _with_separator(text: str) -> tuple[str, str]:
+    name, _, mark = text.rpartition("=")
+    separator = {"space": " ", "comma": ","}.get(mark, mark)
+    return (name, separator) if name and len(separator) == 1 else (text, "|")
 
 
 def _assignments(flag: str, texts: list[str], example: str) -> dict[str, str]:

@@ -11,7 +11,7 @@ from keras_ctr.data.tracing import traced
 from keras_ctr.features import Schema
 from keras_ctr.features.base import Encode
 from keras_ctr.features.keys import combine, hashes
-from keras_ctr.features.reading import read_cells, rows_per_batch
+from keras_ctr.features.reading import read_cells, rows_per_batch, with_clocks
 from keras_ctr.tables import Batch, Table, open_table
 from keras_ctr.tables.ahead import map_ahead
 from keras_ctr.tables.categories import SPELLING_RULES
@@ -49,8 +49,7 @@ class Encoder(tf.Module):
         """Encodes any of the raw columns, with each sequence whole or absent, and those derived from them.
 
         Args:
-            raw: By column: float32 `(B,)` if numeric, string `(B,)` if categorical, and otherwise
-                string `(B, L)`, padded with `""`.
+            raw: By column: `(B,)` of its raw type, or `(B, L)` if it holds lists.
             users: Raw columns with a row a user, for columns that are derived from both these and `raw`.
             owners: For each row of `raw`, its row of `users`.
 
@@ -58,7 +57,7 @@ class Encoder(tf.Module):
             The model's inputs, by input name.
         """
         spelled = {name: _spelled(values) for name, values in raw.items()}
-        encoded = {name: self.each(name, values) for name, values in spelled.items()}
+        encoded = {name: self.each(name, self._schema[name].prepare(spelled, name)) for name in raw}
         inputs: dict[str, tf.Tensor] = {}
         for name in raw:
             if name not in inputs:
@@ -79,7 +78,8 @@ class Encoder(tf.Module):
 
     def each(self, name: str, *values: Any) -> tf.Tensor:
         """Encodes each float32 number, canonically spelled string or key of a column by itself."""
-        return self._encoder_of(self._schema[name].owner(name))(*values)
+        column = self._schema[name]
+        return column.encoder(self._encoder_of(column.owner(name)))(*values)
 
     def _lookup(self, keys: Any, indices: np.ndarray, default: int) -> Encode:
         with tf.init_scope():
@@ -104,7 +104,7 @@ def encoded_batches(
     names = tuple(schema if columns is None else columns)
     encode_batch = batch_encoder(schema, names)
     raw = [source for name in names for source in schema[name].sources or [name]]
-    batches = open_table(table).batches([*raw, *extra_columns], rows_per_batch(schema))
+    batches = open_table(table).batches([*with_clocks(raw, schema), *extra_columns], rows_per_batch(schema))
     yield from map_ahead(lambda batch: (batch, encode_batch(batch)), batches)
 
 
@@ -123,7 +123,10 @@ def batch_encoder(schema: Schema, names: tuple[str, ...]) -> Callable[[Batch], E
     def encode_values(*values: tf.Tensor) -> list[tf.Tensor]:
         return [encoder.each(name, column) for name, column in zip(raw, values, strict=True)]
 
-    run = traced(encode_values, *(tf.TensorSpec([None], schema[name].raw_dtype) for name in raw))
+    run = traced(
+        encode_values,
+        *(tf.TensorSpec([None, *schema[name].value_shape], schema[name].raw_dtype) for name in raw),
+    )
 
     def encode_batch(batch: Batch) -> Encoded:
         cells = read_cells(batch, schema, [*raw, *(name for name in needed if name in batch.cells)])

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from keras_ctr.tables import Table, open_table
 from keras_ctr.tables.source import find_columns
@@ -21,6 +22,9 @@ class EventLog:
     def spelling(self, column: str) -> str:
         """The column's name in `frame`, which may differ in case."""
         return self.frame.columns[find_columns([column], self._source.columns, self._source.name)[column]]
+
+    def text(self, column: str) -> pa.Array:
+        return pa.concat_arrays(self._read(column, lambda batch: batch.categories(column).text()))
 
     def codes(self, column: str) -> np.ndarray:
         """Numbers the column's distinct values from 0. A missing value is `MISSING_CODE`."""

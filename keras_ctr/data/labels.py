@@ -1,31 +1,87 @@
-"""Reads a label column batch by batch, and checks what only the whole column shows."""
+"""Reads label columns batch by batch, and checks what only the whole column shows."""
 
 import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from keras_ctr.tables import Batch
+from keras_ctr.tables.cells import matches
+from keras_ctr.tables.numbers import NO_NUMBER
+
+Labels: TypeAlias = str | Sequence[str]
+Tasks: TypeAlias = str | Mapping[str, str] | None
 
 # A handful of rows with one outcome is someone trying a model out. More is a mistake.
 _ROWS_THAT_NEED_BOTH_CLASSES = 10
 
 
+def by_label(label: Labels, task: Tasks) -> dict[str, Any]:
+    """Each label's task, or None where the caller has not stated it."""
+    names = [label] if isinstance(label, str) else label
+    if not isinstance(names, Sequence) or not 0 < len(names) == len({n for n in names if isinstance(n, str)}):
+        raise ValueError(f"Got label={label!r}. Pass a column's name, or a list of different ones.")
+    if not isinstance(task, Mapping):
+        return dict.fromkeys(names, task)
+    if unknown := [name for name in task if name not in names]:
+        raise ValueError(f"A task is given for {unknown[0]!r}, but the labels are {list(names)}.")
+    return {name: task.get(name) for name in names}
+
+
+def labels_or_nan(batch: Batch, column: str, task: str) -> np.ndarray:
+    """As `Batch.labels`, but an empty cell is NaN."""
+    if task == "regression":
+        known = ~np.isnan(batch.numbers(column))
+    else:
+        cells = batch.categories(column)
+        known = ~matches(cells.values, NO_NUMBER)[cells.codes]
+    labels = np.full(len(batch), np.nan, np.float32)
+    if known.any():
+        labels[known] = (batch if known.all() else batch.take(np.flatnonzero(known))).labels(column, task)
+    return labels
+
+
+class Targets:
+    """What a dataset holds beside its inputs. Of several labels, a missing one gets the weight 0."""
+
+    def __init__(self, tasks: Mapping[str, str | None], weight: str | None) -> None:
+        self._by_name = len(tasks) > 1
+        self._readers = {label: LabelReader(label, task, self._by_name) for label, task in tasks.items()}
+        self.labels = list(tasks)
+        self._weight, self.columns = weight, [*tasks, *([] if weight is None else [weight])]
+
+    def read(self, batch: Batch) -> tuple[Any, ...]:
+        labels = {label: reader.read(batch) for label, reader in self._readers.items()}
+        weights = [] if self._weight is None else [batch.weights(self._weight)]
+        if not self._by_name:
+            return (*labels.values(), *weights)
+        scale = weights[0] if weights else np.float32(1)
+        masks = {label: ~np.isnan(values[:, 0]) * scale for label, values in labels.items()}
+        return {label: np.nan_to_num(values) for label, values in labels.items()}, masks
+
+    def check_classes(self, origin: str) -> None:
+        for reader in self._readers.values():
+            reader.check_classes(origin)
+
+
 class LabelReader:
     """Reads labels for a task, which is told from the first batch when it is None."""
 
-    def __init__(self, column: str, task: str | None) -> None:
+    def __init__(self, column: str, task: str | None, may_be_missing: bool) -> None:
         if task not in (None, "binary", "regression"):
             raise ValueError(f'task must be "binary" or "regression", but is {task!r}.')
         self._column = column
         self._task = task
+        self._read = labels_or_nan if may_be_missing else Batch.labels
         self._rows = self._clicks = 0
 
     def read(self, batch: Batch) -> np.ndarray:
         """Returns float32 labels of shape `(rows, 1)`."""
         self._task = self._task or self._guess_task(batch)
-        labels = batch.labels(self._column, self._task)
-        self._rows += len(labels)
-        self._clicks += int(np.count_nonzero(labels))
+        labels = self._read(batch, self._column, self._task)
+        self._rows += int(np.count_nonzero(~np.isnan(labels)))
+        self._clicks += int(np.count_nonzero(labels > 0))
         return labels[:, None]
 
     def check_classes(self, origin: str) -> None:

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from keras_ctr._common.checks import whole_number
 from keras_ctr.data.event_log import MISSING_CODE, EventLog
+from keras_ctr.data.item_columns import Following
 from keras_ctr.tables import Table
-
-# Below this many repeats of an item, a column may follow the item by chance.
-_ENOUGH_REPEATS = 30
 
 
 def sample_negatives(
@@ -24,6 +23,7 @@ def sample_negatives(
     ratio: int = 1,
     by: str = "uniform",
     seed: int | None = None,
+    basket: str | None = None,
 ) -> pd.DataFrame:
     """Follow each row with copies that hold an item which its user never had.
 
@@ -41,6 +41,8 @@ def sample_negatives(
         ratio: Negatives for each positive.
         by: `"uniform"`, or `"popularity"` to draw items in proportion to their rows in the log.
         seed: Makes the draw repeatable.
+        basket: For a log with repeats, the column of times or orders. A negative then only avoids the items
+            of its own basket, so it can be one that the user had before.
 
     Returns:
         Each row followed by its negatives, with a new index.
@@ -66,16 +68,19 @@ def sample_negatives(
             "only. Train on the log as it is, or keep its positive rows first."
         )
     (users, _), items = log.users(user), log.codes(item)
-    if item_columns is None and (missed := find_item_columns(log.frame.drop(columns=[user, item]), items)):
+    others = log.frame.drop(columns=[user, item])
+    if item_columns is None and (missed := Following(items, users).of_item(_comparable(others))):
         warnings.warn(
-            f"Each {item!r} has one value of {missed}, but negatives keep those of their positive, which "
-            f"gives the label away. Pass item_columns={missed}, or item_columns=[] to keep them.",
+            f"Each {item!r} mostly has one value of {missed}, but negatives keep those of their positive, "
+            f"which gives the label away. Pass item_columns={missed}, or item_columns=[] to keep them.",
             stacklevel=2,
         )
 
+    if basket is not None:
+        users = pd.MultiIndex.from_arrays([users, log.codes(basket)]).factorize()[0]
     rng = np.random.default_rng(seed)
     popularity = np.bincount(items[items != MISSING_CODE])
-    unseen = _UnseenItems(users, items, popularity if by == "popularity" else np.ones_like(popularity))
+    unseen = UnseenItems(users, items, popularity if by == "popularity" else np.ones_like(popularity))
     has_choice = unseen.total_weight[users] > 0
     _check_choice(has_choice, item)
 
@@ -95,23 +100,12 @@ def sample_negatives(
     return result
 
 
-def find_item_columns(frame: pd.DataFrame, items: np.ndarray) -> list[str]:
-    """The columns that vary between items and never within one. `items` holds each row's item code."""
-    _, first_row, item_number = np.unique(items, return_index=True, return_inverse=True)
-    if len(items) - len(first_row) < _ENOUGH_REPEATS:
-        return []
-    found = []
-    for name, column in frame.items():
-        try:
-            values, _ = pd.factorize(column)
-        except TypeError:  # Cells that are sequences, as in a history.
-            continue
-        if values.min() < values.max() and (values == values[first_row][item_number]).all():
-            found.append(name)
-    return found
+def _comparable(frame: pd.DataFrame) -> dict[str, np.ndarray]:
+    """The columns but those whose cells are sequences, as in a history."""
+    return {name: cells.to_numpy() for name, cells in frame.items() if not is_list_like(cells.iloc[0])}
 
 
-class _UnseenItems:
+class UnseenItems:
     """Draws by weight among the items that a user never had, exactly and with no retries.
 
     The items lie end to end on a line, each as long as its weight. A draw picks a point on the line

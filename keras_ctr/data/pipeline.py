@@ -4,18 +4,18 @@ import itertools
 import os
 import random
 import weakref
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
 
 from keras_ctr._common.checks import whole_number
 from keras_ctr.data.encoder import encoded_batches
-from keras_ctr.data.labels import LabelReader
+from keras_ctr.data.labels import Targets, by_label
 from keras_ctr.data.spool import Spool
 from keras_ctr.features import Schema
-from keras_ctr.tables import Table, open_table
+from keras_ctr.tables import Batch, Source, Table, open_table
 
 # AutoGraph would spend a second rewriting functions that have no control flow on tensors.
 _as_written = tf.autograph.experimental.do_not_convert
@@ -25,9 +25,9 @@ def make_dataset(
     table: Table,
     schema: Schema,
     *,
-    label: str | None = None,
+    label: str | Sequence[str] | None = None,
     weight: str | None = None,
-    task: str | None = None,
+    task: str | Mapping[str, str] | None = None,
     batch_size: int = 1024,
     shuffle: bool = False,
     seed: int | None = None,
@@ -41,17 +41,19 @@ def make_dataset(
     Args:
         table: A DataFrame, a dict of arrays, CSV or Parquet files, or a `tf.data.Dataset` of raw columns.
         schema: The adapted schema that the model was built with.
-        label: The column to predict.
+        label: The column to predict, or a comparison such as `"rating>=4"`, or a list of those.
         weight: A column of sample weights.
         task: `"binary"` reads 0/1, -1/1, true/false or yes/no as 0 and 1. `"regression"` keeps numbers as
             they are. The default is binary, unless the labels are plainly something else, such as ratings.
+            For several labels, it may be a dict by label.
         batch_size: Rows in each batch but the last. Under a distribution strategy, the global batch.
         shuffle: Whether to mix the whole table anew for each epoch. Otherwise rows keep their order.
         seed: Fixes the shuffles. By default they follow `keras.utils.set_random_seed`.
 
     Returns:
         Batches of `inputs`, `(inputs, labels)` or `(inputs, labels, weights)`. Labels are float32
-        `(batch, 1)`, and weights `(batch,)`.
+        `(batch, 1)`, and weights `(batch,)`. With several labels, both are dicts by label, and an
+        empty label has the weight 0.
 
     Raises:
         ValueError: A column is absent, a cell cannot be read, the table is empty, the labels are all of
@@ -67,28 +69,48 @@ def make_dataset(
     whole_number("batch_size", batch_size)
     if weight is not None and label is None:
         raise ValueError(f"Got weight={weight!r} without a label. Pass label= too.")
-    if isinstance(schema, Schema) and label in schema:
-        raise ValueError(
-            f"Column {label!r} is both the label and a column of the schema, so the model would be shown "
-            f"the answer. Leave it out of the schema, as with Schema.infer(table, exclude=[{label!r}])."
-        )
-    source = open_table(table)
-    labels = None if label is None else LabelReader(label, task)
+    targets = None if label is None else Targets(by_label(label, task), weight)
+    return encoded_dataset(open_table(table), schema, targets, batch_size, shuffle, seed)
+
+
+class ExtraInputs(Protocol):
+    """Inputs that a model has in training only."""
+
+    columns: list[str]
+
+    def read(self, batch: Batch) -> dict[str, np.ndarray]: ...
+
+
+def encoded_dataset(
+    source: Source,
+    schema: Schema,
+    targets: Targets | None,
+    batch_size: int,
+    shuffle: bool = False,
+    seed: int | None = None,
+    extra: ExtraInputs | None = None,
+) -> tf.data.Dataset:
+    for label in targets.labels if targets and isinstance(schema, Schema) else ():
+        if (column := found.column if (found := source.comparison(label)) else label) in schema:
+            raise ValueError(
+                f"Column {column!r} is both the label and a column of the schema, so the model would be "
+                "shown the answer. Leave it out of the schema, as with Schema.infer(table, "
+                f"exclude=[{column!r}])."
+            )
     first_row: list[Any] = []
 
     def elements() -> Iterator[list[np.ndarray]]:
-        extra_columns = [name for name in (label, weight) if name is not None]
-        for batch, inputs in encoded_batches(source, schema, extra_columns):
-            element: Any = inputs if labels is None else (inputs, labels.read(batch))
-            if weight is not None:
-                element += (batch.weights(weight),)
+        columns = [name for reader in (targets, extra) if reader for name in reader.columns]
+        for batch, inputs in encoded_batches(source, schema, columns):
+            inputs |= extra.read(batch) if extra else {}
+            element: Any = (inputs, *targets.read(batch)) if targets else inputs
             if not first_row:
                 first_row.append(tf.nest.map_structure(lambda array: array[:1].copy(), element))
             yield tf.nest.flatten(element)
 
     spool = Spool(elements())
-    if labels is not None:
-        labels.check_classes(source.name)
+    if targets:
+        targets.check_classes(source.name)
 
     # TensorFlow 2.21 never frees a Python callback, so the dataset owns the spool and callbacks do not.
     borrowed, example = weakref.proxy(spool), first_row[0]

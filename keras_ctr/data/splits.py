@@ -33,19 +33,35 @@ def split_by_time(
     if shares.ndim != 1 or not (shares > 0).all() or not np.isclose(shares.sum(), 1):
         raise ValueError(f"Got fractions={fractions!r}. Pass positive shares that add up to 1.")
     log = EventLog(rows)
-    _, moment, sizes = np.unique(log.times(time), return_inverse=True, return_counts=True)
-    if len(sizes) < len(shares):
+    period = periods(log.times(time), shares, time)
+    return tuple(log.frame.take(np.flatnonzero(period == n)) for n in range(len(shares)))
+
+
+def periods(times: np.ndarray, shares: Sequence[float] | np.ndarray, column: str) -> np.ndarray:
+    """The number of each time's period."""
+    ordered = np.sort(times)
+    starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
+    if len(starts) < len(shares):
         raise ValueError(
-            f"Column {time!r} holds {len(sizes)} distinct time(s), too few for {len(shares)} periods. "
+            f"Column {column!r} holds {len(starts)} distinct time(s), too few for {len(shares)} periods. "
             "Pass a finer time column, or split the rows at random."
         )
-    share_before = np.append(0, np.cumsum(sizes)) / len(moment)
-    cuts = [0]
+    period, cut = np.zeros(len(times), np.uint8), 0
     for done, share in enumerate(np.cumsum(shares)[:-1], start=1):
-        nearest = int(np.abs(share_before - share).argmin())
-        cuts.append(min(max(nearest, cuts[-1] + 1), len(sizes) - (len(shares) - done)))
-    period = np.searchsorted(cuts[1:], moment, side="right")
-    return tuple(log.frame.take(np.flatnonzero(period == n)) for n in range(len(shares)))
+        nearest = int(np.abs(starts - share * len(times)).argmin())
+        cut = min(max(nearest, cut + 1), len(starts) - (len(shares) - done))
+        period += times >= ordered[starts[cut]]
+    return period
+
+
+def later_moments(users: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """For each row, how many later times its user has rows at."""
+    latest_first = np.lexsort((times, users))[::-1]
+    users, times = users[latest_first], times[latest_first]
+    moment = np.cumsum(run_starts(users, times) == np.arange(len(users)))
+    later = np.empty_like(moment)
+    later[latest_first] = moment - moment[run_starts(users)]
+    return later
 
 
 def split_last(rows: Table, *, user: str, time: str) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
@@ -68,12 +84,7 @@ def split_last(rows: Table, *, user: str, time: str) -> tuple[pd.DataFrame, pd.D
         [[2, 1], [3], [4]]
     """
     log = EventLog(rows)
-    (users, anonymous), times = log.users(user), log.times(time)
-    latest_first = np.lexsort((times, users))[::-1]
-    users, times = users[latest_first], times[latest_first]
-    moment = np.cumsum(run_starts(users, times) == np.arange(len(users)))
-    later_events = np.empty_like(moment)
-    later_events[latest_first] = moment - moment[run_starts(users)]
-    later_events[anonymous] = 2
+    users, anonymous = log.users(user)
+    later_events = np.where(anonymous, 2, later_moments(users, log.times(time)))
     parts = later_events >= 2, later_events == 1, later_events == 0
     return tuple(log.frame.take(np.flatnonzero(chosen)) for chosen in parts)

@@ -5,10 +5,12 @@ there is downloaded from its publisher into Keras's cache. Each data set has its
 """
 
 from keras_ctr.datasets.generated import generate_clicks
+from keras_ctr.datasets.orders import generate_orders
 from keras_ctr.datasets.public import load_amazon_beauty, load_avazu, load_criteo, load_frappe, load_movielens
 
 __all__ = [
     "generate_clicks",
+    "generate_orders",
     "load_amazon_beauty",
     "load_avazu",
     "load_criteo",

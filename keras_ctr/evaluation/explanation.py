@@ -16,7 +16,7 @@ from keras_ctr.tables import Batch, Table
 
 MAX_LINES = 20_000_000
 _COLUMNS = [
-    *("row", "kind", "layer", "head", "column", "value", "events_ago"),
+    *("row", "kind", "layer", "task", "head", "column", "value", "events_ago"),
     *("other_column", "other_value", "other_events_ago", "weight", "contribution", "importance"),
 ]
 
@@ -39,13 +39,13 @@ def explain(model: keras.Model, table: Table, *, average: bool = False) -> pd.Da
         - `row`: the row's position in `table`, from 0.
         - `kind`: `"pair"`, `"linear"` and `"bias"` for AFM; `"field"` for AutoInt, where `column`
           attends to `other_column`; `"history"` for DIN and DIEN, where `other_value` is the
-          candidate. Your own models may add `"pooled"` (pooling over fields) and `"event"`
-          (self-attention over a history).
+          candidate; `"gate"` for MMoE and PLE, where `task` takes `weight` of the expert in `column`. Your
+          own models may add `"pooled"` (pooling over fields) and `"event"` (self-attention over a history).
         - `layer`, `head`: where in the model.
         - `column`, `value`, `events_ago` (1 is the latest), and the same with `other_`.
         - `weight`: the attention weight.
         - `contribution`: the signed share of the logit. A row's shares add up to its logit.
-        - `importance`: in averages, the mean absolute contribution.
+        - `importance`: in averages, the contribution's standard deviation, so that a constant has none.
 
     Example:
         >>> import keras_ctr as ctr
@@ -107,6 +107,8 @@ def _chunks(model: keras.Model, table: Table) -> Iterator[_Chunk]:
 def _names(terms: Terms, lines: np.ndarray) -> dict[str, Any]:
     """The columns that say what each of these lines is about."""
     names: dict[str, Any] = {"kind": terms.kind, "layer": terms.layer}
+    if terms.task is not None:
+        names["task"] = terms.task
     if terms.head is not None:
         names["head"] = terms.head
     for prefix, slots in (("", terms.slots), ("other_", terms.other_slots)):
@@ -151,6 +153,8 @@ def _averages(chunks: Iterator[_Chunk]) -> pd.DataFrame:
         for index, terms in enumerate(chunk.terms):
             present = chunk.present(terms)
             figures = {"rows": present, "strength": terms.strength, **_figures(terms)}
+            if terms.contribution is not None:
+                figures["squares"] = terms.contribution.astype(np.float64) ** 2
             totals = sums.setdefault(index, {})
             for name, values in figures.items():
                 totals[name] = totals.get(name, 0) + values.sum(axis=0, where=present, dtype=np.float64)
@@ -159,7 +163,8 @@ def _averages(chunks: Iterator[_Chunk]) -> pd.DataFrame:
         lines = np.flatnonzero(totals["rows"])
         means = {name: total[lines] / totals["rows"][lines] for name, total in totals.items()}
         if "contribution" in means:
-            means["importance"] = means["strength"]
+            variance = (means["squares"] - means["contribution"] ** 2).clip(min=0)
+            means["importance"] = means["strength"] = np.sqrt(variance)
         frame = pd.DataFrame({**_names(terms, lines), **means})
         frames.append(frame.sort_values("strength", ascending=False, kind="stable"))
     return _stack(frames)

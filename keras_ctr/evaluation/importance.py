@@ -1,42 +1,42 @@
 """Which columns a model relies on."""
 
 import keras
+import pandas as pd
 
-from keras_ctr.data.recipe import sample_rows
-from keras_ctr.evaluation.metrics import Outcomes, mean_loss
-from keras_ctr.evaluation.scoring import predict
-from keras_ctr.features import Schema
+from keras_ctr.data.recipe import Recipe, sample_rows
+from keras_ctr.evaluation.metrics import mean_loss
+from keras_ctr.evaluation.outcomes import collect_outcomes
+from keras_ctr.features import Numeric, Schema
+from keras_ctr.features.reading import with_clocks
 from keras_ctr.tables import Source
 
 _MOST_ROWS, _MOST_SCORES = 10_000, 100_000
 
 
 def permutation_importance(
-    model: keras.Model, rows: Source, outcomes: Outcomes, task: str
-) -> dict[str, float]:
-    """For each raw column, the rise in log loss or RMSE when its cells are shuffled, the largest first.
+    model: keras.Model, rows: Source, count: int, recipe: Recipe
+) -> dict[str, dict[str, float]]:
+    """By label: for each raw column, the rise in log loss or RMSE when it is shuffled, the largest first.
 
     What is derived from a column is computed from the shuffled cells. Parallel histories move together,
-    under the name of the first.
+    under the name of the first, and so does the time that their ages are measured from.
     """
     schema = Schema.from_model(model)
-    groups = [[name] for name in schema.raw_columns if name in schema.fields] + list(
-        schema.sequences.values()
-    )
-    every = -(-len(outcomes.labels) // min(_MOST_ROWS, max(_MOST_SCORES // len(groups), 200)))
-    sample = sample_rows(rows, every, schema)
+    groups = [list(dict.fromkeys(with_clocks(columns, schema))) for columns in schema.sequences.values()]
+    groups = [[name] for name in schema.raw_columns if not any(name in group for group in groups)] + groups
+    every = -(-count // min(_MOST_ROWS, max(_MOST_SCORES // len(groups), 200)))
+    facts = filter(None, [*recipe.tasks, recipe.weight])
+    sample = sample_rows(rows, every, {**dict.fromkeys(facts, Numeric()), **schema})
+    if recipe.weight and not sample[recipe.weight].astype(float).any():
+        return {label: {} for label in recipe.tasks}
     shuffled = sample.sample(frac=1, random_state=0).reset_index(drop=True)
-    labels, weights = (
-        outcomes.labels[::every],
-        None if outcomes.weights is None else outcomes.weights[::every],
-    )
-    if weights is not None and not weights.any():
-        return {}
 
-    def loss(names: list[str]) -> float:
-        scores = predict(model, {**sample, **shuffled[names]})
-        return mean_loss(Outcomes(labels, scores, weights), task)
+    def losses(names: list[str]) -> dict[str, float]:
+        found = collect_outcomes(model, {**sample, **shuffled[names]}, recipe.tasks, weight=recipe.weight)
+        return {label: mean_loss(found[label].labelled(), task) for label, task in recipe.tasks.items()}
 
-    intact = loss([])
-    rises = {names[0]: loss(names) - intact for names in groups}
-    return dict(sorted(rises.items(), key=lambda item: -item[1]))
+    rises = pd.DataFrame({names[0]: losses(names) for names in groups}).sub(pd.Series(losses([])), axis=0)
+    return {
+        label: row.dropna().sort_values(ascending=False, kind="stable").to_dict()
+        for label, row in rises.iterrows()
+    }

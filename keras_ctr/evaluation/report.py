@@ -3,7 +3,7 @@
 import base64
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib import resources
 from typing import Any, NamedTuple
 
@@ -11,13 +11,14 @@ import jinja2
 import matplotlib
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
 
 from keras_ctr._common import __version__
 from keras_ctr.evaluation.plots import new_axes, plot_calibration, plot_fields, plot_history
-from keras_ctr.evaluation.results import METRIC_NAMES, Result, results_table
+from keras_ctr.evaluation.results import METRIC_NAMES, Result, results_table, slice_table, top_table
 from keras_ctr.features import Schema
 
 _SIZE = (4.4, 3.8)
@@ -30,15 +31,20 @@ class Picture(NamedTuple):
 
 
 def render_report(
-    name: str, notes: list[str], schema: Schema, results: list[Result], metrics: dict[str, Any]
+    name: str,
+    notes: list[str],
+    schema: Schema,
+    results: list[Result],
+    metrics: dict[str, Any],
+    by_label: Mapping[str, Mapping[str, Any]],
+    slices: Mapping[str, pd.DataFrame],
 ) -> str:
     winner = next(result for result in results if result.name == metrics["model"])
-    binary = "auc" in winner.test
     # Text stays text in the SVG, so the browser's fonts draw the scripts that matplotlib's lack.
     with matplotlib.rc_context({"svg.fonttype": "none", "text.usetex": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        quality = [_roc(results), _calibration(results)] if binary else [_errors(results)]
-        curves = list(_learning_curves([result for result in results if not result.blend]))
+        sections = [_section(label, [r.of(label) for r in results], by_label[label]) for label in by_label]
+        curves = list(_learning_curves([result for result in results if result.epochs and not result.blend]))
         attention = [_attention(result) for result in results if result.attention is not None]
     template = resources.files("keras_ctr.evaluation").joinpath("report.html.j2").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
@@ -46,13 +52,12 @@ def render_report(
         data_name=name,
         notes=notes,
         by_user=winner.outcomes.groups is not None,
-        metric="AUC" if binary else "RMSE",
         winner=winner,
         results=results,
-        table=results_table(metrics),
-        warnings=metrics["warnings"],
-        importance=list(metrics["importance"].items())[:_TOP_COLUMNS],
-        quality=quality,
+        verdict=metrics["verdict"],
+        sections=sections,
+        top=top_table(metrics["top_k"]) if "top_k" in metrics else None,
+        slices={column: slice_table(frame) for column, frame in slices.items()},
         curves=curves,
         attention=attention,
         columns=[
@@ -60,6 +65,18 @@ def render_report(
         ],
         version=__version__,
     )
+
+
+def _section(label: str, results: list[Result], summary: Mapping[str, Any]) -> dict[str, Any]:
+    binary = "auc" in summary["test"]
+    return {
+        "label": label,
+        "metric": "AUC" if binary else "RMSE",
+        "table": results_table(summary),
+        "interval": [summary["test"][f"{'auc' if binary else 'rmse'}_{end}"] for end in ("low", "high")],
+        "quality": [_roc(results), _calibration(results)] if binary else [_errors(results)],
+        "importance": list(summary["importance"].items())[:_TOP_COLUMNS],
+    }
 
 
 def _picture(ax: Axes, caption: str) -> Picture:
@@ -104,8 +121,9 @@ def _errors(results: list[Result]) -> Picture:
 
 def _learning_curves(results: list[Result]) -> Iterator[Picture]:
     titles = {f"val_{metric}": f"validation {name}" for metric, name in METRIC_NAMES.items()}
-    for key, title in {**titles, "loss": "training loss, with any penalties"}.items():
-        if key in results[0].epochs[0]:
+    titles |= {"val_merit": "mean validation AUC of the labels", "loss": "training loss, with any penalties"}
+    for key, title in titles.items():
+        if results and key in results[0].epochs[0]:
             ax = new_axes(3.5, 3.0)
             for result in results:
                 values = [epoch[key] for epoch in result.epochs]
@@ -122,7 +140,7 @@ def _attention(result: Result) -> dict[str, Any]:
     assert lines is not None
     kinds, pictures, strongest = set(lines["kind"]), [], []
     if "pair" in kinds:
-        caption = "How far each pair of fields moves the score: its mean absolute share of the logit."
+        caption = "How far each pair of fields moves the score: the spread of its share of the logit."
         pictures.append(_picture(plot_fields(lines, values="importance"), caption))
         strongest = (
             lines[lines["kind"].isin(["pair", "linear"])]
@@ -139,4 +157,5 @@ def _attention(result: Result) -> dict[str, Any]:
         pictures.append(
             _picture(plot_history(result.example, max_events=20), "One test row with a high score.")
         )
-    return {"name": result.name, "pictures": pictures, "strongest": strongest}
+    gates = lines[lines["kind"] == "gate"].sort_values(["layer", "column"]).to_dict("records")
+    return {"name": result.name, "pictures": pictures, "strongest": strongest, "gates": gates}

@@ -1,7 +1,7 @@
 """What a run found, as `metrics.json` and as the table that `train` prints."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import keras
@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from keras_ctr.data.recipe import Recipe, sample_rows
-from keras_ctr.evaluation.comparison import paired_intervals
 from keras_ctr.evaluation.explanation import explain
-from keras_ctr.evaluation.metrics import Outcomes, collect_outcomes, summarize
+from keras_ctr.evaluation.intervals import METRICS, Z, paired_intervals
+from keras_ctr.evaluation.metrics import check_measurable, joint_merit, summarize
+from keras_ctr.evaluation.outcomes import Outcomes, collect_outcomes
 from keras_ctr.evaluation.tracing import has_attention
 from keras_ctr.features import Schema
 from keras_ctr.tables import Source
@@ -26,6 +27,7 @@ METRIC_NAMES = {
     "rmse": "RMSE",
     "mae": "MAE",
 }
+TOP_METRICS = {"hit_rate": "hit rate", "precision": "precision", "recall": "recall", "ndcg": "NDCG"}
 
 
 @dataclass
@@ -40,6 +42,7 @@ class Result:
         gain: Its test AUC less the first model's, or the first model's RMSE less its own.
         gain_interval: A 95% interval for `gain`.
         blend: For a blend, the weight of each member.
+        others: For a model of several labels, its result for each but the first.
     """
 
     name: str
@@ -56,17 +59,22 @@ class Result:
     gain: float | None = None
     gain_interval: tuple[float, float] | None = None
     blend: dict[str, float] | None = None
+    others: dict[str, "Result"] = field(default_factory=dict)
+
+    def of(self, label: str) -> "Result":
+        return self.others.get(label, self)
 
     def to_record(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _NOT_STORED}
 
 
-_NOT_STORED = ("name", "outcomes", "valid_outcomes", "attention", "example")
+_NOT_STORED = ("name", "outcomes", "valid_outcomes", "attention", "example", "others")
 
 
 def merit(metrics: Mapping[str, float]) -> float:
-    """The figure that models and epochs are chosen by. Higher is better."""
-    return metrics["auc"] if "auc" in metrics else -metrics["rmse"]
+    """The figure that models and epochs are chosen by, from metrics or an epoch's logs. Higher is better."""
+    found = {name.removeprefix("val_"): value for name, value in metrics.items()}
+    return found["merit"] if "merit" in found else found["auc"] if "auc" in found else -found["rmse"]
 
 
 def measure(
@@ -79,16 +87,37 @@ def measure(
     epochs: list[dict[str, float]],
     seconds: float,
 ) -> Result:
-    on_valid, on_test = (
-        collect_outcomes(
-            model, rows, recipe.task, label=recipe.label, group=recipe.user, weight=recipe.weight
-        )
-        for rows in (valid, test)
-    )
-    merits = [merit({key.removeprefix("val_"): value for key, value in epoch.items()}) for epoch in epochs]
-    metrics = summarize(on_valid, recipe.task), summarize(on_test, recipe.task)
-    best_epoch = int(np.nanargmax(merits)) + 1
-    return Result(name, *metrics, model.count_params(), seconds, best_epoch, epochs, on_test, on_valid)
+    on_valid, on_test = (outcomes_of(model, rows, recipe) for rows in (valid, test))
+    facts = model.count_params(), seconds, int(np.nanargmax([-np.inf, *map(merit, epochs)])), epochs
+    results = {}
+    for label, task in recipe.tasks.items():
+        for outcomes in (on_valid, on_test):
+            check_measurable(outcomes[label], task, label, recipe.weight)
+        metrics = summarize(on_valid[label], task), summarize(on_test[label], task, intervals=True)
+        results[label] = Result(name, metrics[0], metrics[1], *facts, on_test[label], on_valid[label])
+    first = results.pop(recipe.label)
+    first.others = results
+    return first
+
+
+def outcomes_of(
+    model: keras.Model, rows: Source, recipe: Recipe, order: Any = slice(None)
+) -> dict[str, Outcomes]:
+    found = collect_outcomes(model, rows, recipe.tasks, recipe.user, recipe.weight)
+    return {label: outcomes.take(order).labelled() for label, outcomes in found.items()}
+
+
+def paired_table(
+    first: Mapping[str, Outcomes], second: Mapping[str, Outcomes], tasks: Mapping[str, str]
+) -> pd.DataFrame:
+    rows = {}
+    for label, task in tasks.items():
+        for metric in ("auc", "log_loss") if task == "binary" else ("rmse",):
+            old, new = (METRICS[metric](outcomes[label]) for outcomes in (first, second))
+            difference, reach = new.value - old.value, Z * (new - old).error(first[label].groups)
+            name = f"{label} {metric}" if len(tasks) > 1 else metric
+            rows[name] = old.value, new.value, difference, difference - reach, difference + reach
+    return pd.DataFrame(rows, ["first", "second", "difference", "low", "high"]).T
 
 
 def add_attention(result: Result, model: keras.Model, test: Source) -> None:
@@ -96,7 +125,7 @@ def add_attention(result: Result, model: keras.Model, test: Source) -> None:
         every = -(-len(result.outcomes.labels) // _ROWS_TO_EXPLAIN)
         sample = sample_rows(test, every, Schema.from_model(model))
         result.attention = explain(model, sample, average=True)
-        if (result.attention["kind"] == "history").any():
+        if (result.attention["kind"] == "history").any() and not result.others:
             # A row that the model likes, with enough events to be worth a picture.
             lines = explain(model, sample.iloc[np.argsort(-result.outcomes.scores[::every])[:100]])
             lines = lines[lines["kind"] == "history"]
@@ -105,13 +134,17 @@ def add_attention(result: Result, model: keras.Model, test: Source) -> None:
             result.example = lines[lines["row"] == events.idxmax()] if len(events) else None
 
 
-def winner_of(results: list[Result]) -> Result:
-    return max(results, key=lambda result: merit(result.valid))
+def winner_of(results: list[Result], tasks: Mapping[str, str]) -> Result:
+    def figure(result: Result) -> float:
+        outcomes = {label: result.of(label).valid_outcomes for label in tasks}
+        return joint_merit(outcomes, tasks) if result.others else merit(result.valid)
+
+    return max(results, key=figure)
 
 
-def compare(results: list[Result], recipe: Recipe) -> None:
+def compare(results: list[Result], task: str) -> None:
     """Gives each model but the first its gain over the first."""
-    intervals = paired_intervals({each.name: each.outcomes for each in results}, recipe.task, recipe.seed)
+    intervals = paired_intervals({each.name: each.outcomes for each in results}, task)
     for result in results[1:]:
         result.gain, result.gain_interval = (
             merit(result.test) - merit(results[0].test),
@@ -135,3 +168,22 @@ def results_table(summary: Mapping[str, Any]) -> list[list[str]]:
         ]
         table.append([name, *figures, *gain, f"{record['parameters']:,}", f"{record['seconds']:.0f}"])
     return table
+
+
+def top_table(top: Mapping[str, Mapping[str, float]]) -> list[list[str]]:
+    """A header, and a row for each way to recommend."""
+    k = next(iter(top.values()))["k"]
+    header = ["method", *(f"{name} at {k}" for name in TOP_METRICS.values())]
+    return [header, *([name, *(f"{figures[m]:.4f}" for m in TOP_METRICS)] for name, figures in top.items())]
+
+
+def slice_table(slices: pd.DataFrame) -> list[list[str]]:
+    main = "auc" if "auc" in slices else "rmse"
+    names = {"click_rate": "click rate", **METRIC_NAMES, f"{main}_low": "from", f"{main}_high": "to"}
+    order = [main, f"{main}_low", f"{main}_high", "click_rate", "predicted_over_observed", "mae"]
+    shown = [name for name in order if name in slices]
+    rows = [
+        [str(value), f"{row['rows']:,.0f}", *("n/a" if pd.isna(row[n]) else f"{row[n]:.4f}" for n in shown)]
+        for value, row in slices.iterrows()
+    ]
+    return [["value", "rows", *map(names.__getitem__, shown)], *rows]

@@ -3,16 +3,18 @@
 import warnings
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 from keras_ctr._cpu.switch import kernels_enabled, kernels_in_inference
-from keras_ctr.data.encoder import encoded_batches
+from keras_ctr.data.encoder import Encoded, encoded_batches
 from keras_ctr.features.schema import Schema
+from keras_ctr.layers.graph import named_outputs
 from keras_ctr.tables import Batch, Table
 
 ROWS_PER_CALL = 2048
@@ -22,7 +24,7 @@ _forward_passes: dict[bool, Any] = defaultdict(
 )  # by the kernels' switch, then by model
 
 
-def predict(model: keras.Model, table: Table) -> np.ndarray:
+def predict(model: keras.Model, table: Table) -> np.ndarray | pd.DataFrame:
     """Scores the rows of a raw table.
 
     Files are read a batch at a time, so only the scores have to fit in memory.
@@ -32,7 +34,8 @@ def predict(model: keras.Model, table: Table) -> np.ndarray:
         table: Rows with the schema's columns. Other columns are ignored.
 
     Returns:
-        A float32 array of shape `(rows,)`, in row order.
+        A float32 array of shape `(rows,)`, in row order. For a model of several tasks, a DataFrame with a
+        column for each output.
 
     Example:
         >>> import keras_ctr as ctr
@@ -41,35 +44,45 @@ def predict(model: keras.Model, table: Table) -> np.ndarray:
         >>> ctr.predict(model, table).shape
         (3,)
     """
-    scores = np.concatenate([scores for _, scores in scored_batches(model, table)])
+    return as_prediction(model, np.concatenate([scores for _, _, scores in scored_batches(model, table)]))
+
+
+def as_prediction(model: keras.Model, scores: np.ndarray) -> np.ndarray | pd.DataFrame:
     if broken := np.count_nonzero(~np.isfinite(scores)):
         warnings.warn(
-            f"{broken:,} of the {len(scores):,} scores are not finite, so the model's training has diverged. "
+            f"{broken:,} of the {scores.size:,} scores are not finite, so the model's training has diverged. "
             "Train it again with ctr.fit, which keeps the best weights, or with a lower learning rate.",
             stacklevel=2,
         )
-    return scores
+    return pd.DataFrame(scores, columns=list(names)) if (names := named_outputs(model)) else scores
 
 
 def scored_batches(
     model: keras.Model, table: Table, extra_columns: Sequence[str] = ()
-) -> Iterator[tuple[Batch, np.ndarray]]:
-    """Yields each raw batch of `table`, which also holds `extra_columns`, with its scores."""
+) -> Iterator[tuple[Batch, Encoded, np.ndarray]]:
+    """Yields each raw batch of `table`, which also holds `extra_columns`, with its inputs and scores."""
     for batch, encoded in encoded_batches(table, Schema.from_model(model), extra_columns):
-        yield batch, score(model, encoded)
+        yield batch, encoded, score(model, encoded)
 
 
 def score(model: keras.Model, encoded: Mapping[str, np.ndarray]) -> np.ndarray:
-    """Returns one float32 score for each row of encoded inputs. A model is traced once."""
-    forward = _forward_pass(model)
+    """Float32 `(rows,)`, or with several outputs `(rows, outputs)`. A model is traced once."""
+    forward, names = _forward_pass(model), list(named_outputs(model))
     rows = len(next(iter(encoded.values())))
-    scores = np.empty(rows, np.float32)
+    scores = np.empty((rows, len(names) or 1), np.float32)
     for start in range(0, rows, ROWS_PER_CALL):
         part = slice(start, start + ROWS_PER_CALL)
         with kernels_in_inference():
             output = forward({name: values[part] for name, values in encoded.items()})
-        scores[part] = _one_number_a_row(output, len(scores[part]))
-    return scores
+        for column, each in enumerate([output[name] for name in names] or [output]):
+            scores[part, column] = _one_number_a_row(each, len(scores[part]))
+    return scores if names else scores[:, 0]
+
+
+def by_output(model: keras.Model, scores: np.ndarray, labels: Iterable[str]) -> dict[str, np.ndarray]:
+    """Each label's column of what `score` gave."""
+    names = list(named_outputs(model))
+    return {label: scores[:, names.index(label)] if names else scores for label in labels}
 
 
 def _one_number_a_row(output: Any, rows: int) -> np.ndarray:
@@ -78,7 +91,8 @@ def _one_number_a_row(output: Any, rows: int) -> np.ndarray:
     if shapes not in ([(rows,)], [(rows, 1)]):
         raise ValueError(
             f"The model returned shapes {shapes} for {rows} rows, but scoring needs one number "
-            "a row. End the model in a single output, such as Dense(1, activation='sigmoid')."
+            "a row. End the model in a single output, such as Dense(1, activation='sigmoid'), or in a dict "
+            "of them by label."
         )
     return outputs[0].reshape(rows)
 
@@ -90,10 +104,10 @@ def _forward_pass(model: keras.Model) -> Callable[..., Any]:
     if model not in traced:
         # A strong reference from the cached function would keep the model alive for good.
         reference: Any = weakref.ref(model)
-        signature = {
-            name: tf.TensorSpec(tensor.shape, tensor.dtype)
-            for name, tensor in Schema.from_model(model).inputs().items()
-        }
+        inputs = Schema.from_model(model).inputs()
+        if isinstance(model, keras.Function) and isinstance(model.input, Mapping):
+            inputs |= {name: each for name, each in model.input.items() if name.startswith("training_")}
+        signature = {name: tf.TensorSpec(tensor.shape, tensor.dtype) for name, tensor in inputs.items()}
         traced[model] = tf.function(
             lambda inputs: reference()(inputs, training=False), input_signature=[signature]
         )

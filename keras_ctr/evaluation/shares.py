@@ -7,6 +7,7 @@ import keras
 import numpy as np
 
 from keras_ctr.evaluation.terms import Slot, Terms
+from keras_ctr.layers import Calibration
 
 # Each term with its `(rows, lines, width)` vectors. Summed over lines and terms, they give the tensor.
 Shares = list[tuple[Terms, np.ndarray]]
@@ -39,6 +40,13 @@ class ShareTracker:
         inputs = keras.tree.flatten(args)
         if hasattr(operation, "members"):
             self._shares[id(result)] = (result, list(self._blended(operation, inputs)))
+            return
+        if isinstance(operation, Calibration):
+            known = self._logits if operation.task == "binary" else self._shares
+            if id(inputs[0]) in known:
+                scaled = [(terms, operation.slope * vectors) for terms, vectors in known[id(inputs[0])][1]]
+                shift = np.full((result.shape[0], 1, 1), operation.shift, np.float32)
+                known[id(result)] = (result, [*scaled, (Terms("bias", operation.name), shift)])
             return
         if not inputs or any(id(tensor) not in self._shares for tensor in inputs):
             return

@@ -23,6 +23,7 @@ class Terms:
         other_slots: The second member of each line, for pairs, self-attention and candidates.
         weight: `(rows, N)` attention weights.
         contribution: `(rows, N)` shares of the logit, if the logit is a sum of such shares.
+        task: The label that a gate serves.
     """
 
     kind: str
@@ -32,6 +33,7 @@ class Terms:
     head: int | None = None
     weight: np.ndarray | None = None
     contribution: np.ndarray | None = None
+    task: str | None = None
 
     @property
     def strength(self) -> np.ndarray:

@@ -14,6 +14,7 @@ import numpy as np
 from keras_ctr.evaluation.shares import ShareTracker, to_numpy
 from keras_ctr.evaluation.terms import Slot, Terms
 from keras_ctr.features import Schema
+from keras_ctr.layers import HistorySearch
 from keras_ctr.layers.graph import replay
 
 # Keras's operations that leave axis 1 in order. After any other, positions are numbered and not named.
@@ -58,6 +59,7 @@ class _Tracer:
         self.terms: list[Terms] = []
         self.shares = ShareTracker()
         self._schema, self._encoded = schema, encoded
+        self._searched: list[Any] = []
         self._axes: dict[int, tuple[Any, Axis]] = {}  # Holding the tensor keeps its id from being reused.
 
     def call(self, operation: Any, *args: Any, **kwargs: Any) -> Any:
@@ -75,6 +77,8 @@ class _Tracer:
         else:
             result = operation(*args, **kwargs)
             self.shares.follow(operation, args, result)
+        if isinstance(operation, HistorySearch) and kwargs.get("candidate") is not None:
+            self._searched += result  # Which event is at a position then differs from row to row.
         self._name_axes(operation, inputs, result)
         return result
 
@@ -85,7 +89,10 @@ class _Tracer:
         if hasattr(layer, "pairing"):  # AFM's attention in a file of version 0.1 forms its own pairs.
             values = self.call(layer.pairing, values)
         axis = self._axis(values)
-        if weights.ndim == 4:
+        if hasattr(layer, "task"):
+            experts = [Slot(f"expert {number}") for number in range(weights.shape[1])]
+            self.terms.append(Terms("gate", layer.name, experts, weight=weights, task=layer.task))
+        elif weights.ndim == 4:
             self._add_self_attention(layer, axis, weights)
         elif all(len(position) == 2 for position in axis):
             firsts, seconds = [pair[0] for pair in axis], [pair[1] for pair in axis]
@@ -102,13 +109,13 @@ class _Tracer:
             return
         column, for_candidate = slots[0].column, getattr(layer, "attends_for_candidate", False)
         candidates = [Slot(self._schema[column].owner(column))] * len(slots) if for_candidate else None
-        weights = np.take_along_axis(weights, self._latest_first(column), axis=1)
+        weights = np.take_along_axis(weights, self._latest_first(column, len(slots)), axis=1)
         self.terms.append(Terms("history", layer.name, slots, candidates, weight=weights))
 
     def _add_self_attention(self, layer: Any, axis: Axis, weights: np.ndarray) -> None:
         slots = [slot for (slot,) in (axis if len(axis[0]) == 1 else _numbered(len(axis)))]
         if _is_history(axis):
-            order = self._latest_first(slots[0].column)
+            order = self._latest_first(slots[0].column, len(slots))
             weights = np.take_along_axis(weights, order[:, None, :, None], axis=2)
             weights = np.take_along_axis(weights, order[:, None, None, :], axis=3)
         kind = "event" if _is_history(axis) else "field"
@@ -117,18 +124,19 @@ class _Tracer:
             flat = weights[:, head].reshape(len(weights), -1)
             self.terms.append(Terms(kind, layer.name, attending, attended, head, weight=flat))
 
-    def _latest_first(self, column: str) -> np.ndarray:
-        """For each row, the positions of its events from the latest back, and then its padding."""
-        width = self._encoded[self._schema.input_name(column)].shape[1]
-        return (event_counts(self._schema, self._encoded, column)[:, None] - 1 - np.arange(width)) % width
+    def _latest_first(self, column: str, width: int) -> np.ndarray:
+        """For each row, the positions of its latest `width` events from the latest back, then padding."""
+        counts = event_counts(self._schema, self._encoded, column).clip(max=width)
+        return (counts[:, None] - 1 - np.arange(width)) % width
 
     def _axis(self, tensor: Any) -> Axis:
         return self._axes[id(tensor)][1] if id(tensor) in self._axes else _numbered(tensor.shape[1])
 
     def _name_axes(self, operation: Any, inputs: list[Any], result: Any) -> None:
         if hasattr(operation, "schema") and isinstance(result, Mapping):
+            searched = any(tensor is found for tensor in inputs for found in self._searched)
             for column, tensor in result.items():
-                if len(tensor.shape) == 3:
+                if len(tensor.shape) == 3 and not searched:
                     events: Axis = [(Slot(column, ago + 1),) for ago in range(tensor.shape[1])]
                     self._axes[id(tensor)] = (tensor, events)
             return

@@ -1,7 +1,7 @@
 """A REST client for exports on TensorFlow Serving. It imports neither TensorFlow nor Keras."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self, TypeVar
 from urllib.parse import quote, urlsplit
 
@@ -99,16 +99,21 @@ class Client:
     def __exit__(self, *exception: object) -> None:
         self.session.close()
 
-    def predict(self, table: Table) -> np.ndarray:
-        """Returns a float32 score for each row of a table, in row order. Other columns are ignored."""
+    def predict(self, table: Table) -> np.ndarray | pd.DataFrame:
+        """Returns a float32 score for each row of a table, in row order. Other columns are ignored.
 
-        def ask(model: Description) -> list[Any]:
+        An export with several outputs gives a DataFrame, with a column for each.
+        """
+
+        def ask(model: Description) -> Any:
             parts = request_parts(table, model.schema(), model.columns, self._batch_size)
-            return [self._call("serving_default", part) for part in parts]
+            return _joined([self._call("serving_default", part) for part in parts], model)
 
-        return np.concatenate(self._with_description(ask), dtype=np.float32)
+        return self._with_description(ask)
 
-    def rank(self, user: Mapping[str, Any] | pd.Series | Table, candidates: Table) -> np.ndarray:
+    def rank(
+        self, user: Mapping[str, Any] | pd.Series | Table, candidates: Table
+    ) -> np.ndarray | pd.DataFrame:
         """Scores candidates for one user, whose columns are sent and computed once.
 
         Args:
@@ -116,28 +121,26 @@ class Client:
             candidates: A table with the export's candidate columns.
 
         Returns:
-            A float32 score for each candidate, in the order given.
+            A float32 score for each candidate, in the order given, or a DataFrame as from `predict`.
         """
 
-        def ask(model: Description) -> list[Any]:
+        def ask(model: Description) -> Any:
             if not model.candidate_columns:
                 raise ValueError(
                     f"The model at {self._url} has no rank signature. Export it with "
                     "ctr.export.save(..., candidate_columns=[...]), or use predict."
                 )
             if isinstance(candidates, pd.DataFrame) and not len(candidates):
-                return [[]]
+                return _joined([], model)
             of_user = _user_tensors(user, model)
             parts = request_parts(candidates, model.schema(), model.candidate_columns, self._batch_size)
-            return [
-                self._call("rank", {**of_user, **{name: values[None] for name, values in part.items()}})[0]
-                for part in parts
-            ]
+            bodies = ({**of_user, **{name: values[None] for name, values in part.items()}} for part in parts)
+            return _joined([self._call("rank", body) for body in bodies], model)
 
-        return np.concatenate(self._with_description(ask), dtype=np.float32)
+        return self._with_description(ask)
 
     def recommend(self, users: Table) -> list[list[str]]:
-        """Returns the best items, best first, for each row of users. It needs a `Recommender`'s export."""
+        """Returns the best items, best first, for each row of users. The export must have `recommend`."""
 
         def ask(model: Description) -> list[Any]:
             parts = user_parts(users, model, self._batch_size)
@@ -198,6 +201,17 @@ class Client:
             return reply
         reason = reply.get("error") or f"{response.text[:200]!r}, which is not TensorFlow Serving's JSON"
         raise ServingError(f"{url} answered {response.status_code}: {reason}", response.status_code)
+
+
+def _joined(replies: list[Any], model: Description) -> np.ndarray | pd.DataFrame:
+    def scores(parts: Iterable[Any]) -> np.ndarray:
+        return np.concatenate([[], *map(np.ravel, parts)], dtype=np.float32)
+
+    if len(model.outputs) == 1 and not any(isinstance(reply, dict) for reply in replies):
+        return scores(replies)
+    if not all(isinstance(reply, dict) and reply.keys() == set(model.outputs) for reply in replies):
+        raise ValueError("The server's outputs have changed.")  # A new version: the caller asks again.
+    return pd.DataFrame({name: scores(reply[name] for reply in replies) for name in model.outputs})
 
 
 def _user_tensors(user: Any, model: Description) -> dict[str, np.ndarray]:

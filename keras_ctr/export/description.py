@@ -14,7 +14,8 @@ from keras_ctr.features.columns import KINDS
 from keras_ctr.features.quantiles import MISSING_NUMBER
 from keras_ctr.features.schema import Schema
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_KINDS_OF_VERSION_1 = ("categorical", "multi_valued", "numeric", "history")
 
 # The most rows, or users times candidates, that one request may ask to have scored.
 MAX_REQUEST_ROWS = 100_000
@@ -52,12 +53,16 @@ class ServedColumn:
 @dataclass(frozen=True)
 class Description:
     columns: tuple[ServedColumn, ...]
-    output: str
+    outputs: tuple[str, ...]
     negative_sample_rate: float = 1.0
 
     @classmethod
     def of(
-        cls, schema: Schema, output: str, candidate_columns: Sequence[str], negative_sample_rate: float = 1.0
+        cls,
+        schema: Schema,
+        outputs: Sequence[str],
+        candidate_columns: Sequence[str],
+        negative_sample_rate: float = 1.0,
     ) -> Description:
         names = input_names(schema.raw_columns)
         columns = (
@@ -71,7 +76,12 @@ class Description:
             for name, column in schema.items()
             if name in names
         )
-        return cls(tuple(columns), output, negative_sample_rate)
+        return cls(tuple(columns), tuple(outputs), negative_sample_rate)
+
+    @property
+    def output(self) -> str:
+        """The one that `regress` gives: the blended score if there is one, and otherwise the first."""
+        return "score" if "score" in self.outputs else self.outputs[0]
 
     @property
     def user_columns(self) -> list[ServedColumn]:
@@ -92,10 +102,12 @@ class Description:
         return Schema(columns)
 
     def to_json(self) -> str:
+        is_old = len(self.outputs) == 1 and all(column.kind in _KINDS_OF_VERSION_1 for column in self.columns)
         return json.dumps(
             {
-                "format_version": FORMAT_VERSION,
+                "format_version": 1 if is_old else FORMAT_VERSION,  # Older clients read what they can.
                 "output": self.output,
+                **({} if is_old else {"outputs": self.outputs}),
                 "negative_sample_rate": self.negative_sample_rate,
                 "missing_number": MISSING_NUMBER,
                 "columns": [
@@ -110,7 +122,7 @@ class Description:
         record = json.loads(text)
         check_format("The served model", record["format_version"], FORMAT_VERSION)
         columns = tuple(ServedColumn(**column) for column in record["columns"])
-        return cls(columns, record["output"], record["negative_sample_rate"])
+        return cls(columns, tuple(record.get("outputs", [record["output"]])), record["negative_sample_rate"])
 
 
 def parallel_histories(columns: Iterable[ServedColumn]) -> list[list[ServedColumn]]:

@@ -5,13 +5,18 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from keras_ctr.export.description import ServedColumn, parallel_histories
+from keras_ctr.features.kinds.time import MISSING_TIME
+
+_MISSING = {"string": "", "float32": float("nan"), "int64": MISSING_TIME}
 
 
 def parse_examples(serialized: tf.Tensor, columns: Sequence[ServedColumn]) -> dict[str, tf.Tensor]:
     """Returns the padded tensors, by column name, that `serving_default` would have been sent."""
     parsed = tf.io.parse_example(serialized, {column.input: _feature(column) for column in columns})
     raw = {
-        column.name: tf.sparse.to_dense(parsed[column.input], "") if column.is_list else parsed[column.input]
+        column.name: tf.sparse.to_dense(parsed[column.input], _MISSING[column.dtype])
+        if column.is_list
+        else parsed[column.input]
         for column in columns
     }
     for first, *others in parallel_histories(columns):
@@ -28,14 +33,15 @@ def parse_examples(serialized: tf.Tensor, columns: Sequence[ServedColumn]) -> di
             with tf.control_dependencies([check]):
                 shape = tf.identity(parsed[first.input].dense_shape)
             entries = parsed[column.input]
-            raw[column.name] = tf.sparse.to_dense(tf.SparseTensor(entries.indices, entries.values, shape), "")
+            entries = tf.SparseTensor(entries.indices, entries.values, shape)
+            raw[column.name] = tf.sparse.to_dense(entries, _MISSING[column.dtype])
     return raw
 
 
 def _feature(column: ServedColumn) -> tf.io.FixedLenFeature | tf.io.VarLenFeature:
     if column.is_list:
         return tf.io.VarLenFeature(column.dtype)
-    return tf.io.FixedLenFeature([], column.dtype, "" if column.dtype == "string" else float("nan"))
+    return tf.io.FixedLenFeature([], column.dtype, _MISSING[column.dtype])
 
 
 def _lengths(lists: tf.SparseTensor) -> tf.Tensor:

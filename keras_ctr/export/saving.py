@@ -1,29 +1,29 @@
 """Exports a model as a new version for TensorFlow Serving."""
 
+import dataclasses
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import keras
 
+from keras_ctr._common.checks import check_sample_rate
 from keras_ctr.export.description import Description
+from keras_ctr.export.formula import SCORE, Formula
 from keras_ctr.export.precision import in_float32
-from keras_ctr.export.samples import take_sample
-from keras_ctr.export.signatures import Scorer, schema_signature
+from keras_ctr.export.records import record_of, refuse_untrained
+from keras_ctr.export.samples import Sample, take_sample
+from keras_ctr.export.signatures import Scorer, Signature, schema_signature
 from keras_ctr.export.versions import base_folder
 from keras_ctr.export.writing import tables_of, write_version
 from keras_ctr.features import Schema
 from keras_ctr.features.roles import split_state_and_candidates
-from keras_ctr.layers.graph import candidate_columns_of, task_of
+from keras_ctr.layers.graph import candidate_columns_of, named_outputs, task_of
 from keras_ctr.tables import Table
 
-_OUTPUT_NAMES = {
-    "binary": "probability",
-    "regression": "prediction",
-    "logit": "prediction",
-    "q_value": "q_value",
-}
+_OUTPUT_NAMES = {"binary": "probability", "q_value": "q_value"}
 
 
 def save(
@@ -32,8 +32,9 @@ def save(
     *,
     candidate_columns: Sequence[str] | None = None,
     sample: Table | None = None,
-    negative_sample_rate: float = 1.0,
+    negative_sample_rate: float | None = None,
     task: str | None = None,
+    score: str | None = None,
 ) -> Path:
     """Exports a model that takes raw columns, as the next numbered version under `base_path`.
 
@@ -41,15 +42,19 @@ def save(
     the server loads it. Earlier versions are never touched.
 
     Args:
-        model: A functional model on `schema.inputs()` with one number a row as its output.
+        model: A functional model on `schema.inputs()` with one number a row as its output, or a dict of
+            them by label. Each label is then an output of `serving_default` and `rank`.
         base_path: The folder of versions that the server watches.
         candidate_columns: The columns that differ between one user's candidates. With them the export
             gains the `rank` signature. A DRN network knows its own.
         sample: A table whose first rows warm the server up and are stored as sample requests. By default
             rows are made up from the schema.
         negative_sample_rate: The share of negative rows that was kept for training. The export corrects
-            each probability `p` to `p / (p + (1 - p) / rate)`.
+            each probability `p` to `p / (p + (1 - p) / rate)`. By default, it is the rate that these same
+            weights were last exported with here, or else 1. `ctr.calibrate` stores it in the model itself.
         task: As for `evaluate`. It names the output `probability` or `prediction`.
+        score: Adds the output `score`, from a formula of the outputs and the numeric columns, such as
+            `"clicked * price + 5 * bought"`. Put a name that is no Python name in quotes.
 
     Returns:
         The new version's folder, such as `base_path/1`.
@@ -61,13 +66,39 @@ def save(
         ...     ctr.export.save(ctr.models.FM(schema), folder).name
         '1'
     """
+    return save_with(model, base_path, candidate_columns, sample, negative_sample_rate, task, score)
+
+
+def save_with(
+    model: keras.Model,
+    base_path: str | os.PathLike[str],
+    candidate_columns: Sequence[str] | None,
+    sample: Table | None,
+    negative_sample_rate: float | None,
+    task: str | None = None,
+    score: str | None = None,
+    recommend: Callable[[Sample], tuple[Signature, list[object]]] | None = None,
+    origin: Mapping[str, Any] | None = None,
+) -> Path:
+    """`recommend` gives that signature and its tables. `origin` joins the version's record."""
     base = base_folder(base_path)
-    schema, description = describe(model, candidate_columns, negative_sample_rate, task)
+    _check_model(model)
+    if origin is None:
+        refuse_untrained(model, base)
+    record: dict[str, Any] = record_of(model, base, negative_sample_rate) | {"score": score, **(origin or {})}
+    schema, description = describe(model, candidate_columns, record["negative_sample_rate"], task)
+    formula = None if score is None else Formula(score, description)
+    if formula:
+        description = dataclasses.replace(description, outputs=(*description.outputs, SCORE))
     rows = take_sample(sample, schema, description)
-    scorer = Scorer(model, schema, description)
+    scorer = Scorer(model, schema, description, formula)
+    tables = [scorer.encoder, *tables_of(model)]
     with in_float32(model):
         signatures = {**scorer.signatures(rows), "schema": schema_signature(description)}
-    return write_version(base, signatures, [scorer.encoder, *tables_of(model)])
+    if recommend:
+        signatures["recommend"], more = recommend(rows)
+        tables += more
+    return write_version(base, signatures, tables, record)
 
 
 def describe(
@@ -78,29 +109,28 @@ def describe(
 ) -> tuple[Schema, Description]:
     """Checks that the model can be exported with these options."""
     _check_model(model)
-    schema, task = Schema.from_model(model), task_of(model, task, unclear="unclear")
-    if task == "unclear":
-        task = "regression"
-        warnings.warn(
-            f"It is not clear whether model {model.name!r} gives a probability, so its output is named "
-            "'prediction'. Pass task='binary' or task='regression', or compile the model with its loss.",
-            stacklevel=3,
-        )
+    schema, outputs = Schema.from_model(model), list(named_outputs(model)) or [_output_name(model, task)]
     if candidate_columns is None:
         candidate_columns = candidate_columns_of(model)
     if len(candidate_columns):
         _, candidate_columns = split_state_and_candidates(schema, candidate_columns)
-    if not 0 < negative_sample_rate <= 1:
+    check_sample_rate(negative_sample_rate)
+    if negative_sample_rate != 1 and outputs != ["probability"]:
         raise ValueError(
-            f"negative_sample_rate is {negative_sample_rate}. Pass the share of negative rows that was kept, "
-            "above 0 and at most 1: 0.1 for one in ten."
-        )
-    if negative_sample_rate != 1 and task != "binary":
-        raise ValueError(
-            f"negative_sample_rate corrects probabilities, but the output is a {_OUTPUT_NAMES[task]}. "
+            f"negative_sample_rate corrects one probability, but the output is a {' and a '.join(outputs)}. "
             "Leave it out, or end the model in a sigmoid."
         )
-    return schema, Description.of(schema, _OUTPUT_NAMES[task], candidate_columns, float(negative_sample_rate))
+    return schema, Description.of(schema, outputs, candidate_columns, float(negative_sample_rate))
+
+
+def _output_name(model: keras.Model, task: str | None) -> str:
+    if (task := task_of(model, task, unclear="unclear")) == "unclear":
+        warnings.warn(
+            f"It is not clear whether model {model.name!r} gives a probability, so its output is named "
+            "'prediction'. Pass task='binary' or task='regression', or compile the model with its loss.",
+            stacklevel=5,
+        )
+    return _OUTPUT_NAMES.get(task, "prediction")
 
 
 def _check_model(model: keras.Model) -> None:
@@ -119,8 +149,9 @@ def _check_model(model: keras.Model) -> None:
             "inputs = schema.inputs(); model = keras.Model(inputs, model(inputs))."
         )
     shapes = [output.shape for output in model.outputs]
-    if shapes not in ([(None,)], [(None, 1)]):
+    if not {*shapes} <= {(None,), (None, 1)} or len(shapes) != (len(named_outputs(model)) or 1):
         raise ValueError(
             f"Model {model.name!r} has outputs of shapes {shapes}, but an export has one number a row. "
-            "End it in a single output, such as Dense(1, activation='sigmoid')."
+            "End it in a single output, such as Dense(1, activation='sigmoid'), or in a dict of them by "
+            "label."
         )

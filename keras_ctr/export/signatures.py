@@ -13,35 +13,39 @@ from keras_ctr.data.encoder import encode, shared_encoder
 from keras_ctr.export import guards
 from keras_ctr.export.description import Description
 from keras_ctr.export.examples import parse_examples
+from keras_ctr.export.formula import SCORE, Formula
 from keras_ctr.export.ranking import Encoded, score_candidates
 from keras_ctr.export.rest import to_example
 from keras_ctr.export.samples import Sample
 from keras_ctr.features import Schema
-from keras_ctr.tables import Table
+from keras_ctr.layers.graph import named_outputs
+from keras_ctr.tables import Table, open_table
 
 _MAX_SCHEMA_ROWS = 4096
 
 
 @dataclass(frozen=True)
 class Signature:
-    """A traced function with one output.
+    """A traced function.
 
     Attributes:
         function: The concrete function.
         inputs: Tensors by input name, for the warm-up file and the check.
-        expected: What they must give.
+        expected: What they must give: the only output, or each by name.
         request: The same inputs as the body of a REST request.
     """
 
     function: Any
     inputs: Mapping[str, np.ndarray]
-    expected: np.ndarray
+    expected: Any
     request: Mapping[str, Any]
 
 
-def trace(body: Callable[..., tf.Tensor], specs: Sequence[tf.TensorSpec], output: str) -> Any:
+def trace(body: Callable[..., Any], specs: Sequence[tf.TensorSpec], output: str | None = None) -> Any:
+    """`body` gives the one output that is named here, or else a dict of them."""
+
     def serve(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {output: body(*tensors)}
+        return body(*tensors) if output is None else {output: body(*tensors)}
 
     return tf.function(serve, autograph=False).get_concrete_function(*specs)
 
@@ -59,7 +63,9 @@ def as_instances(tensors: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
 
 def predict_signature(name: str, function: Any, inputs: Mapping[str, np.ndarray], expected: Any) -> Signature:
     request = {"signature_name": name, "instances": as_instances(inputs)}
-    return Signature(function, inputs, np.asarray(expected), request)
+    return Signature(
+        function, inputs, expected if isinstance(expected, dict) else np.asarray(expected), request
+    )
 
 
 def schema_signature(description: Description) -> Signature:
@@ -74,7 +80,7 @@ def schema_signature(description: Description) -> Signature:
     return predict_signature("schema", function, {"request": np.array([""], object)}, [text.encode()])
 
 
-def _owners(shape: Sequence[tf.Tensor]) -> tf.Tensor:
+def owners_of(shape: Sequence[tf.Tensor]) -> tf.Tensor:
     """For each row of a flattened (users, candidates), the number of its user."""
     return tf.range(shape[0] * shape[1]) // shape[1]
 
@@ -82,8 +88,10 @@ def _owners(shape: Sequence[tf.Tensor]) -> tf.Tensor:
 class Scorer:
     """Builds the signatures that score with one model."""
 
-    def __init__(self, model: keras.Model, schema: Schema, description: Description) -> None:
-        self.encoder = shared_encoder(schema)
+    def __init__(
+        self, model: keras.Model, schema: Schema, description: Description, formula: Formula | None = None
+    ) -> None:
+        self.encoder, self._formula = shared_encoder(schema), formula
         self._model = model
         self._schema = schema
         self._description = description
@@ -94,10 +102,10 @@ class Scorer:
     def signatures(self, sample: Sample) -> dict[str, Signature]:
         scores = self._offline(sample.rows)
         inputs = {column.input: sample.raw[column.name] for column in self._description.columns}
-        function = trace(self._predict, guards.input_specs(self._rows), self._description.output)
+        function = trace(self._predict, guards.input_specs(self._rows))
         signatures = {
             "serving_default": predict_signature("serving_default", function, inputs, scores),
-            "regress": self._regress_signature(inputs, scores),
+            "regress": self._regress_signature(inputs, scores[self._description.output]),
         }
         if self._description.candidate_columns:
             signatures["rank"] = self._rank_signature(sample)
@@ -105,44 +113,58 @@ class Scorer:
 
     def score_candidates(self, users: Encoded, candidates: Encoded, shape: Sequence[tf.Tensor]) -> tf.Tensor:
         """Scores of the given shape (users, candidates), from a row a user and a row a candidate."""
-        owners = _owners(shape)
-        return tf.reshape(self._finish(score_candidates(self._model, users, candidates, owners)), shape)
+        outputs = self._named(score_candidates(self._model, users, candidates, owners_of(shape)))
+        return tf.reshape(outputs[self._description.outputs[0]], shape)
 
-    def _predict(self, *tensors: tf.Tensor) -> tf.Tensor:
+    def _predict(self, *tensors: tf.Tensor) -> dict[str, tf.Tensor]:
         raw, _ = guards.guard(self._rows, tensors)
         return self._score_rows([raw[name] for name in self._schema.raw_columns])
 
     def _regress(self, serialized: tf.Tensor) -> tf.Tensor:
         raw = parse_examples(guards.guard_strings(serialized, "inputs"), self._description.columns)
-        return self._score_rows([raw[name] for name in self._schema.raw_columns])
+        return self._score_rows([raw[name] for name in self._schema.raw_columns])[self._description.output]
 
-    def _rank(self, *tensors: tf.Tensor) -> tf.Tensor:
+    def _rank(self, *tensors: tf.Tensor) -> dict[str, tf.Tensor]:
         raw, sizes = guards.guard(guards.rank_layout(self._description.columns), tensors)
         shape = [sizes["users"], sizes["candidates"]]
         users = {column.name: raw[column.name] for column in self._description.user_columns}
-        candidates = {}
+        candidates, owners = {}, owners_of(shape)
         for column in self._description.candidate_columns:
             length = [tf.shape(raw[column.name])[2]] if column.is_list else []
             candidates[column.name] = tf.reshape(raw[column.name], [shape[0] * shape[1], *length])
-        return self.score_candidates(
-            self.encoder(users), self.encoder(candidates, users, _owners(shape)), shape
+        output = score_candidates(
+            self._model, self.encoder(users), self.encoder(candidates, users, owners), owners
         )
+        outputs = self._finish(
+            output, lambda n: candidates[n] if n in candidates else tf.gather(users[n], owners)
+        )
+        return {name: tf.reshape(scores, shape) for name, scores in outputs.items()}
 
-    def _score_raw(self, tensors: Sequence[tf.Tensor]) -> tf.Tensor:
-        encoded = self.encoder(dict(zip(self._schema.raw_columns, tensors, strict=True)))
-        return self._finish(self._model(encoded, training=False))
+    def _score_raw(self, tensors: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
+        raw = dict(zip(self._schema.raw_columns, tensors, strict=True))
+        return self._finish(self._model(self.encoder(raw), training=False), raw.__getitem__)
 
-    def _finish(self, output: Any) -> tf.Tensor:
-        (output,) = keras.tree.flatten(output)
-        scores = tf.reshape(tf.cast(output, tf.float32), [-1])
+    def _named(self, output: Any) -> dict[str, tf.Tensor]:
+        if not named_outputs(self._model):
+            output = {self._description.outputs[0]: keras.tree.flatten(output)[0]}
+        outputs = {name: tf.reshape(tf.cast(scores, tf.float32), [-1]) for name, scores in output.items()}
         rate = self._description.negative_sample_rate
         # Keeping a share of the negatives divided the odds by that share.
-        return scores if rate == 1 else scores * rate / (scores * rate + (1 - scores))
+        return (
+            outputs if rate == 1 else {name: p * rate / (p * rate + (1 - p)) for name, p in outputs.items()}
+        )
 
-    def _offline(self, table: Table) -> np.ndarray:
+    def _finish(self, output: Any, numbers: Callable[[str], tf.Tensor]) -> dict[str, tf.Tensor]:
+        outputs = self._named(output)
+        return outputs if self._formula is None else {**outputs, SCORE: self._formula(outputs, numbers)}
+
+    def _offline(self, table: Table) -> dict[str, np.ndarray]:
         inputs = {name: tf.constant(values) for name, values in encode(table, self._schema).items()}
+        batch = next(open_table(table).batches())
         with tf.device("CPU"):  # as the check runs; a GPU rounds differently
-            return self._finish(self._model(inputs, training=False)).numpy()
+            output = self._model(inputs, training=False)
+            outputs = self._finish(output, lambda name: tf.constant(batch.numbers(name), tf.float32))
+        return {name: scores.numpy() for name, scores in outputs.items()}
 
     def _regress_signature(self, inputs: Mapping[str, np.ndarray], scores: np.ndarray) -> Signature:
         examples = as_instances(inputs)
@@ -161,9 +183,8 @@ class Scorer:
             rows = candidate_rows if column.candidate else user_rows
             inputs[column.input] = sample.raw[column.name][rows if column.candidate else rows[:, 0]]
             pairs[column.name] = sample.rows[column.name].take(rows.ravel()).reset_index(drop=True)
-        function = trace(
-            self._rank, guards.input_specs(guards.rank_layout(columns)), self._description.output
-        )
-        return predict_signature(
-            "rank", function, inputs, self._offline(pd.DataFrame(pairs)).reshape(user_rows.shape)
-        )
+        function = trace(self._rank, guards.input_specs(guards.rank_layout(columns)))
+        expected = {
+            name: s.reshape(user_rows.shape) for name, s in self._offline(pd.DataFrame(pairs)).items()
+        }
+        return predict_signature("rank", function, inputs, expected)

@@ -1,12 +1,18 @@
 """Numbered version folders, and publishing one without the server ever seeing half of it."""
 
 import errno
+import json
 import os
 import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+
+from keras_ctr._common.checks import check_format
+
+RECORD_FILE, RECORD_VERSION = "assets.extra/version.json", 1
 
 
 def base_folder(base_path: str | os.PathLike[str]) -> Path:
@@ -30,6 +36,16 @@ def base_folder(base_path: str | os.PathLike[str]) -> Path:
 def find_versions(base: Path) -> dict[int, Path]:
     """The children of `base` that the server takes for versions: any whose name is a number."""
     return {int(child.name): child for child in base.iterdir() if re.fullmatch(r"[0-9]+", child.name)}
+
+
+def read_records(base: Path) -> dict[int, dict[str, Any]]:
+    """What each version says of how it was made, oldest first. A version of release 0.1 says nothing."""
+    records = {}
+    for number, folder in sorted(find_versions(base).items()) if base.is_dir() else ():
+        path = folder / RECORD_FILE
+        records[number] = json.loads(path.read_bytes()) if path.is_file() else {}
+        check_format(str(path), records[number].get("format_version", 1), RECORD_VERSION)
+    return records
 
 
 @contextmanager

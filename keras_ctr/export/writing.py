@@ -7,22 +7,26 @@ import tempfile
 import threading
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from keras_ctr import _compat
+from keras_ctr._common.messages import to_json
 from keras_ctr.export.servable import Servable
 from keras_ctr.export.signatures import Signature
-from keras_ctr.export.versions import publish
+from keras_ctr.export.versions import RECORD_FILE, publish
 from keras_ctr.export.warmup import write_warmup
 
 _TOLERANCE = 1e-4
 _saving = threading.Lock()  # exports of one schema share its tables, and saving traces their initializers
 
 
-def write_version(base: Path, signatures: Mapping[str, Signature], tables: Iterable[object]) -> Path:
+def write_version(
+    base: Path, signatures: Mapping[str, Signature], tables: Iterable[object], record: Mapping[str, Any]
+) -> Path:
     """Returns the new version's folder. If anything fails, `base` gains no version.
 
     `tables` are the lookup tables that the signatures read, or modules that hold them.
@@ -51,6 +55,7 @@ def write_version(base: Path, signatures: Mapping[str, Signature], tables: Itera
         for name, entry in signatures.items():
             text = json.dumps(entry.request, indent=1, ensure_ascii=False)
             (folder / "assets.extra" / f"{name}_request.json").write_text(text + "\n", encoding="utf-8")
+        (folder / RECORD_FILE).write_text(to_json(record) + "\n", encoding="utf-8")
         folder = folder.rename(Path(staging, "moved"))  # so that a path written into the graph would fail
         _check(folder, signatures)
         return publish(folder, base)
@@ -68,10 +73,10 @@ def tables_of(*models: keras.Model) -> list[object]:
 
 
 def _check(folder: Path, signatures: Mapping[str, Signature]) -> None:
-    for entry in signatures.values():
-        if entry.expected.dtype.kind == "f" and not np.isfinite(entry.expected).all():
+    for expected in keras.tree.flatten([entry.expected for entry in signatures.values()]):
+        if expected.dtype.kind == "f" and not np.isfinite(expected).all():
             raise ValueError(
-                f"The model scores the sample rows as {entry.expected.ravel().tolist()}, so it was not "
+                f"The model scores the sample rows as {expected.ravel().tolist()}, so it was not "
                 "exported. Check that training did not diverge, and that it handles empty lists."
             )
     try:
@@ -81,13 +86,14 @@ def _check(folder: Path, signatures: Mapping[str, Signature]) -> None:
             f"The server could not run this model, so it was not exported: {error.message}"
         ) from None
     for name, entry in signatures.items():
-        (answer,) = servable.run(name, entry.inputs).values()
-        if answer.shape != entry.expected.shape or not _agree(answer, entry.expected):
-            raise ValueError(
-                f"Signature {name!r} answers {answer.tolist()} where Keras gives {entry.expected.tolist()}, "
-                "so the model was not exported. A row's score must not depend on chance or on other rows, "
-                "and for `rank` each layer must keep the batch as its first axis."
-            )
+        for output, answer in servable.run(name, entry.inputs).items():
+            expected = entry.expected[output] if isinstance(entry.expected, dict) else entry.expected
+            if answer.shape != expected.shape or not _agree(answer, expected):
+                raise ValueError(
+                    f"Signature {name!r} answers {answer.tolist()} where Keras gives {expected.tolist()}, "
+                    "so the model was not exported. A row's score must not depend on chance or on other "
+                    "rows, and for `rank` each layer must keep the batch as its first axis."
+                )
 
 
 def _agree(answer: np.ndarray, expected: np.ndarray) -> bool:

@@ -1,6 +1,27 @@
 """Column kinds and the schema: plain data that needs neither TensorFlow nor a file reader."""
 
-from keras_ctr.features.columns import Categorical, Column, Cross, History, MultiValued, Numeric, Rate
+from keras_ctr.features.columns import (
+    Categorical,
+    Column,
+    Cross,
+    History,
+    MultiValued,
+    Numeric,
+    Rate,
+    Time,
+    Vector,
+)
 from keras_ctr.features.schema import Schema
 
-__all__ = ["Categorical", "Column", "Cross", "History", "MultiValued", "Numeric", "Rate", "Schema"]
+__all__ = [
+    "Categorical",
+    "Column",
+    "Cross",
+    "History",
+    "MultiValued",
+    "Numeric",
+    "Rate",
+    "Schema",
+    "Time",
+    "Vector",
+]

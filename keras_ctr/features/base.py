@@ -40,6 +40,7 @@ class Encoding:
     shape: ClassVar[tuple[int, ...]] = ()  # of one encoded value
     zero_rows: ClassVar[tuple[int, ...]] = (MISSING_INDEX, UNKNOWN_INDEX)  # Training may never meet these.
     fractional = False  # Whether a row may lie between two of the table, and then mixes them.
+    dense = False  # Whether a value is a weight for every row of the table.
     complete = True  # False for what a layer's config holds in place of a large encoding.
 
     def record(self, outline: bool) -> dict[str, Any]:
@@ -70,6 +71,14 @@ class Encoding:
         """Each row's weight in the mini-batch-aware penalty."""
         return np.zeros(self.size)
 
+    def tally(self, encoded: np.ndarray, batch: Any, name: str) -> np.ndarray | None:
+        """Counts that `drift` can compare with training's, if this encoding knows those."""
+        return None
+
+    def drift(self, tally: np.ndarray, with_histories: bool) -> tuple[float, str]:
+        """The share of the rows that would have to change to look like training's, and how they differ."""
+        raise NotImplementedError
+
     def matching_rows(self, old: "Encoding") -> np.ndarray | None:
         """Pairs of (own row, old row) that stand for the same thing."""
         same = type(self) is type(old) and self.fingerprint == old.fingerprint
@@ -92,7 +101,8 @@ class Column:
 
     kind: ClassVar[str]  # stored in models and exports
     raw_dtype: ClassVar[str] = "string"
-    is_list: ClassVar[bool] = False
+    is_list: ClassVar[bool] = False  # in a request
+    value_shape: ClassVar[tuple[None, ...]] = ()  # of one of the `distinct` values
     is_id: ClassVar[bool] = False
     uses_label: ClassVar[bool] = False
     sequence: str | None = None
@@ -120,6 +130,10 @@ class Column:
     def check(self, name: str, columns: Columns) -> None:
         """Refuses a column that makes no sense among the others."""
 
+    def companions(self) -> dict[str, "Column"]:
+        """Columns that this one brings into a schema which lacks them."""
+        return {}
+
     def owner(self, name: str) -> str:
         """The column whose encoding and embeddings this one uses."""
         return name
@@ -131,6 +145,22 @@ class Column:
     def list_shape(self) -> tuple[int | None, ...]:
         """The axes of the encoded input between the batch's and those of one value."""
         return ()
+
+    def cell_size(self) -> int:
+        """About how many numbers one row takes."""
+        return sum(filter(None, self.list_shape())) or 1
+
+    def plain(self, batch: Any, name: str) -> Any:
+        """The cells as an Arrow array whose type is the same for any table."""
+        return batch.categories(name).text()
+
+    def encoder(self, of_owner: Encode) -> Encode:
+        """The TensorFlow function that encodes the `distinct` values."""
+        return of_owner
+
+    def prepare(self, raw: Mapping[str, Tensor], name: str) -> Tensor:
+        """From a request's tensors to the values that must pass through the encoder."""
+        return raw[name]
 
     def distinct(self, cells: Any) -> np.ndarray:
         """The values that must pass through the encoder."""

@@ -9,12 +9,13 @@ import pandas as pd
 from scipy.stats import rankdata
 from threadpoolctl import threadpool_limits
 
-from keras_ctr.features.columns import MAX_COLUMNS, Column, Numeric, Rate
+from keras_ctr.features.columns import MAX_COLUMNS, Column, Numeric, Rate, Time
 from keras_ctr.features.keys import fold_columns
 from keras_ctr.features.knots import quantile_knots
 from keras_ctr.features.reading import read_cells, rows_per_batch
-from keras_ctr.features.screening import Group, Screen
+from keras_ctr.features.screening import Screen
 from keras_ctr.tables import Source
+from keras_ctr.tables.source import unused_name
 
 KNOTS = 16
 _SAMPLE_ROWS, _SAMPLE_CELLS = 250_000, 10_000_000
@@ -50,8 +51,12 @@ class Survey:
         self._values, self._labels, self._folds = (
             _sample(kinds, names, source, label) if names else ({}, np.zeros(0), None)
         )
+        # No later row shares a time with a training row, so its rate would tell nothing.
+        self._values = {
+            name: cells for name, cells in self._values.items() if not isinstance(kinds[name], Time)
+        }
         self._numbers = [name for name in names if isinstance(kinds[name], Numeric)]
-        self._usable = len(self._labels) >= _FEWEST_ROWS and np.ptp(self._labels) > 0
+        self._usable = bool(self._values) and len(self._labels) >= _FEWEST_ROWS and np.ptp(self._labels) > 0
 
     @threadpool_limits.wrap(1)
     def rates(self, exclude: Iterable[str], wanted: bool = True) -> dict[str, Column]:
@@ -76,9 +81,8 @@ class Survey:
         for group in [*self._screen.choose(exact), *singles[:_MOST_RATED_COLUMNS]]:
             group = tuple(name for name in self._kinds if name in group)
             if frozenset(group) not in known and len(self._kinds) + len(rates) < MAX_COLUMNS:
-                rates[_name(group, {*self._source.columns, *self._kinds, *rates})] = Rate(
-                    group, smoothing=smoothing, max_size=_MAX_KEYS
-                )
+                name = unused_name("_".join([*group, "rate"]), {*self._source.columns, *self._kinds, *rates})
+                rates[name] = Rate(group, smoothing=smoothing, max_size=_MAX_KEYS)
         return rates
 
     @threadpool_limits.wrap(1)
@@ -152,10 +156,3 @@ def _agreement(clue: np.ndarray, labels: np.ndarray) -> tuple[str, float]:
     if np.isin(labels, (0, 1)).all():
         return "an AUC", 0.5 + abs(ranks[labels == 1].mean() - ranks[labels == 0].mean()) / len(ranks)
     return "a rank correlation", abs(np.corrcoef(ranks, rankdata(labels))[0, 1]) if np.ptp(ranks) else 0.0
-
-
-def _name(group: Group, taken: Collection[str]) -> str:
-    name = "_".join([*group, "rate"])
-    while name in taken:
-        name += "_"
-    return name

@@ -5,17 +5,22 @@ from collections.abc import Mapping
 from keras_ctr.features.base import Column, Columns
 from keras_ctr.features.kinds.categorical import Categorical
 from keras_ctr.features.kinds.cross import Cross
-from keras_ctr.features.kinds.history import History
+from keras_ctr.features.kinds.history import Ages, History
 from keras_ctr.features.kinds.multi_valued import MultiValued
 from keras_ctr.features.kinds.numeric import Numeric
 from keras_ctr.features.kinds.rate import Rate
+from keras_ctr.features.kinds.time import Time
+from keras_ctr.features.kinds.vector import Vector
 
 MAX_COLUMNS = 2_000
 
-KINDS = {kind.kind: kind for kind in (Categorical, MultiValued, Numeric, History, Cross, Rate)}
+KINDS = {
+    kind.kind: kind for kind in (Categorical, MultiValued, Numeric, History, Cross, Rate, Time, Ages, Vector)
+}
 
 
-def check_columns(columns: Columns) -> None:
+def checked_columns(columns: Columns) -> dict[str, Column]:
+    """The columns, and after them any that they bring along."""
     if not isinstance(columns, Mapping):
         raise TypeError(
             f"Schema takes a dict from column name to kind, but got a {type(columns).__name__}. "
@@ -31,5 +36,9 @@ def check_columns(columns: Columns) -> None:
                 f"Column {name!r} is described by {column!r}. "
                 "Use Categorical(), Numeric(), MultiValued() or History(of=...), with the parentheses."
             )
-    for name, column in columns.items():
-        column.check(name, columns)
+    whole = dict(columns)
+    for column in columns.values():
+        whole |= {name: kind for name, kind in column.companions().items() if name not in whole}
+    for name, column in whole.items():
+        column.check(name, whole)
+    return whole

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from keras_ctr.features.base import Columns, Encoding
-from keras_ctr.features.reading import read_cells, rows_per_batch
+from keras_ctr.features.reading import read_cells, rows_per_batch, with_clocks
 from keras_ctr.tables import Table, open_table
 
 
@@ -26,9 +26,8 @@ def fit_encodings(
     # A history is read with its whole sequence.
     sequences = {columns[name].sequence for name in needed} - {None}
     names = [name for name, column in columns.items() if name in needed or column.sequence in sequences]
-    for batch in open_table(table).batches(
-        [*names, label] if labelled and label else names, rows_per_batch(columns)
-    ):
+    read = [*with_clocks(names, columns), *([label] if labelled and label else [])]
+    for batch in open_table(table).batches(read, rows_per_batch(columns)):
         cells = read_cells(batch, columns, names)
         for learner in learners.values():
             learner.add(cells, batch)

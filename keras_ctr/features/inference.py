@@ -10,10 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from keras_ctr.features.amounts import are_amounts, named_as_amount, named_as_code, words_of
-from keras_ctr.features.columns import MAX_COLUMNS, Categorical, Column, History, MultiValued, Numeric
+from keras_ctr.features.columns import MAX_COLUMNS, Categorical, Column, History, MultiValued, Numeric, Vector
 from keras_ctr.features.suspects import (
     warn_of_empty_column,
     warn_of_rounded_ids,
+    warn_of_spaced_lists,
     warn_of_stray_text,
     warn_of_suspect_columns,
 )
@@ -29,6 +30,7 @@ _SAMPLE_CELLS = 5_000_000
 # In a smaller table most values are rare, and a minimum count would leave little to learn from.
 _ROWS_FOR_MIN_COUNT = 1_000
 _MAX_SIZE = 1_000_000
+_FEW_WORDS = 30
 _HISTORY_WORDS = {
     "history",
     "hist",
@@ -58,7 +60,8 @@ def infer_columns(
     source = open_table(table)
     derived = {name: kind for name, kind in columns.items() if getattr(kind, "sources", ())}
     columns = {name: kind for name, kind in columns.items() if name not in derived}
-    header = source.columns
+    brought = {name: kind for given in columns.values() for name, kind in given.companions().items()}
+    columns, header = brought | columns, source.columns
     exclude = [exclude] if isinstance(exclude, str) else list(exclude)
     excluded = [header[position] for position in find_columns(exclude, header, source.name).values()]
     given = {header[position]: name for name, position in find_columns(columns, header, source.name).items()}
@@ -125,7 +128,7 @@ def _guess(sample: Batch, name: str, cells: Categories | None) -> Column:
     numeric = matches(values, _LIKE_A_NUMBER)
     vectors = matches(values, _LIKE_A_VECTOR) & matches(values, _FRACTION) & ~numeric
     if counts[vectors].sum() > counts.sum() / 2:
-        return _vector(name)
+        return Vector()
     if share(PRINTED_LIST) > 0.5 or share(r"[^|]\|[^|]") > 0.01:
         return _multi_valued(sample, "|")
     stray = ~numeric & (counts > 0)
@@ -140,6 +143,12 @@ def _guess(sample: Batch, name: str, cells: Categories | None) -> Column:
     for separator in ",;":
         if share(separator) > 0.1 and _look_like_tags(sample.lists(name, separator), len(cells.values)):
             return _multi_valued(sample, separator)
+    if share(" ") > 0.1 and _look_like_tags(words := sample.lists(name, " "), len(cells.values)):
+        # The words of titles recombine too, but far less.
+        if 2 * len(words.items.values) <= len(cells.values):
+            return _multi_valued(sample, " ")
+        if len(words.items.values) <= _FEW_WORDS:
+            warn_of_spaced_lists(name)
     return _categorical(sample)
 
 
@@ -148,15 +157,8 @@ def _guess_nested(sample: Batch, name: str) -> Column:
     if is_list(array.type) and pa.types.is_floating(array.type.value_type):
         numbers = array.flatten().to_numpy(zero_copy_only=False)
         if np.any(numbers[np.isfinite(numbers)] % 1):
-            return Numeric() if pc.max(pc.list_value_length(array)).as_py() == 1 else _vector(name)
+            return Numeric() if pc.max(pc.list_value_length(array)).as_py() == 1 else Vector()
     return _multi_valued(sample, "|")
-
-
-def _vector(name: str) -> Column:
-    raise ValueError(
-        f"Column {name!r} holds lists of fractions, like a vector, and lists are read as categories. "
-        "Give each element a numeric column of its own, or exclude the column."
-    )
 
 
 def _look_like_tags(lists: Lists, distinct_cells: int) -> bool:

@@ -15,11 +15,13 @@ _FEWEST_TO_MERGE = 2**18
 
 
 def hashes(values: Tensor) -> Tensor:
-    """An int64 for each canonically spelled string or float32 number. Missing is a value like any other."""
+    """An int64 for each canonically spelled string, number or time. Missing is a value like any other."""
     import tensorflow as tf
 
     if values.dtype == tf.string:
         return tf.strings.to_hash_bucket_fast(values, 2**63 - 1)
+    if values.dtype == tf.int64:
+        return values
     bits = tf.bitcast(values, tf.int32)
     bits = tf.where(tf.equal(bits, -(2**31)), 0, bits)  # -0.0 is 0.0
     return tf.cast(tf.where(tf.abs(values) < MISSING_NUMBER, bits, -1), tf.int64)

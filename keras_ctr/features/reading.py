@@ -12,7 +12,7 @@ _CELLS_PER_BATCH = 8_000_000
 
 def rows_per_batch(columns: Columns) -> int:
     """As many rows as keep an encoded batch to a few tens of megabytes."""
-    cells = sum(sum(filter(None, column.list_shape())) or 1 for column in columns.values())
+    cells = sum(column.cell_size() for column in columns.values())
     return max(1, min(BATCH_ROWS, _CELLS_PER_BATCH // cells))
 
 
@@ -23,3 +23,9 @@ def read_cells(batch: Batch, columns: Columns, names: Iterable[str]) -> Cells:
         if name not in cells:
             cells |= columns[name].read(batch, name, columns)
     return cells
+
+
+def with_clocks(names: Iterable[str], columns: Columns) -> list[str]:
+    """The names, and the columns that any ages among them are measured from."""
+    names = list(names)
+    return [*names, *(columns[name].owner(name) for name in names if columns[name].raw_dtype == "int64")]

@@ -1,7 +1,8 @@
 """Which columns of a schema describe the request, and which its candidates."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from keras_ctr.features.reading import with_clocks
 from keras_ctr.features.schema import Schema
 
 
@@ -24,9 +25,19 @@ def split_state_and_candidates(
             "one for the state. List the columns that differ between the candidates of one request."
         )
     for columns in schema.sequences.values():
+        columns = list(dict.fromkeys(with_clocks(columns, schema)))
         if len({column in chosen for column in columns}) > 1:
             raise ValueError(
                 f"Columns {columns} are parallel histories, but only some are in candidate_columns. "
                 "List all of them or none."
             )
     return state, [column for column in schema if column in chosen]
+
+
+def check_two_sided(schema: Schema, item_columns: Sequence[str]) -> None:
+    for name, column in schema.items():
+        if len({source in item_columns for source in column.sources}) > 1:
+            raise ValueError(
+                f"Column {name!r} is derived from {list(column.sources)}, which belong to both the user and "
+                "the item, and each tower sees only one side. Leave it out of the retriever's schema."
+            )

@@ -16,7 +16,7 @@ from keras_ctr._common.atomic import replacing
 from keras_ctr._common.messages import say
 from keras_ctr.features import storage
 from keras_ctr.features.base import Column, Encoding, digest, unknown_column
-from keras_ctr.features.columns import check_columns
+from keras_ctr.features.columns import checked_columns
 
 if TYPE_CHECKING:
     import keras
@@ -39,9 +39,8 @@ class Schema(Mapping[str, Column]):
     """
 
     def __init__(self, columns: Mapping[str, Column]) -> None:
-        check_columns(columns)
-        self._columns = dict(columns)
-        self._encodings = {name: first for name in columns if (first := columns[name].first_encoding())}
+        self._columns = checked_columns(columns)
+        self._encodings = {name: first for name in self if (first := self[name].first_encoding())}
 
     def __getitem__(self, column: str) -> Column:
         return self._columns[column]
@@ -88,7 +87,7 @@ class Schema(Mapping[str, Column]):
         exclude = [exclude] if isinstance(exclude, str) else list(exclude)
         if label is None:
             return cls(infer_columns(source, exclude=exclude, columns=columns)).adapt(source)
-        unused = [label, *in_table(exclude, source)]
+        unused = [source.spelled(label), *in_table(exclude, source)]
         kinds = with_knots(infer_columns(source, exclude=unused, columns=columns), columns)
         survey = Survey(kinds, source, label)
         for sentence in survey.giveaways():
@@ -113,7 +112,8 @@ class Schema(Mapping[str, Column]):
         """Return a schema that also knows the new values of `table`, and has its rows in every `Rate`.
 
         Known values keep their indices, and numbers and rates their scales and knots, so that `warm_start`
-        can carry a trained model's weights over. Without `label`, the rates stay as they are.
+        can carry a trained model's weights over. A number with knots gains some for a wider range. Without
+        `label`, the rates stay as they are.
         """
         names = [name for name in self.fields if label is not None or not self[name].uses_label]
         return self._learning(table, {name: self.encoding(name) for name in names}, label)
@@ -192,7 +192,7 @@ class Schema(Mapping[str, Column]):
         }
         # The members of a blend may each read a part of its schema.
         schemas -= {
-            part for part in schemas for whole in schemas if len(part) < len(whole) and part._within(whole)
+            part for part in schemas for whole in schemas if len(part) < len(whole) and part.is_within(whole)
         }
         if len(schemas) != 1:
             raise ValueError(
@@ -208,24 +208,16 @@ class Schema(Mapping[str, Column]):
         """The columns that a table or a request must hold: all but the derived ones."""
         return [name for name, column in self.items() if not column.sources]
 
+    def only(self, names: Iterable[str]) -> Schema:
+        """Some of the columns, with their encodings and input names."""
+        return self.from_encodings({name: self[name] for name in names}, self._encodings)
+
     def without(self, names: Iterable[str]) -> Schema:
         """This schema without some derived columns. The others keep their encodings and input names."""
         dropped = [names] if isinstance(names, str) else list(names)
         if raw := [name for name in dropped if not self._column(name).sources]:
             raise ValueError(f"Columns {raw} are not derived. Build a schema without them, and adapt it.")
-        return self.from_encodings(
-            {name: self[name] for name in self if name not in dropped}, self._encodings
-        )
-
-    def adding(self, columns: Mapping[str, Column], table: Table, *, label: str | None = None) -> Schema:
-        """This schema with more columns, or other kinds for some. Only what they change is adapted."""
-        schema = self.from_encodings({**self, **columns}, self._encodings)
-
-        def basis(of: Schema, name: str) -> object:
-            return of[name], [(other, of[other].raw_dtype) for other in of[name].needs(name, of)]
-
-        changed = [n for n in schema.fields if n not in self._encodings or basis(self, n) != basis(schema, n)]
-        return schema._learning(table, dict.fromkeys(changed), label) if changed else schema
+        return self.only(name for name in self if name not in dropped)
 
     @classmethod
     def from_encodings(cls, columns: Mapping[str, Column], encodings: storage.Encodings) -> Schema:
@@ -241,6 +233,9 @@ class Schema(Mapping[str, Column]):
         """The schema with outlines in place of its large encodings."""
         return storage.to_record(self._columns, self._encodings, outline=True)
 
+    def is_adapted(self, name: str) -> bool:
+        return self[name].owner(name) in self._encodings
+
     def outline(self, name: str) -> Encoding:
         """A column's encoding, or as much of it as a config holds."""
         owner = self._column(name).owner(name)
@@ -253,15 +248,15 @@ class Schema(Mapping[str, Column]):
 
     def input_spec(self, name: str) -> tuple[tuple[int | None, ...], str]:
         """The shape of one row of a column's encoded input, and its dtype."""
-        encoding = self.outline(name)
-        return (*self[name].list_shape(), *encoding.shape), encoding.dtype
+        encoding, of_list = self.outline(name), self[name].list_shape()
+        return (of_list, "int32") if of_list else (encoding.shape, encoding.dtype)
 
     def describe(self, name: str) -> str:
         """What `summary` says about a column's encoding."""
         encoding = self._encodings.get(name)
         return self[name].describe(encoding) if encoding or self[name].sequence else "not adapted"
 
-    def _within(self, whole: Schema) -> bool:
+    def is_within(self, whole: Schema) -> bool:
         return all(
             whole.get(name) == self[name] and whole.input_name(name) == self.input_name(name) for name in self
         )

@@ -52,6 +52,13 @@ def warn_of_empty_column(sample: Batch, name: str) -> None:
     _warn(f"Column {name!r} is empty in all {len(sample):,} rows looked at. Exclude it, or give its kind.")
 
 
+def warn_of_spaced_lists(name: str) -> None:
+    _warn(
+        f"Column {name!r} may hold lists separated by spaces, but each cell is read as one category. If they "
+        f"are lists, make it MultiValued(' '), or pass --multi-valued {name}=space."
+    )
+
+
 def warn_of_stray_text(sample: Batch, name: str, stray: np.ndarray) -> None:
     row = int(stray.argmax())
     _warn(

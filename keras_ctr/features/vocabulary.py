@@ -19,6 +19,7 @@ from keras_ctr.features.base import (
 )
 
 MAX_VOCABULARY_SIZE = 100_000_000
+_DRIFT_BINS = 10
 
 
 def hashed_indices(text: Tensor, bins: int) -> Tensor:
@@ -82,6 +83,31 @@ class Vocabulary(Encoding):
                 "Call `schema = schema.adapt(train)` first, even if every column is hashed."
             )
         return (np.arange(self.size) != MISSING_INDEX) / np.maximum(self.counts, 1)
+
+    @cached_property
+    def _bins(self) -> np.ndarray:
+        """Missing, unknown, and the known values in ten runs of equal mass, from the most frequent."""
+        assert self.counts is not None
+        order = FIRST_VALUE_INDEX + np.argsort(-self.counts[FIRST_VALUE_INDEX:], kind="stable")
+        before, bins = np.cumsum(self.counts[order]) - self.counts[order], np.arange(self.size)
+        bins[order] = FIRST_VALUE_INDEX + before * _DRIFT_BINS // (self.counts[order].sum() + 1)
+        return bins
+
+    def tally(self, encoded: np.ndarray, batch: Any, name: str) -> np.ndarray | None:
+        if self.counts is None:
+            return None
+        return np.bincount(self._bins[encoded], minlength=FIRST_VALUE_INDEX + _DRIFT_BINS)
+
+    def drift(self, tally: np.ndarray, with_histories: bool) -> tuple[float, str]:
+        then = np.bincount(self._bins, self.counts, len(tally))
+        then, now = then / then.sum(), tally / tally.sum()
+        if with_histories:  # They were counted too, so only the empty and the unknown cells compare.
+            then, now = (np.add.reduceat(shares, range(FIRST_VALUE_INDEX + 1)) for shares in (then, now))
+        distance, how = float(np.abs(now - then).sum() / 2), "its common values have changed places"
+        for index, what in ((MISSING_INDEX, "are empty"), (UNKNOWN_INDEX, "hold a value that is not known")):
+            if now[index] - then[index] > distance / 2:
+                how = f"{now[index]:.0%} of its cells {what}, against {then[index]:.0%} in training"
+        return distance, how
 
     def matching_rows(self, old: Encoding) -> np.ndarray | None:
         if type(old) is not type(self) or self.hash_bins or old.hash_bins or old.values == self.values:

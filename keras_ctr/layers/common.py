@@ -53,3 +53,9 @@ def output_spec(layer: keras.Layer, output: Shape, scores: Shape, with_scores: b
     """The symbolic result of an attention layer, which returns its scores only on request."""
     specs = tuple(keras.KerasTensor(shape, dtype=layer.compute_dtype) for shape in (output, scores))
     return specs if with_scores else specs[0]
+
+
+def events_ago(mask: Tensor) -> tuple[Tensor, Tensor]:
+    """For rows whose real events come first: how many each has, and how many follow each position."""
+    events = ops.sum(ops.cast(mask, "float32"), axis=1)
+    return events, ops.relu(events[:, None] - 1 - ops.arange(ops.shape(mask)[1], dtype="float32"))

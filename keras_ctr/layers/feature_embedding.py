@@ -21,6 +21,8 @@ class FeatureEmbedding(SchemaTable):
         numeric               e = x * E[0], or E[1] if x is missing
         numeric with knots    e = (1 - s) * E[k] + s * E[k + 1], a share s of the way from knot k
         rate                  the sum of two such terms, for the rate and for the log count
+        time                  e = E[hour, as between knots] + E[weekday]
+        vector                e = sum_j x_j E[j], or the last row if x is missing
         multi-valued          e = mean_j E[index_j]
         history               e_t = E[index_t], from its target's rows, with zeros as padding
 

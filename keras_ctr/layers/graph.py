@@ -6,7 +6,9 @@ from typing import Any
 import keras
 
 from keras_ctr import _compat
+from keras_ctr.layers.calibration import logit
 from keras_ctr.layers.common import Tensor
+from keras_ctr.layers.funnel import Funnel
 
 # Operations that give probabilities when they are given nothing else.
 _KEEP_PROBABILITIES = {
@@ -21,7 +23,9 @@ _LOSSES = {
 }
 
 
-def task_of(model: keras.Model, task: str | None = None, *, unclear: str | None = None) -> str:
+def task_of(
+    model: keras.Model, task: str | None = None, *, unclear: str | None = None, output: str | None = None
+) -> str:
     """What a model's output means: "binary" (a probability), "logit", "q_value" or "regression".
 
     The caller's `task` decides. Without one the graph does, and where that leaves room, the compiled loss.
@@ -29,11 +33,13 @@ def task_of(model: keras.Model, task: str | None = None, *, unclear: str | None 
     if task is not None:
         if task not in ("binary", "regression"):
             raise ValueError(f"`task` must be 'binary' or 'regression', but got {task!r}.")
-        return "logit" if task == "binary" and _task_of_loss(model) == "logit" else task
-    shown = _meaning(model.outputs[0]) if isinstance(model, keras.Function | keras.Sequential) else None
+        return "logit" if task == "binary" and _task_of_loss(model, output) == "logit" else task
+    shown = None
+    if isinstance(model, keras.Function | keras.Sequential):
+        shown = _meaning(model.outputs[0] if output is None else model.output[output])
     if shown in ("binary", "q_value"):
         return shown
-    if (stated := _task_of_loss(model) or shown or unclear) is None:
+    if (stated := _task_of_loss(model, output) or shown or unclear) is None:
         raise ValueError(
             f"It is not clear whether model {model.name!r} gives a probability or any number. "
             "Pass task='binary' or task='regression', or compile the model with its loss."
@@ -41,8 +47,49 @@ def task_of(model: keras.Model, task: str | None = None, *, unclear: str | None 
     return stated
 
 
-def _task_of_loss(model: keras.Model) -> str | None:
+def named_outputs(model: keras.Model) -> dict[str, Tensor]:
+    """The outputs of a model of several tasks, by label. A model with one output has none."""
+    outputs = model.output if isinstance(model, keras.Function) else None
+    return dict(outputs) if isinstance(outputs, Mapping) and len(outputs) > 1 else {}
+
+
+def tasks_of(
+    model: keras.Model, stated: Mapping[str, str | None], *, unclear: str | None = None
+) -> dict[str, str]:
+    """`task_of` for each label, with the caller's task if there is one."""
+    outputs = named_outputs(model)
+    if not outputs and len(stated) > 1:
+        raise ValueError(
+            f"Got the labels {list(stated)}, but model {model.name!r} has no output for each. Use a model "
+            "such as ctr.models.MMoE, or give yours a dict of outputs by label."
+        )
+    if unknown := [label for label in stated if outputs and label not in outputs]:
+        raise ValueError(
+            f"Model {model.name!r} has no output {unknown[0]!r}. Its outputs are {list(outputs)}."
+        )
+    return {
+        label: task_of(model, task, unclear=unclear, output=label if outputs else None)
+        for label, task in stated.items()
+    }
+
+
+def funnels_of(model: keras.Model) -> list[Any]:
+    return [layer for layer in model.layers if isinstance(layer, Funnel)]
+
+
+def logit_of(probability: Tensor) -> Tensor:
+    """The symbolic logit behind an output: exact if the output is a sigmoid of its own."""
+    operation, inputs = _compat.source_of(probability)
+    is_sigmoid = (
+        type(operation).__name__ == "Activation" and operation.activation is keras.activations.sigmoid
+    )
+    exact = is_sigmoid or type(operation).__name__ == "Sigmoid"
+    return keras.ops.cast(inputs[0], "float32") if exact else logit(keras.ops.cast(probability, "float32"))
+
+
+def _task_of_loss(model: keras.Model, output: str | None) -> str | None:
     loss: Any = getattr(model, "loss", None)
+    loss = loss.get(output) if isinstance(loss, Mapping) else loss
     name = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
     task = _LOSSES.get(name.lower().replace("_", ""))
     return "logit" if task == "binary" and getattr(loss, "from_logits", False) else task
@@ -56,9 +103,14 @@ def _meaning(tensor: Tensor) -> str | None:
         return _meaning(operation.outputs[0])
     if operation.name == "q_value":
         return "q_value"
-    if kind in ("Sigmoid", "Softmax") or activation in (keras.activations.sigmoid, keras.activations.softmax):
+    if kind == "Calibration":
+        return operation.task
+    if kind in ("Funnel", "Sigmoid", "Softmax") or activation in (
+        keras.activations.sigmoid,
+        keras.activations.softmax,
+    ):
         return "binary"
-    if getattr(operation, "weights", None) or not inputs or operation.name == "prediction":
+    if getattr(operation, "weights", None) or not inputs or operation.name.startswith("prediction"):
         return "regression"
     sources = set(map(_meaning, inputs))
     if sources <= {"regression", "q_value"}:

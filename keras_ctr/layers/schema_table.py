@@ -14,7 +14,7 @@ from keras import ops
 from keras_ctr._cpu import switch
 from keras_ctr._cpu.events import events_of
 from keras_ctr.features import Schema
-from keras_ctr.features.encodings import digest
+from keras_ctr.features.base import UNKNOWN_INDEX, digest
 from keras_ctr.layers._replicas import replicas_reading
 from keras_ctr.layers.common import Shape, Tensor, non_negative
 from keras_ctr.layers.table_rows import gather
@@ -103,7 +103,7 @@ class SchemaTable(keras.Layer):
         encoded = {
             c: inputs[name] for c, name in zip(schema, self._input_names, strict=True) if name in inputs
         }
-        singles = {column: encoded[column] for column in encoded if not schema[column].is_list}
+        singles = {column: encoded[column] for column in encoded if not schema[column].list_shape()}
         vectors, rows_read = self._read_singles(singles, bool(training)) if singles else ({}, [])
 
         by_mask: dict[str, list[str]] = {}
@@ -131,10 +131,15 @@ class SchemaTable(keras.Layer):
     ) -> tuple[dict[str, Tensor], list[Tensor]]:
         """Single-valued columns' vectors, and the rows read. Columns that embed alike share their ops."""
         offsets, alike = self._offsets(), defaultdict(list)
+        totals: dict[tuple[str, ...], Tensor] = {}  # by group of columns
+        listed = {}
         for column in encoded:
             encoding = self.schema.outline(column)
-            alike[encoding.rows, encoding.dtype, encoding.fractional].append(column)
-        totals, listed = {}, {}  # by group of columns
+            if encoding.dense:
+                table = self._read(offsets[column] + np.arange(encoding.size, dtype="int32"))
+                totals[column,] = ops.matmul(ops.cast(encoded[column], table.dtype), table)[None]
+            else:
+                alike[encoding.rows, encoding.dtype, encoding.fractional].append(column)
         for (rows_of, dtype, fractional), columns in alike.items():
             rows, weights = rows_of(ops.stack([ops.cast(encoded[c], dtype) for c in columns]), training)
             starts = np.array([[offsets[column]] for column in columns], dtype="int32")
@@ -179,7 +184,7 @@ class SchemaTable(keras.Layer):
         squares = ops.sum(ops.square(gather(self.embeddings, rows)), axis=1)
         return ops.sum(is_first * gather(self._inverse_counts, rows) * squares / replicas_reading(rows))
 
-    def copy_rows(self, old: "SchemaTable") -> list[str]:
+    def copy_rows(self, old: "SchemaTable", new_as_unknown: bool = False) -> list[str]:
         """Copy the rows of the columns that both have. Returns those whose rows could not be matched."""
         table, old_table = np.array(self.embeddings.numpy()), old.embeddings.numpy()
         offsets, old_offsets = self._offsets(), old._offsets()
@@ -189,6 +194,8 @@ class SchemaTable(keras.Layer):
             if rows is None or self.schema[column].sources != old.schema[column].sources:
                 unmatched.append(column)
             else:
+                if new_as_unknown and UNKNOWN_INDEX in (encoding := self.schema.encoding(column)).zero_rows:
+                    table[offsets[column] :][: encoding.size] = old_table[old_offsets[column] + UNKNOWN_INDEX]
                 table[offsets[column] + rows[:, 0]] = old_table[old_offsets[column] + rows[:, 1]]
         self.embeddings.assign(table)
         return unmatched

@@ -50,23 +50,6 @@ def join(tensors: Sequence[Tensor]) -> Tensor:
     return keras.layers.Concatenate()(list(tensors)) if len(tensors) > 1 else tensors[0]
 
 
-def sequences_of(schema: Schema, inputs: Tensors, embedded: Tensors, model: str) -> list[tuple[Tensor, ...]]:
-    """For each sequence: the candidate `(batch, dim)`, the events `(batch, time, dim)` and their mask."""
-    if not schema.sequences:
-        raise ValueError(
-            f"{model} attends over a user's history, but the schema has no History column. Add one, such as "
-            "History(of='item_id'), made with keras_ctr.data.add_history; or use a model that needs none."
-        )
-    return [
-        (
-            join([embedded[schema[column].owner(column)] for column in columns]),
-            join([embedded[column] for column in columns]),
-            schema.mask(inputs, columns[0]),
-        )
-        for columns in schema.sequences.values()
-    ]
-
-
 def drop(tensor: Tensor, dropout: float) -> Tensor:
     return keras.layers.Dropout(dropout)(tensor) if dropout_rate(dropout) else tensor
 
@@ -113,12 +96,22 @@ def second_order(fields: Tensor, dropout: float = 0.0) -> Tensor:
 
 
 def finish(inputs: Tensors, logits: Sequence[Tensor], task: str, name: str) -> keras.Model:
-    """Add up the logits in float32. The sigmoid comes last, so that Keras's loss can work on the logit."""
+    """Add up the logits in float32."""
+    logit = keras.layers.Add(dtype="float32", name="logit")(list(logits)) if len(logits) > 1 else logits[0]
+    return model_of(inputs, output_of(logit, task), name)
+
+
+def output_of(logit: Tensor, task: str, suffix: str = "") -> Tensor:
+    """The sigmoid comes last, so that Keras's loss can work on the logit."""
     if task not in ("binary", "regression"):
         raise ValueError(f"`task` must be 'binary' or 'regression', but got {task!r}.")
-    logit = keras.layers.Add(dtype="float32", name="logit")(list(logits)) if len(logits) > 1 else logits[0]
-    activation, output = ("sigmoid", "probability") if task == "binary" else ("linear", "prediction")
-    return model_of(inputs, keras.layers.Activation(activation, dtype="float32", name=output)(logit), name)
+    activation, name = ("sigmoid", "probability") if task == "binary" else ("linear", "prediction")
+    return keras.layers.Activation(activation, dtype="float32", name=name + suffix)(logit)
+
+
+def normalised(features: Sequence[Tensor]) -> Tensor:
+    """Products of small embeddings are tiny, so the usual epsilon would drown them."""
+    return keras.layers.BatchNormalization(momentum=0.9, epsilon=1e-8, name="input_norm")(join(features))
 
 
 def model_of(inputs: Tensors, outputs: Tensor, name: str) -> keras.Model:

@@ -7,7 +7,7 @@ import keras
 
 from keras_ctr import layers
 from keras_ctr.features import Schema
-from keras_ctr.models import _parts
+from keras_ctr.models import _histories, _parts
 
 _EVOLVERS = {"augru": layers.AUGRU, "agru": layers.AGRU, "aigru": layers.AIGRU}
 
@@ -24,6 +24,9 @@ def DIEN(
     auxiliary_loss_weight: float = 1.0,
     use_mean_history: bool = False,
     history_scale: float = 1.0,
+    use_recency: bool = False,
+    use_repeats: bool = False,
+    recent_events: int = 0,
     dropout: float = 0.0,
     embedding_l2: float = 0.0,
     minibatch_l2: float = 0.0,
@@ -44,19 +47,22 @@ def DIEN(
             batch-normalise the tower's input, after the authors' code. The paper has neither.
         history_scale: Multiplies the events, and the candidate that attends to them. A strong penalty keeps
             embeddings so small that gates and attention hardly vary; try 10 then.
+        use_recency: Tell each event how far back it lies; see `layers.Recency`.
 
     Example:
         >>> from keras_ctr import Categorical, History
         >>> DIEN(Schema({"item": Categorical(hash_bins=9), "seen": History(of="item")})).output_shape
         (None, 1)
     """
-    inputs, embedded = _parts.embed(schema, embedding_dim, embedding_l2, minibatch_l2)
+    read = _histories.Reader(schema, embedding_dim, embedding_l2, minibatch_l2, recent_events)
     if cell not in _EVOLVERS:
         raise ValueError(f"`cell` must be one of {list(_EVOLVERS)}, but got {cell!r}.")
     if not 0 < history_scale < math.inf:
         raise ValueError(f"`history_scale` must be a number above 0, but got {history_scale!r}.")
-    features = [embedded[field] for field in schema.fields]
-    for index, (candidate, events, mask) in enumerate(_parts.sequences_of(schema, inputs, embedded, "DIEN")):
+    features = read.fields(use_repeats)
+    for index, (candidate, events, mask) in enumerate(read.sequences("DIEN")):
+        if use_recency:
+            events = layers.Recency(name=f"recency_{index}")(events, mask=mask)
         query, events = (x if history_scale == 1 else x * float(history_scale) for x in (candidate, events))
         extractor = layers.InterestExtractor(
             auxiliary_loss_weight=auxiliary_loss_weight, name=f"interest_extractor_{index}"
@@ -71,8 +77,6 @@ def DIEN(
         if use_mean_history:
             mean = layers.MeanPooling()(events, mask=mask)
             features += [mean, keras.layers.Multiply()([candidate, mean])]
-    hidden = _parts.join(features)
-    if use_mean_history:  # Products of small embeddings are tiny, so the usual epsilon would drown them.
-        hidden = keras.layers.BatchNormalization(momentum=0.9, epsilon=1e-8, name="input_norm")(hidden)
+    hidden = _parts.normalised(features) if use_mean_history else _parts.join(features)
     logit = _parts.tower(hidden, hidden_units, activation, batch_norm, dropout)
-    return _parts.finish(inputs, [logit], task, "dien")
+    return _parts.finish(read.inputs, [logit], task, "dien")

@@ -6,7 +6,7 @@ import keras
 
 from keras_ctr import layers
 from keras_ctr.features import Schema
-from keras_ctr.models import _parts
+from keras_ctr.models import _histories, _parts
 
 
 def DIN(
@@ -19,6 +19,10 @@ def DIN(
     batch_norm: bool = False,
     attention_units: Sequence[int] = (80, 40),
     use_softmax: bool = False,
+    use_product: bool = False,
+    use_recency: bool = False,
+    use_repeats: bool = False,
+    recent_events: int = 0,
     dropout: float = 0.0,
     embedding_l2: float = 0.0,
     minibatch_l2: float = 0.0,
@@ -34,18 +38,26 @@ def DIN(
         activation: For the tower and the attention: "dice", "prelu" or a Keras activation's name.
         attention_units: The hidden widths of the attention MLP.
         use_softmax: Normalise the attention weights, as the authors' code does and their paper does not.
+        use_product: Also give the tower the pooled events' product with the candidate, and batch-normalise
+            the tower's input.
+        use_recency: Tell each event how far back it lies; see `layers.Recency`.
 
     Example:
         >>> from keras_ctr import Categorical, History
         >>> DIN(Schema({"item": Categorical(hash_bins=9), "seen": History(of="item")})).output_shape
         (None, 1)
     """
-    inputs, embedded = _parts.embed(schema, embedding_dim, embedding_l2, minibatch_l2)
-    features = [embedded[field] for field in schema.fields]
-    for index, (candidate, events, mask) in enumerate(_parts.sequences_of(schema, inputs, embedded, "DIN")):
+    read = _histories.Reader(schema, embedding_dim, embedding_l2, minibatch_l2, recent_events)
+    features = read.fields(use_repeats)
+    for index, (candidate, events, mask) in enumerate(read.sequences("DIN")):
+        if use_recency:
+            events = layers.Recency(name=f"recency_{index}")(events, mask=mask)
         attention = layers.TargetAttention(
             attention_units, activation=activation, use_softmax=use_softmax, name=f"target_attention_{index}"
         )
-        features.append(attention(candidate, events, value_mask=mask))
-    logit = _parts.tower(_parts.join(features), hidden_units, activation, batch_norm, dropout)
-    return _parts.finish(inputs, [logit], task, "din")
+        features.append(interest := attention(candidate, events, value_mask=mask))
+        if use_product:
+            features.append(keras.layers.Multiply()([candidate, interest]))
+    hidden = _parts.normalised(features) if use_product else _parts.join(features)
+    logit = _parts.tower(hidden, hidden_units, activation, batch_norm, dropout)
+    return _parts.finish(read.inputs, [logit], task, "din")

@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 import keras_ctr.tables.numbers as numbers
 from keras_ctr.tables.categories import Categories, to_categories
 from keras_ctr.tables.cells import CellError, is_text, matches, refuse, to_arrow
-from keras_ctr.tables.lists import Lists, to_lists
+from keras_ctr.tables.lists import Lists, Windows, to_lists
+from keras_ctr.tables.vectors import to_vectors
 
 MAX_CELL_BYTES = 1_000_000
 
@@ -48,6 +49,8 @@ class Batch:
 
     def lists(self, column: str, separator: str | None) -> Lists:
         """Any number of categories for each row. Text cells are split at `separator`."""
+        if isinstance(self.cells[column], Windows):
+            return self.cells[column].lists()
         return self._read(column, "holds lists", lambda array: to_lists(array, separator), separator)
 
     def blank(self, column: str) -> np.ndarray:
@@ -63,6 +66,10 @@ class Batch:
     def numbers(self, column: str) -> np.ndarray:
         """Float64, with NaN for a missing or infinite cell and times as seconds since 1970."""
         return self._read_numbers(column, "is numeric", numbers.to_numbers)
+
+    def vectors(self, column: str) -> np.ndarray:
+        """Float64 `(rows, size)`, with NaN throughout for a missing cell."""
+        return self._read(column, "holds vectors", to_vectors, ",")
 
     def times(self, column: str) -> np.ndarray:
         """Int64 nanoseconds since 1970. A plain counter is read as seconds, and so keeps its order."""
@@ -100,6 +107,7 @@ class Batch:
         self, column: str, role: str, parse: Callable[[pa.Array], T], separator: str | None = None
     ) -> T:
         cells = self.cells[column]
+        cells = cells.arrow() if isinstance(cells, Windows) else cells
         try:
             array = to_arrow(cells, separator)
             if is_text(array.type) and array.nbytes > MAX_CELL_BYTES:
@@ -122,5 +130,6 @@ def _contents(cells: Any, row: int) -> str:
 def _series(cells: Any) -> pd.Series:
     if isinstance(cells, pd.Series):
         return cells.reset_index(drop=True)
+    cells = cells.arrow() if isinstance(cells, Windows) else cells
     rounds = pa.types.is_integer(cells.type) and cells.null_count  # As float64, large ids lose digits.
     return cells.to_pandas(types_mapper=pd.ArrowDtype if rounds else None)

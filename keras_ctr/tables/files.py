@@ -9,16 +9,19 @@ from typing import TypeAlias
 
 import pyarrow as pa
 
+from keras_ctr._common.messages import option
 from keras_ctr.tables.ahead import one_ahead
 from keras_ctr.tables.batch import Batch
 from keras_ctr.tables.delimited import CsvFile
 from keras_ctr.tables.layout import CsvOptions
+from keras_ctr.tables.movielens import MovieLensFile, is_movielens
 from keras_ctr.tables.paths import JSON_LINES, PARQUET, endings, expand, partition, shared_folder
-from keras_ctr.tables.source import Piece, Source, find_columns, regroup
+from keras_ctr.tables.source import Piece, Source, find_columns, fold, regroup
 from keras_ctr.tables.typed import JsonLinesFile, ParquetFile
 
 PathLike: TypeAlias = str | os.PathLike[str]
-_File: TypeAlias = CsvFile | JsonLinesFile | ParquetFile
+_File: TypeAlias = CsvFile | JsonLinesFile | MovieLensFile | ParquetFile
+_SHARDS_COMPARED = 10
 _JSON_ADVICE = "Write one whole object a line, with one type for each field, and null in place of NaN."
 
 
@@ -73,7 +76,7 @@ class Files(Source):
             raise ValueError(f"decimal must be '.' or ',', but is {decimal!r}.")
         if isinstance(names, str):
             raise TypeError(f"names must be a list of column names, but is the text {names!r}.")
-        encoding = encoding or "utf-8"
+        self._encoding, encoding = encoding, encoding or "utf-8"
         try:
             "a".encode(encoding)
         except LookupError:
@@ -93,8 +96,21 @@ class Files(Source):
         if not self._columns:
             with self._open(self._paths[0]) as (file, _):
                 known = {*file.header, *self._outer_keys}
+                self._check_shards(file.header)
                 self._columns = file.header + [k for k in partition(self._paths[0].parent) if k not in known]
         return [name for name in self._columns if name]
+
+    def _check_shards(self, first: list[str]) -> None:
+        """Parts of one table may gain a column over time, but share most."""
+        for path in self._paths[1:_SHARDS_COMPARED]:
+            with self._open(path) as (file, _):
+                ours, theirs = ({fold(name) for name in header if name} for header in (first, file.header))
+            if not ours <= theirs and 2 * len(ours & theirs) <= max(len(ours), len(theirs)):
+                raise ValueError(
+                    f"{self._paths[0].name} has the columns {', '.join(first[:20])}, and {path.name} has "
+                    f"{', '.join(file.header[:20])}, so they are not parts of one table.\nPass the rows "
+                    f"alone, and add each side table by its key with {option('join')}."
+                )
 
     def _batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
         return one_ahead(self._read(columns, rows))
@@ -113,6 +129,8 @@ class Files(Source):
         try:
             if ending in PARQUET:
                 yield ParquetFile(path), name
+            elif is_movielens(path):
+                yield MovieLensFile(opened, path, self._encoding), name
             elif ending in JSON_LINES:
                 yield JsonLinesFile(opened), name
             else:

@@ -125,7 +125,10 @@ def _header(rows: list[Row], body: list[Row], separator: str, origin: str) -> tu
     fitting = [number for number in wide if len(rows[number]) == width] or [rows.index(body[0])]
     number = fitting[0]
     for below in fitting[1:]:
-        if not numeric or is_data(number) or is_data(below) or _filled(rows[below]) <= _filled(rows[number]):
+        is_full = all(rows[number][1:]) or _filled(rows[below]) <= _filled(
+            rows[number]
+        )  # An index has no name.
+        if not numeric or is_data(number) or is_data(below) or is_full:
             break
         number = below
     if is_data(number):

@@ -6,6 +6,7 @@ import ast
 import json
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +46,10 @@ class Lists(NamedTuple):
         """The distinct items, as an array that TensorFlow takes."""
         return self.items.distinct_bytes()
 
+    def arrow(self) -> pa.Array:
+        """The cells as lists of text."""
+        return pa.LargeListArray.from_arrays(self.offsets, self.items.text())
+
     def filter(self, keep: np.ndarray) -> Lists:
         """The same cells with only the items for which `keep` is true."""
         if keep.all():
@@ -66,6 +71,31 @@ class Lists(NamedTuple):
         return matrix
 
 
+@dataclass(frozen=True)
+class Windows:
+    """A column whose cell `i` is `items[starts[i]:stops[i]]`. Overlapping histories then cost no memory."""
+
+    items: Categories
+    starts: np.ndarray
+    stops: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def take(self, rows: np.ndarray) -> Windows:
+        return Windows(self.items, self.starts[rows], self.stops[rows])
+
+    def lists(self) -> Lists:
+        lengths = self.stops - self.starts
+        offsets = np.concatenate([[0], np.cumsum(lengths)])
+        places = np.repeat((self.starts - offsets[:-1]).astype(np.int32), lengths)
+        places += np.arange(offsets[-1], dtype=np.int32)
+        return Lists(offsets, Categories(self.items.values, self.items.codes[places]))
+
+    def arrow(self) -> pa.Array:
+        return self.lists().arrow()
+
+
 def to_lists(array: pa.Array, separator: str | None) -> Lists:
     """Reads list cells as they are and splits text. A missing or blank cell has no items."""
     if not is_list(array.type):
@@ -84,7 +114,9 @@ def _split(array: pa.Array, separator: str | None) -> pa.Array:
     text = array if is_text(array.type) else to_categories(array).text()
     text = pc.utf8_trim_whitespace(text.cast(pa.string())) if separator != "\t" else text
     text = pc.if_else(pc.equal(text, ""), None, text)
-    if separator:
+    if separator == " ":
+        lists = pc.utf8_split_whitespace(text)
+    elif separator:
         lists = pc.split_pattern(text, separator)
     else:
         lists = pa.ListArray.from_arrays(np.arange(len(text) + 1), text, mask=text.is_null())

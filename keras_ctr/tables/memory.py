@@ -31,6 +31,18 @@ class FrameSource(Source):
             yield Batch({name: part.iloc[:, at] for name, at in positions.items()}, part.index, self.name)
 
 
+class BatchSource(Source):
+    """One batch as a table."""
+
+    def __init__(self, batch: Batch) -> None:
+        super().__init__(batch.origin, batch.cells)
+        self._batch = batch
+
+    def _batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
+        for start in range(0, len(self._batch), rows):
+            yield self._batch.take(np.arange(start, min(start + rows, len(self._batch))))
+
+
 def frame_of_arrays(arrays: Mapping[Any, Any]) -> pd.DataFrame:
     """Makes a DataFrame of a dict of columns. The rows of a matrix become list cells."""
     columns = {name: _column(name, values) for name, values in arrays.items()}

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import abc
+import dataclasses
 import difflib
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from keras_ctr.tables.batch import Batch
+from keras_ctr.tables.comparisons import Comparison
 
 BATCH_ROWS = 65_536
 MAX_COLUMNS = 10_000
@@ -42,13 +44,29 @@ class Source(abc.ABC):
 
     def batches(self, columns: Iterable[str] | None = None, rows: int = BATCH_ROWS) -> Iterator[Batch]:
         """Streams the columns, whatever their case, in order. An absent one is refused, and so is no row."""
-        empty = True
-        for batch in self._batches(self.columns if columns is None else list(dict.fromkeys(columns)), rows):
+        empty, names = True, self.columns if columns is None else list(dict.fromkeys(columns))
+        compared = {name: found for name in names if (found := self.comparison(name))}
+        stored = dict.fromkeys(compared[name].column if name in compared else name for name in names)
+        for batch in self._batches(list(stored), rows):
             if len(batch):
                 empty = False
-                yield batch
+                computed = {name: comparison.cells(batch) for name, comparison in compared.items()}
+                yield dataclasses.replace(batch, cells={**batch.cells, **computed}) if computed else batch
         if empty:
             raise ValueError(f"There are no rows in {self.name}. Pass a table with at least one row.")
+
+    def comparison(self, name: str) -> Comparison | None:
+        """What a name such as `rating>=4` compares, unless the table has a column of that very name."""
+        found = Comparison.parse(name)
+        return found if found and fold(name) not in map(fold, self.columns) else None
+
+    def spelled(self, name: str) -> str:
+        """The table's own spelling of a column, or of the one that `name` compares. It must exist."""
+        name = found.column if (found := self.comparison(name)) else name
+        return self.columns[find_columns([name], self.columns, self.name)[name]]
+
+    def has(self, name: str) -> bool:
+        return fold(found.column if (found := self.comparison(name)) else name) in map(fold, self.columns)
 
     def to_frame(self, columns: Iterable[str] | None = None) -> pd.DataFrame:
         """Reads the whole table into memory."""
@@ -97,6 +115,12 @@ def find_columns(wanted: Iterable[str], header: Sequence[str], origin: str) -> d
 def fold(name: str) -> str:
     """The form in which two spellings of a column's name are equal."""
     return "_".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
+
+
+def unused_name(name: str, taken: Collection[str]) -> str:
+    while fold(name) in map(fold, taken):
+        name += "_"
+    return name
 
 
 def regroup(pieces: Iterable[Piece], rows: int, origin: str, decimal: str | None = None) -> Iterator[Batch]:

@@ -32,6 +32,8 @@ def search(
 ) -> tuple[keras.Model, list[Result]]:
     """Returns the blend, and the results of the candidates, the trained `linear` model and the blend."""
     names = [name for name in candidates if schema.sequences or name not in NEED_HISTORY]
+    if trainer.recipe.negatives and schema.sequences:  # A retriever takes the others' place.
+        names = [name for name in names if name in (_ALWAYS, *NEED_HISTORY)]
     if budget is None and trainer.rows >= _MANY_ROWS:
         names = [name for name in names if name not in _FOR_FEW_ROWS]
     deadline = time.monotonic() + (budget or default_budget(trainer.rows))
@@ -48,7 +50,7 @@ def search(
         chosen = schema.without(rates[_RATES_FOR_AFM:]) if name == _ALWAYS else schema
         rate = candidate_learning_rate(name, len(chosen), trainer.batch_size)
         models[name], results[name] = trainer.fit(
-            name, candidates[name], chosen, callbacks=[stop], keep=False, rate=rate
+            name, candidates[name], chosen, callbacks=[stop], keep=False, default_rate=rate
         )
         seconds = results[name].seconds / len(results[name].epochs)  # the least that the next would take
 
@@ -72,7 +74,7 @@ class _GiveUp(keras.callbacks.Callback):
         self._started = time.monotonic()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        now = merit({name.removeprefix("val_"): value for name, value in logs.items()})
+        now = merit(logs)
         behind = self._devices.gather(self._best - now - _EPOCHS_TO_CATCH_UP * (now - self._before))[0] > 0
         late = self._devices.gather(2 * time.monotonic() - self._started - self._deadline)[0] > 0
         self._before = now

@@ -1,21 +1,21 @@
-"""The simple models that a run is shown beside, and warnings of a result that is too good or no good."""
+"""The simple models that a run is shown beside."""
 
 import dataclasses
-from collections.abc import Mapping
 from functools import partial
 
 import keras
 import numpy as np
 
-from keras_ctr.evaluation.metrics import Outcomes, mean_loss, summarize
-from keras_ctr.evaluation.results import METRIC_NAMES, Result
+from keras_ctr.evaluation.metrics import summarize
+from keras_ctr.evaluation.results import Result
 from keras_ctr.features import Schema
 from keras_ctr.layers import Linear
+from keras_ctr.training.defaults import builders
 from keras_ctr.training.trainer import Trainer
 
-_TOO_GOOD = 0.999
 # Its curve does not recover from a fall.
-_LINEAR_SETTINGS = {"patience": 1, "epochs": 20, "verbose": False}
+_LINEAR_SETTINGS = {"patience": 1, "verbose": False}
+_LINEAR_EPOCHS = 20
 
 
 def _linear_model(schema: Schema, task: str) -> keras.Model:
@@ -27,45 +27,37 @@ def _linear_model(schema: Schema, task: str) -> keras.Model:
 
 def fit_linear(trainer: Trainer, schema: Schema) -> tuple[keras.Model, Result]:
     """Logistic or linear regression with a weight for every value."""
+    if trainer.recipe.negatives:  # A negative has its positive's history, so that alone tells nothing.
+        schema = schema.only(schema.fields)
     build = partial(_linear_model, task=trainer.recipe.task)
     rate = 0.3 / max(len(schema), 10)  # A step moves the score by every column's weight.
-    return trainer.fit("linear", build, schema, keep=False, learning_rate=rate, **_LINEAR_SETTINGS)
+    epochs = _LINEAR_EPOCHS if trainer.rows < 1_000_000 else min(trainer.epochs, _LINEAR_EPOCHS)
+    return trainer.fit(
+        "linear", build, schema, keep=False, learning_rate=rate, epochs=epochs, **_LINEAR_SETTINGS
+    )
 
 
-def baselines(linear: Result, mean_label: float, task: str) -> dict[str, Result]:
+def constant_baseline(like: Result, mean_label: float, task: str) -> dict[str, Result]:
     valid, test = (
-        Outcomes(each.labels, np.full(len(each.labels), mean_label), each.weights, each.groups)
-        for each in (linear.valid_outcomes, linear.outcomes)
+        dataclasses.replace(each, scores=np.full(len(each.labels), mean_label))
+        for each in (like.valid_outcomes, like.outcomes)
     )
     constant = Result("constant", summarize(valid, task), summarize(test, task), 1, 0, 0, [], test, valid)
-    names = (
-        ("constant rate", "logistic regression")
-        if task == "binary"
-        else ("constant mean", "linear regression")
-    )
-    return dict(
-        zip(names, (constant, dataclasses.replace(linear, gain=None, gain_interval=None)), strict=True)
-    )
+    return {"constant rate" if task == "binary" else "constant mean": constant}
 
 
-def doubts(
-    winner: Result, simple: Mapping[str, Result], importance: Mapping[str, float], task: str
-) -> list[str]:
-    """Sentences about a model that does not beat a baseline on the test rows, or is all but perfect."""
-    (constant_name, constant), (linear_name, linear) = simple.items()
-    sentences = []
-    for name, baseline, metric in ((constant_name, constant, "log_loss"), (linear_name, linear, "auc")):
-        metric = metric if task == "binary" else "rmse"
-        ours, theirs = winner.test[metric], baseline.test[metric]
-        if (ours <= theirs) if metric == "auc" else (ours >= theirs):
-            sentences.append(
-                f"{winner.name} does not beat the {name} on the test rows: its {METRIC_NAMES[metric]} is "
-                f"{ours:.4f} against {theirs:.4f}. It may need more rows, or more telling columns."
-            )
-    explained = 1 - (mean_loss(winner.outcomes, task) / (mean_loss(constant.outcomes, task) + 1e-12)) ** 2
-    if winner.test.get("auc", explained) > _TOO_GOOD and importance:
-        sentences.append(
-            f"{winner.name} is all but perfect on the test rows, and relies most on column "
-            f"{next(iter(importance))!r}. Check that this column is known before the outcome."
-        )
-    return sentences
+def simple_baselines(trainer: Trainer, linear: Result) -> dict[str, Result]:
+    task = trainer.recipe.task
+    name = "logistic regression" if task == "binary" else "linear regression"
+    return {**constant_baseline(linear, trainer.mean_label, task), name: dataclasses.replace(linear)}
+
+
+def single_task_baselines(trainer: Trainer, schema: Schema) -> dict[str, dict[str, Result]]:
+    """For each of several labels: the simple baselines, and a model that learns that label alone."""
+    found = {}
+    for label, task in trainer.recipe.tasks.items():
+        alone = trainer.for_label(label)
+        ((name, build),) = builders("din" if schema.sequences else "dnn", {label: task}, {}).items()
+        found[label] = simple_baselines(alone, fit_linear(alone, schema)[1])
+        found[label][f"{name} for this label alone"] = alone.fit(name, build, schema, keep=False)[1]
+    return found

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 
-from keras_ctr.evaluation.metrics import Outcomes
+from keras_ctr.evaluation.outcomes import Outcomes
 from keras_ctr.features import Schema
 from keras_ctr.layers import Blend
 

@@ -5,18 +5,24 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from keras_ctr._common.messages import on_command_line, option
 
-_FUNCTIONS = "AFM AutoInt DIN DIEN FM NFM DeepFM WideDeep DNN DCN FinalMLP MaskNet"
+_FUNCTIONS = "AFM AutoInt DIN DIEN BST SIM FM NFM DeepFM WideDeep DNN DCN FinalMLP MaskNet"
+_FUNCTIONS += " SharedBottom MMoE PLE ESMM"
 MODELS = {name.lower(): name for name in _FUNCTIONS.split()}
 AUTO = "auto"
-NEED_HISTORY = ("din", "dien")
+_HISTORY_LENGTHS = (50, 100, 200, 500)
+NEED_HISTORY = ("din", "dien", "bst", "sim")
+SEVERAL_TASKS = ("sharedbottom", "mmoe", "ple", "esmm")
 # Models with no dense layers to speak of take larger steps well, and need them.
 _RATES = {"afm": 1e-2, "fm": 1e-2, "autoint": 5e-3, "nfm": 5e-3}
 
 # What `train` passes to a model unless told otherwise. The functions' own defaults follow the papers.
 _PENALTY = {"minibatch_l2": 200.0}
 _TOWER = {"batch_norm": True, "dropout": 0.1, **_PENALTY}
+_REPEATS = {"use_repeats": True, "recent_events": 50}
 ARGUMENTS: dict[str, dict[str, Any]] = {
     "fm": {"minibatch_l2": 10.0},
     "afm": {"minibatch_l2": 10.0},
@@ -24,8 +30,24 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "autoint": {"embedding_dim": 32, "num_layers": 2, "use_scale": True, "use_layer_norm": True, **_PENALTY},
     "dcn": {"rank": 32, **_TOWER},
     "masknet": _PENALTY,
-    "din": {"use_softmax": True, **_TOWER},
-    "dien": {"use_mean_history": True, "history_scale": 10.0, "auxiliary_loss_weight": 0.1, **_TOWER},
+    "din": {"use_softmax": True, "use_product": True, "use_recency": True, **_REPEATS, **_TOWER},
+    "dien": {
+        "use_mean_history": True,
+        "history_scale": 10.0,
+        "auxiliary_loss_weight": 0.1,
+        "use_recency": True,
+        **_REPEATS,
+        **_TOWER,
+    },
+    **{name: {"use_repeats": True, **_TOWER} for name in ("bst", "sim")},
+    **{name: {"dropout": 0.1, **_REPEATS, **_PENALTY} for name in SEVERAL_TASKS},
+}
+RETRIEVER: dict[str, Any] = {
+    "embedding_dim": 64,
+    "dropout": 0.3,
+    "temperature": 0.1,
+    "use_recency": True,
+    "recent_events": 50,
 }
 # The candidates of "auto" differ in how far they trust ids, since that is what makes their errors differ.
 CANDIDATES: dict[str, dict[str, Any]] = {
@@ -44,12 +66,14 @@ def is_auto(model: Any) -> bool:
     return [str(name).strip().lower() for name in names] == [AUTO]
 
 
-def builders(model: Any, task: str, arguments: Mapping[str, Any]) -> dict[str, Builder]:
+def builders(model: Any, tasks: Mapping[str, str], arguments: Mapping[str, Any]) -> dict[str, Builder]:
     """For each model that the user chose, its name and a function from a schema to it."""
     from keras_ctr import models
 
     given = model.split(",") if isinstance(model, str) else model if isinstance(model, Sequence) else [model]
     given, presets = (list(CANDIDATES), CANDIDATES) if is_auto(model) else (given, ARGUMENTS)
+    if is_auto(model) and len(tasks) > 1:
+        given, presets = ["mmoe"], ARGUMENTS
     chosen: dict[str, Builder] = {}
     known: set[str] = set()
     for each in given:
@@ -67,14 +91,20 @@ def builders(model: Any, task: str, arguments: Mapping[str, Any]) -> dict[str, B
                 continue
         if name in MODELS:
             build = getattr(models, MODELS[name])
+            if (name in SEVERAL_TASKS) != (len(tasks) > 1):
+                raise ValueError(
+                    f"{option('label')} names {len(tasks)} label(s), which {name} cannot learn. The models "
+                    f"of several labels are {', '.join(SEVERAL_TASKS)}, and the others take one."
+                )
             known |= set(defaults := _defaults(build))
             taken = {
                 key: _like(key, value, defaults[key]) for key, value in arguments.items() if key in defaults
             }
             # Regularisers are set against the log loss, and a squared error comes in the label's units.
-            unset = _TOWER if task == "regression" else _PENALTY if "embedding_l2" in taken else {}
+            unset = _TOWER if "binary" not in tasks.values() else _PENALTY if "embedding_l2" in taken else {}
+            wanted = {"tasks": dict(tasks)} if len(tasks) > 1 else {"task": next(iter(tasks.values()))}
             preset = {key: value for key, value in presets[name].items() if key not in unset}
-            chosen[name] = partial(build, task=task, **preset | taken)
+            chosen[name] = partial(build, **wanted | preset | taken)
     if not chosen or len(chosen) < len(given):
         raise ValueError(
             f"{option('model')} got {model!r}. Pass one of {', '.join(MODELS)}, or several different "
@@ -90,7 +120,7 @@ def builders(model: Any, task: str, arguments: Mapping[str, Any]) -> dict[str, B
 
 def _defaults(build: Builder) -> dict[str, Any]:
     parameters = inspect.signature(build).parameters.values()
-    return {each.name: each.default for each in parameters if each.name not in ("schema", "task")}
+    return {each.name: each.default for each in parameters if each.name not in ("schema", "task", "tasks")}
 
 
 def _like(name: str, value: Any, default: Any) -> Any:
@@ -127,3 +157,18 @@ def default_batch_size(rows: int) -> int:
     if rows >= 10_000_000:
         return 4096
     return min(max(1 << (rows // 100).bit_length() >> 1, 32), 1024)
+
+
+def default_draws(events: int) -> int:
+    """Negatives for each training event: as many as keep an epoch near a million rows."""
+    return min(max(1_000_000 // events - 1, 1), 4)
+
+
+def default_history(lengths: np.ndarray, rows: int) -> int:
+    """Long enough for nine in ten of these histories, within a hundred million cells. It is for repeats."""
+    fitting = [length for length in _HISTORY_LENGTHS if length * rows <= 100_000_000] or [_HISTORY_LENGTHS[0]]
+    return next((length for length in fitting if np.mean(lengths <= length) >= 0.9), fitting[-1])
+
+
+def counts_repeats(models: Mapping[str, Builder]) -> bool:
+    return any(getattr(build, "keywords", {}).get("use_repeats") for build in models.values())

@@ -1,7 +1,7 @@
 """`ctr.fit`: Keras's `fit` on a raw table, with the defaults that click models need."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import keras
 import numpy as np
@@ -9,28 +9,33 @@ import numpy as np
 from keras_ctr._common.checks import whole_number
 from keras_ctr._common.messages import option, say
 from keras_ctr._cpu.switch import release_buffers
-from keras_ctr.data import make_dataset
-from keras_ctr.data.holding_out import count_rows, split_rows
+from keras_ctr.data.holding_out import Part, count_rows, split_rows
+from keras_ctr.data.labels import Labels, Targets, Tasks, by_label, labels_or_nan
+from keras_ctr.data.pipeline import encoded_dataset
 from keras_ctr.data.recipe import Recipe
-from keras_ctr.evaluation.metrics import label_task
+from keras_ctr.evaluation.outcomes import label_task
 from keras_ctr.features import Schema
-from keras_ctr.layers.graph import task_of
+from keras_ctr.layers.graph import funnels_of, named_outputs, tasks_of
 from keras_ctr.optimizers import LazyAdam
 from keras_ctr.tables import Source, Table, open_table
 from keras_ctr.training.callbacks import AverageWeights, Checkpoint, KeepBest, ShowProgress, Validate
 from keras_ctr.training.defaults import default_batch_size, default_learning_rate
 from keras_ctr.training.hardware import Devices
-from keras_ctr.training.options import check_learning_rate
+from keras_ctr.training.options import check_learning_rate, check_task_weights
+from keras_ctr.training.training_terms import TrainingTerms
 
 
 def fit(
     model: keras.Model,
     table: Table,
     *,
-    label: str,
+    label: Labels,
     valid: Table | None = None,
     weight: str | None = None,
-    task: str | None = None,
+    task: Tasks = None,
+    task_weights: Mapping[str, float] | None = None,
+    position: str | None = None,
+    offset: str | None = None,
     epochs: int = 50,
     patience: int = 2,
     batch_size: int | None = None,
@@ -48,10 +53,16 @@ def fit(
     Args:
         model: A model built on a `Schema`, built in or your own.
         table: The training rows.
-        label: The column to predict.
+        label: The column to predict, or for a model of several tasks a list of them. An empty cell of one
+            of several labels counts in no loss or metric.
         valid: The rows that judge each epoch. By default, a random tenth of `table` is held out.
         weight: A column of row weights.
         task: As for `evaluate`.
+        task_weights: A factor on each label's loss, 1 by default. A regression's loss is first divided by its
+            label's variance.
+        position: The column of where a row was shown. Training learns its effect apart, and the model then
+            scores a typical position without asking for it.
+        offset: A column of numbers to add to the logit in training and validation only.
         epochs: The most passes over the rows.
         patience: Stop after this many epochs in a row without a gain.
         batch_size: By default, one that suits the number of rows.
@@ -74,49 +85,51 @@ def fit(
     whole_number("epochs", epochs)
     check_learning_rate(learning_rate)
     schema, train = Schema.from_model(model), open_table(table)
-    meaning = _checked_task(model, task, train, label)
-    recipe = Recipe(label, label_task(meaning), seed=seed)
+    meanings = _checked_tasks(model, by_label(label, task), train)
+    check_task_weights(task_weights, list(meanings))
+    tasks = {name: label_task(meaning) for name, meaning in meanings.items()}
+    (first, first_task), *others = tasks.items()
+    recipe = Recipe(first, first_task, seed=seed, other_labels=dict(others))
     if held_out := valid is None:
-        parts = split_rows(recipe, schema, {"train": train}, "random", ("train", "valid"))
+        parts = split_rows(recipe, {"train": train}, "random", ("train", "valid"))
         train, valid = parts["train"].source, parts["valid"].source
-    batch_size = default_batch_size(count_rows(train, recipe).rows) if batch_size is None else batch_size
-    dataset = make_dataset(
-        train,
-        schema,
-        label=label,
-        weight=weight,
-        task=recipe.task,
-        batch_size=batch_size,
-        shuffle=True,
-        seed=seed,
+    counted = count_rows(train, recipe) if batch_size is None or others else None
+    batch_size = whole_number(
+        "batch_size", default_batch_size(counted.rows) if counted and batch_size is None else batch_size
     )
+    terms = TrainingTerms(train, schema, position, offset)
+    dataset = encoded_dataset(train, schema, Targets(tasks, weight), batch_size, True, seed, terms)
     with Devices.of(model).scope():
-        if getattr(model, "optimizer", None) is None:
-            optimizer = LazyAdam(learning_rate or default_learning_rate(model.name, len(schema)))
-            if any(layer.compute_dtype == "float16" for layer in model.layers):
-                optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
-            loss = "binary_crossentropy" if meaning == "binary" else "mean_squared_error"
-            model.compile(optimizer, loss, auto_scale_loss=False)
-        elif learning_rate is not None:
-            model.optimizer.learning_rate = learning_rate
+        given, model = model, terms.around(model, meanings)
+        if getattr(given, "optimizer", None) is None:
+            _compile(model, meanings, _loss_weights(counted, tasks, task_weights), learning_rate, len(schema))
+        else:
+            if task_weights:
+                raise ValueError(
+                    "The model is compiled, so give its `loss_weights` to `compile`, and not here."
+                )
+            if model is not given:
+                model.compile_from_config(given.get_compile_config())
+            if learning_rate is not None:
+                model.optimizer.learning_rate = learning_rate
 
-    keep_best, progress, first = KeepBest(patience), ShowProgress(), 0
-    ours = [
-        AverageWeights(),
-        Validate(valid, label=label, weight=weight, task=task, adapted=held_out),
-        keep_best,
-    ]
+    validate = Validate(
+        valid, label=label, weight=weight, task=task if model is given else tasks, adapted=held_out
+    )
+    validate.extra = terms
+    keep_best, progress, done = KeepBest(patience), ShowProgress(), 0
+    ours = [AverageWeights(), validate, keep_best]
     if checkpoint is not None:
         ours.append(saver := Checkpoint(checkpoint, keep_best))
-        first = epochs if saver.finished else saver.initial_epoch
-        if first and verbose:
+        done = epochs if saver.finished else saver.initial_epoch
+        if done and verbose:
             say(f"Resuming {model.name} after epoch {saver.initial_epoch}.")
     if verbose and Devices.of(model).is_chief:
         ours.append(progress)
     try:
         return model.fit(
             dataset,
-            initial_epoch=first,
+            initial_epoch=done,
             epochs=epochs,
             callbacks=[*ours, *callbacks],
             shuffle=False,
@@ -127,20 +140,66 @@ def fit(
         release_buffers()
 
 
-def _checked_task(model: keras.Model, task: str | None, train: Source, label: str) -> str:
+def _compile(
+    model: keras.Model,
+    meanings: Mapping[str, str],
+    loss_weights: dict[str, float] | None,
+    learning_rate: float | None,
+    columns: int,
+) -> None:
+    optimizer = LazyAdam(learning_rate or default_learning_rate(model.name, columns))
+    if any(layer.compute_dtype == "float16" for layer in model.layers):
+        optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+    losses = {
+        label: "binary_crossentropy" if meaning == "binary" else "mean_squared_error"
+        for label, meaning in meanings.items()
+    }
+    loss = losses if len(losses) > 1 else next(iter(losses.values()))
+    model.compile(optimizer, loss, loss_weights, auto_scale_loss=False)
+
+
+def _loss_weights(
+    rows: Part | None, tasks: Mapping[str, str], given: Mapping[str, float] | None
+) -> dict[str, float] | None:
+    """Each task's loss is then a mean over the rows that have its label, whatever the batch or replica."""
+    if rows is None or len(tasks) == 1:
+        return None
+    units = {
+        label: (rows.labels[label].variance or 1) if tasks[label] == "regression" else 1 for label in tasks
+    }
+    return {label: (given or {}).get(label, 1) / rows.labels[label].share / units[label] for label in tasks}
+
+
+def _checked_tasks(model: keras.Model, stated: Mapping[str, str | None], train: Source) -> dict[str, str]:
     """Refuses a model that would learn clicks with a loss for numbers, or the other way round."""
-    meaning = task_of(model, task)
-    if getattr(model, "optimizer", None) is not None:
-        return meaning
-    if task == "binary" and task_of(model, unclear="binary") != "binary":
+    meanings, outputs = tasks_of(model, stated), named_outputs(model)
+    if outputs and len(stated) == 1:
         raise ValueError(
-            f"Model {model.name!r} ends in a number, but the task is binary. End it in a sigmoid, or pass "
-            f"{option('task', 'regression')}."
+            f"Model {model.name!r} has the outputs {list(outputs)}. Pass their labels as a list."
         )
-    states_none = task is None and meaning != "binary" and model.layers[-1].name != "prediction"
-    if states_none and np.isin(next(train.batches([label])).label_numbers(label), (-1, 0, 1)).all():
-        raise ValueError(
-            f"Column {label!r} holds clicks, but model {model.name!r} does not end in a probability. "
-            "End it in a sigmoid, or pass task='regression' to train it with the squared error."
-        )
-    return meaning
+    for funnel in funnels_of(model):
+        _check_funnel(funnel.click, funnel.conversion, train)
+    for label, task in stated.items() if getattr(model, "optimizer", None) is None else ():
+        if task == "binary" and tasks_of(model, {label: None}, unclear="binary")[label] != "binary":
+            raise ValueError(
+                f"Model {model.name!r} ends in a number, but the task of {label!r} is binary. End it in a "
+                f"sigmoid, or pass {option('task', 'regression')}."
+            )
+        says_so = any(layer.name.startswith("prediction") for layer in model.layers)
+        states_none = task is None and meanings[label] != "binary" and not says_so
+        if states_none and np.isin(next(train.batches([label])).label_numbers(label), (-1, 0, 1)).all():
+            raise ValueError(
+                f"Column {label!r} holds clicks, but model {model.name!r} does not end in a probability. "
+                "End it in a sigmoid, or pass task='regression' to train it with the squared error."
+            )
+    return meanings
+
+
+def _check_funnel(click: str, conversion: str, rows: Source) -> None:
+    for batch in rows.batches([click, conversion]):
+        clicked, converted = (labels_or_nan(batch, label, "binary") for label in (click, conversion))
+        if (impossible := (converted == 1) & (clicked == 0)).any():
+            raise ValueError(
+                f"{conversion!r} is 1 and {click!r} is 0 in {batch.where(int(impossible.argmax()))}, but in "
+                "this model a conversion follows a click. Correct the row, name the click first, or use MMoE."
+            )

@@ -3,11 +3,14 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, Literal, get_args
 
-from keras_ctr._common.checks import whole_number
+from keras_ctr._common.checks import check_sample_rate, whole_number
 from keras_ctr._common.messages import option
 from keras_ctr.features import Column
+
+MAX_TOP_K = 500
 
 Task = Literal["binary", "regression"]
 Split = Literal["random", "time", "last"]
@@ -18,6 +21,19 @@ Strategy = Literal["mirrored", "multi-worker"]
 def check_learning_rate(rate: float | None) -> None:
     if rate is not None and not 0 < rate < math.inf:
         raise ValueError(f"{option('learning_rate')} is {rate:g}. Pass a number above 0, such as 0.003.")
+
+
+def check_task_weights(weights: Mapping[str, float] | None, labels: Sequence[str]) -> None:
+    for label, weight in (weights or {}).items():
+        if (
+            label not in labels
+            or len(labels) == 1
+            or not (isinstance(weight, Real) and 0 <= weight < math.inf)
+        ):
+            raise ValueError(
+                f"{option('task_weights')} gives {label!r} the weight {weight!r}. It takes a number of 0 or "
+                f"more for any of several labels, and the labels are {list(labels)}."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,17 +61,29 @@ class Events:
         user: The column of who acted. It adds GAUC to the metrics.
         item: The column of what was shown. It adds `rank` to the export.
         time: The column of when. The latest rows are then the held-out ones.
-        item_columns: The other columns that describe the item. By default, those fixed for each item.
-        max_history: The events in a history, or 0 for no history.
-        negatives: For a log with no label, the negatives to sample for each event. By default, one.
+        item_columns: The other columns that describe the item. By default, those that mostly follow it.
+        max_history: The events in a history, or 0 for no history. By default 50, and up to 500 in a log with
+            repeats.
+        negatives: For a log with no label, the negatives to sample for each event. By default one, and up to
+            four in training.
+        repeats: Whether users come back to items, which may then be recommended again. By default, whether a
+            twentieth of the events do.
+        ages: Give the model the time and each past event's age. A request must then carry those times.
+        top_k: The length of the list that is measured and exported, or 0 for a run that does not recommend.
     """
 
     user: str | None = None
     item: str | None = None
     time: str | None = None
     item_columns: Sequence[str] | None = None
-    max_history: int = 50
+    max_history: int | None = None
     negatives: int | None = None
+    repeats: bool | None = None
+    ages: bool = False
+    top_k: int = 10
+
+    def __post_init__(self) -> None:
+        whole_number("top_k", self.top_k, 0, MAX_TOP_K)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +101,8 @@ class Fitting:
         strategy: "mirrored" for every GPU here, or "multi-worker" for the workers in `TF_CONFIG`.
         resume: Go on with the interrupted run in `out`.
         tensorboard: Write curves to the folder `tensorboard` in `out`.
+        task_weights: As for `fit`.
+        negative_sample_rate: Train on this share of the rows without a click. Scores stay true probabilities.
     """
 
     model_options: Mapping[str, Any] = field(default_factory=dict)
@@ -85,6 +115,8 @@ class Fitting:
     strategy: Strategy | None = None
     resume: bool = False
     tensorboard: bool = False
+    task_weights: Mapping[str, float] = field(default_factory=dict)
+    negative_sample_rate: float = 1.0
 
     def __post_init__(self) -> None:
         for name in ("epochs", "patience"):
@@ -92,6 +124,7 @@ class Fitting:
         if self.batch_size is not None:
             whole_number("batch_size", self.batch_size)
         check_learning_rate(self.learning_rate)
+        check_sample_rate(self.negative_sample_rate)
         if self.budget is not None and not self.budget > 0:
             raise ValueError(f"Got budget={self.budget!r}. Pass a number of seconds above 0.")
         for name, allowed in (("precision", get_args(Precision)), ("strategy", (None, *get_args(Strategy)))):

@@ -2,33 +2,55 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from keras_ctr._common.messages import option, options
 from keras_ctr.data.event_log import EventLog
-from keras_ctr.data.negatives import find_item_columns
+from keras_ctr.data.item_columns import Following
 from keras_ctr.data.recipe import Recipe
-from keras_ctr.features import Categorical, Column, History
+from keras_ctr.features import Categorical, Column, History, Time
 from keras_ctr.features.choosing import in_table, with_knots
 from keras_ctr.features.inference import infer_columns
-from keras_ctr.tables import Source
-from keras_ctr.tables.source import find_columns, fold
+from keras_ctr.tables import Batch, Source
+from keras_ctr.tables.source import unused_name
 from keras_ctr.training.options import Columns, Events
 
-_ROWS_TO_FIND_ITEM_COLUMNS = 200_000
+_ROWS_TO_FIND_ITEM_COLUMNS, _CELLS_TO_FIND_ITEM_COLUMNS = 200_000, 20_000_000
+_USUAL_HISTORY = 50
+_ROWS_FOR_A_USER = 100
+
+
+class Plan(NamedTuple):
+    recipe: Recipe
+    kinds: dict[str, Column]
+    notes: list[str]
 
 
 def plan_columns(
-    source: Source, label: str | None, weight: str | None, task: str, columns: Columns, events: Events
-) -> tuple[Recipe, dict[str, Column]]:
+    source: Source,
+    tasks: Mapping[str, str],
+    weight: str | None,
+    position: str | None,
+    columns: Columns,
+    events: Events,
+) -> Plan:
+    """`tasks` is by label, and empty for a log of positives."""
+
     def spelled(name: Any) -> Any:
-        """Checks that the column exists, and takes the table's own spelling of it."""
-        return name and source.columns[find_columns([name], source.columns, source.name)[name]]
+        return name and source.spelled(name)
 
     def all_spelled(names: Iterable[str]) -> list[str]:
         return list(dict.fromkeys(map(spelled, [names] if isinstance(names, str) else names)))
 
-    label, weight, user, item, time = map(spelled, (label, weight, events.user, events.item, events.time))
+    weight, position, user, item, time = map(
+        spelled, (weight, position, events.user, events.item, events.time)
+    )
+    outcomes = all_spelled(tasks)  # A comparison's column is as much the answer as the label is.
+    tasks = {label if source.comparison(label) else spelled(label): task for label, task in tasks.items()}
     derived = {
         name: dataclasses.replace(kind, columns=all_spelled(kind.sources))  # type: ignore[type-var]
         for name, kind in columns.kinds.items()
@@ -43,8 +65,8 @@ def plan_columns(
         for name, kind in columns.kinds.items()
         if name not in derived
     }
-    _check_roles(source, label, task, events)
-    outputs = {option("label"): [label], option("weight"): [weight]}
+    _check_roles(source, bool(tasks), events)
+    outputs = {option("label"): outcomes, option("weight"): [weight], option("position"): [position]}
     keys = {**outputs, option("user"): [user], option("time"): [time]}
     check_distinct({**keys, option("item"): [item]})
     check_distinct({**keys, option("item_columns"): item_columns})
@@ -52,48 +74,97 @@ def plan_columns(
     check_distinct({"a kind": given, option("exclude"): exclude})
 
     # As in inferred columns, values seen once teach the embedding that every new id will get.
-    given = {name: Categorical(min_count=2) for name in (user, item) if name and name not in exclude} | given
+    # Without labels, a user's own embedding learns their few events by heart, and their history says as much.
+    least = {item: 2, user: 2 if tasks or events.max_history == 0 else _ROWS_FOR_A_USER}
+    given = {
+        name: Categorical(min_count=least[name]) for name in (user, item) if name and name not in exclude
+    } | given
+    given |= {time: Time()} if events.ages else {}
+    given = {name: kind for each in given.values() for name, kind in each.companions().items()} | given
     # A model cannot use times that lie beyond all it was trained on, so time only orders the rows.
-    unused = all_spelled(filter(None, [label, weight, *exclude, None if time in given else time]))
+    unused = all_spelled(
+        filter(None, [*outcomes, weight, position, *exclude, None if time in given else time])
+    )
     kinds = infer_columns(source, exclude=unused, columns=given)
     for name, kind in kinds.items():
         if columns.min_count and hasattr(kind, "min_count") and not getattr(kind, "hash_bins", None):
             kinds[name] = dataclasses.replace(kind, min_count=columns.min_count)  # type: ignore[type-var]
 
-    if item and events.item_columns is None:
-        others = [
-            n for n, kind in kinds.items() if n not in (item, user, time) and not isinstance(kind, History)
-        ]
-        sample = EventLog(next(source.batches([item, *others], _ROWS_TO_FIND_ITEM_COLUMNS)).frame())
-        item_columns = find_item_columns(sample.frame[others], sample.codes(item))
+    notes, length = [], _USUAL_HISTORY if events.max_history is None else events.max_history
+    if item and (events.item_columns is None or not tasks):
+        others = {n: kind for n, kind in kinds.items() if n not in (item, user, time) and not kind.sequence}
+        following, values = _sample(source, others, item, user, time)
+        item_columns = following.of_item(values) if events.item_columns is None else item_columns
+        copied = {name: values[name] for name in values if name not in (*item_columns, *given) and not tasks}
+        if outcomes := following.of_line(copied):
+            kinds = {name: kind for name, kind in kinds.items() if name not in outcomes}
+            notes.append(
+                f"Left out: {', '.join(outcomes)}. They number a basket or differ within one, so they are "
+                "not known before the user has chosen."
+            )
+        _check_copied(following.telltale({n: copied[n] for n in copied if n in kinds}), item)
     item_columns = [name for name in item_columns if name != item]
-    histories, taken = {}, set(map(fold, source.columns))
-    if user and item and time and events.max_history:
+    histories = {}
+    if user and item and time and length:
         collected = [name for name in (item, *item_columns) if isinstance(kinds.get(name), Categorical)]
-        histories = {_unused_name(f"{name}_history", taken): name for name in collected}
-        sequences = {kind.sequence for kind in kinds.values() if isinstance(kind, History)}
-        sequence = _unused_name("events", sequences)
-        kinds |= {name: History(of, events.max_history, sequence) for name, of in histories.items()}
-    negatives, label = 0 if label else events.negatives or 1, label or _unused_name("clicked", taken)
-    recipe = Recipe(
-        label, task, weight, user, item, time, item_columns, histories, events.max_history, negatives
-    )
-    return recipe, (with_knots(kinds, given) if columns.derive else kinds) | derived
+        histories = {unused_name(f"{name}_history", source.columns): name for name in collected}
+        sequence = unused_name("events", {kind.sequence or "" for kind in kinds.values()})
+        ages = {"times": unused_name(f"{time}_history", source.columns), "now": time} if events.ages else {}
+        for number, (name, of) in enumerate(histories.items()):
+            kinds[name] = History(of, length, sequence, **({} if number else ages))
+        histories |= {ages["times"]: time} if ages and histories else {}
+    (label, task), *later = (tasks or {unused_name("clicked", source.columns): "binary"}).items()
+    negatives = 0 if tasks else events.negatives or 1
+    recipe = Recipe(label, task, weight, user, item, time, item_columns, histories, length, negatives)
+    recipe = dataclasses.replace(recipe, other_labels=dict(later), position=position)
+    return Plan(recipe, (with_knots(kinds, given) if columns.derive else kinds) | derived, notes)
 
 
-def _check_roles(source: Source, label: str | None, task: str, events: Events) -> None:
-    if label is None and not (events.user and events.item and events.time):
+def _sample(
+    source: Source, kinds: Mapping[str, Column], item: str, user: str | None, time: str | None
+) -> tuple[Following, dict[str, np.ndarray]]:
+    keys = [name for name in (item, user, time) if name]
+    cells = 1 + sum(kind.cell_size() for kind in kinds.values())
+    rows = min(_ROWS_TO_FIND_ITEM_COLUMNS, _CELLS_TO_FIND_ITEM_COLUMNS // cells)
+    batch = next(source.batches([*keys, *kinds], rows))
+    log = EventLog(batch.frame(keys))
+    users, times = log.users(user)[0] if user else None, batch.times(time) if user and time else None
+    return Following(log.codes(item), users, times), {n: _comparable(batch, n, kinds[n]) for n in kinds}
+
+
+def _comparable(batch: Batch, name: str, kind: Column) -> np.ndarray:
+    """A float for each number or vector, and a code for any other cell."""
+    if kind.raw_dtype == "float32" and kind.is_list:
+        return batch.vectors(name).sum(axis=1)
+    if isinstance(cells := kind.plain(batch, name), np.ndarray):
+        return cells
+    text = pc.binary_join(cells.cast(pa.list_(pa.string())), "|") if kind.is_list else cells
+    return text.dictionary_encode().indices.to_numpy()
+
+
+def _check_copied(telltale: list[str], item: str) -> None:
+    if telltale:
+        raise ValueError(
+            f"Column {telltale[0]!r} partly follows {item!r}. A negative would copy it from its positive, "
+            f"and the mismatch would give the label away.\nAdd it to {option('item_columns')} or "
+            f"{option('exclude')}. If it is known before the item is chosen, name its kind to keep it."
+        )
+
+
+def _check_roles(source: Source, labelled: bool, events: Events) -> None:
+    whole = events.user and events.item and events.time
+    if not labelled and not whole:
         raise ValueError(
             f"Name the column to predict with {option('label')}. The columns of {source.name} are "
             f"{', '.join(source.columns[:50])}.\nFor a log with only positive events, pass "
             f"{options('user', 'item', 'time')}, and negatives will be sampled."
         )
-    if label is None and task == "regression":
-        raise ValueError(f"Regression needs a number to predict. Name its column with {option('label')}.")
-    if label is not None and events.negatives:
+    if labelled and events.negatives:
         raise ValueError(f"{option('negatives')} is for logs with no label. Drop either it or the label.")
     if events.item_columns and events.item is None:
         raise ValueError(f"{option('item_columns')} describe an item, so name it too, with {option('item')}.")
+    if events.ages and not whole:
+        raise ValueError(f"{option('ages')} is for histories, which need {options('user', 'item', 'time')}.")
 
 
 def check_distinct(roles: Mapping[str, Iterable[str | None]]) -> None:
@@ -102,9 +173,3 @@ def check_distinct(roles: Mapping[str, Iterable[str | None]]) -> None:
         for name in filter(None, names):
             if seen.setdefault(name, role) != role:
                 raise ValueError(f"Column {name!r} was given both {seen[name]} and {role}. Choose one.")
-
-
-def _unused_name(name: str, taken: set[str]) -> str:
-    while fold(name) in taken:
-        name += "_"
-    return name

@@ -1,22 +1,41 @@
 """A trained model, with how its rows are made and what it measured."""
 
+import copy
+import dataclasses
 import html
 import json
 import os
 import warnings
 from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 
-from keras_ctr import evaluation, export
-from keras_ctr._common.messages import option, say
-from keras_ctr.data.recipe import Recipe, as_source, lacks_clicks, make_rows
+from keras_ctr import evaluation
+from keras_ctr._common import messages
+from keras_ctr._common.checks import whole_number
+from keras_ctr._common.messages import option, options, say
+from keras_ctr.data.event_rows import PLACE, EventRows, uniform_negatives
+from keras_ctr.data.recipe import Recipe
+from keras_ctr.data.timeline import EARLIER, Timeline
+from keras_ctr.evaluation.results import outcomes_of, paired_table
+from keras_ctr.evaluation.scoring import as_prediction, scored_batches
+from keras_ctr.export.records import fingerprint, remembered_rate
+from keras_ctr.export.saving import save_with
 from keras_ctr.features import Categorical, Schema
-from keras_ctr.tables import Files, Source, Table, open_table
+from keras_ctr.recommending.measuring import NextBaskets
+from keras_ctr.tables import Source, Table, open_table
+from keras_ctr.training import run_tables, updating
+from keras_ctr.training.options import MAX_TOP_K, Fitting
+from keras_ctr.training.ranking import item_columns_of, measure_top, shortlister
 from keras_ctr.training.run_folder import METRICS, REPORT, RunFolder
+from keras_ctr.training.run_tables import CATALOG, IDLE, merged_catalog, open_like, with_sides
+from keras_ctr.training.top_lists import top_lists
 
 
 class Run:
@@ -24,10 +43,12 @@ class Run:
 
     Attributes:
         model: The Keras model with the best weights, in float32 and not compiled.
+        retriever: For an event log with a large catalog, the `TwoTower` that shortlists items.
         metrics: The content of `metrics.json`: the `model`'s name, its `test` and `valid` metrics, and
             under `models` the same for each model that was trained.
         report: The content of `report.html`.
         path: The folder that the run was last saved in or loaded from, if any.
+        version: The number of its export there.
     """
 
     def __init__(
@@ -40,89 +61,293 @@ class Run:
     ) -> None:
         self.model, self.recipe, self.metrics, self.report = model, recipe, metrics, report
         self.path = path
+        self.retriever: keras.Model | None = None
+        self.version: int | None = None
+        self.tables: dict[str, Source] = {}
+        self.origin: dict[str, Any] = {}
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Run":
         """Opens a run's folder. No code in it is executed."""
         folder = RunFolder(path)
-        recipe = folder.read_recipe()
+        recipe, record = folder.read_recipe(), folder.read_record()
         metrics, report = (
             file.read_text("utf-8") if file.exists() else "" for file in map(folder.file, (METRICS, REPORT))
         )
-        return cls(folder.load_model(), recipe, json.loads(metrics or "{}"), report, folder.path)
+        run = cls(folder.load_model(), recipe, json.loads(metrics or "{}"), report, folder.path)
+        run.retriever, run.tables = folder.load_retriever(), folder.open_tables()
+        run.version, run.origin = folder.version(), record.get("origin", {})
+        return run
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the run's folder, with an export. An earlier run there is replaced whole or not at all."""
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Writes the run's folder, with an export. An earlier run there is replaced whole or not at all.
+
+        An update that was judged worse than its parent is refused, unless `force` is true.
+        """
         with (folder := RunFolder(path)).writing():
-            self._write(folder)
+            self._write(folder, force)
 
-    def _write(self, folder: RunFolder) -> Path:
-        folder.stage(self.model, self.recipe, self.metrics, self.report)
-        version = self.export(folder.serving)
-        folder.publish()
-        self.path = folder.path
-        return version
+    def _write(self, folder: RunFolder, force: bool = False) -> Path:
+        if not force and (objections := self.metrics.get("update", {}).get("objections")):
+            raise ValueError(
+                f"The update is not published, and {folder.path} is as it was. {' '.join(objections)}\n"
+                f"{option('force', True)} publishes it all the same."
+            )
+        folder.stage(self.model, self.retriever, self.tables, self.metrics, self.report)
+        export = self.export(folder.serving)
+        folder.publish(self.recipe, int(export.name), self.origin)
+        self.path, self.version = folder.path, int(export.name)
+        return export
+
+    @classmethod
+    def rollback(cls, path: str | os.PathLike[str], version: int | None = None) -> "Run":
+        """Makes an earlier version of a folder its run again, and exports it as the newest.
+
+        Args:
+            path: The run's folder.
+            version: The number of that run's export. By default, the one before the current run's.
+        """
+        with (folder := RunFolder(path)).writing():
+            run = cls.load(folder.kept(version))
+            run.origin, run.path = {"restores": run.version, **run.origin}, folder.path
+            run._write(folder, force=True)
+        return cls.load(path)
 
     def export(
         self,
         base_path: str | os.PathLike[str],
         *,
         candidate_columns: Sequence[str] | None = None,
-        negative_sample_rate: float = 1.0,
+        negative_sample_rate: float | None = None,
+        score: str | None = None,
     ) -> Path:
-        """As `ctr.export.save`. The candidate columns are by default the item's, if the run knows one."""
-        schema = Schema.from_model(self.model)
-        of_item = [name for name in (self.recipe.item, *self.recipe.item_columns) if name and name in schema]
-        return export.save(
+        """As `ctr.export.save`. The candidate columns are by default the item's, if the run knows one.
+
+        A run that recommends adds the signature `recommend`, with its catalog.
+        """
+        own = item_columns_of(self.recipe, Schema.from_model(self.model))
+        recommend = None
+        if CATALOG in self.tables and set(candidate_columns or own) == set(own):
+            k = self.metrics.get("top_k", {}).get(self.metrics["model"], {}).get("k", 10)
+            lister = shortlister(self.model, self.retriever, self.recipe, self.tables[CATALOG], k)
+            recommend = partial(lister.signature, k=k)
+        if negative_sample_rate is None and self.path:
+            negative_sample_rate = remembered_rate(fingerprint(self.model), RunFolder(self.path).serving)
+        origin = {**self.origin, "metrics": self.metrics.get("test")}
+        columns = candidate_columns or own or None
+        return save_with(
             self.model,
             base_path,
-            candidate_columns=candidate_columns
-            or (of_item if 0 < len(of_item) < len(schema.raw_columns) else None),
-            negative_sample_rate=negative_sample_rate,
-            task=self.recipe.task,
+            columns,
+            None,
+            negative_sample_rate,
+            self.recipe.task,
+            score,
+            recommend,
+            origin,
         )
 
-    def predict(self, table: Table, *, earlier: Table | None = None) -> np.ndarray:
-        """Scores a table of the kind that was trained on, in row order.
+    def join(self, tables: Table | Sequence[Table]) -> "Run":
+        """This run with newer side tables in place of those that it was trained with."""
+        run = copy.copy(self)
+        sides = run_tables.open_sides(tables, self.recipe.file_options)
+        run.tables = run_tables.newer_sides(self.recipe, self.tables, sides)
+        return run
+
+    def predict(self, table: Table, *, earlier: Table | None = None) -> np.ndarray | pd.DataFrame:
+        """Scores a table of the kind that was trained on, in row order, as `ctr.predict` does.
 
         Args:
             table: The rows. A path is read with the CSV options of the training file.
             earlier: For a run on an event log, older events that fill the histories.
         """
-        return evaluation.predict(self.model, self._rows(table, earlier, labelled=False))
+        rows = self._rows(table, earlier, labelled=False)
+        if not isinstance(rows, EventRows):
+            return evaluation.predict(self.model, rows)
+        batches = (
+            (batch.cells[PLACE].to_numpy(), scores)
+            for batch, _, scores in scored_batches(self.model, rows, [PLACE])
+        )
+        places, scores = map(np.concatenate, zip(*batches, strict=True))
+        return as_prediction(self.model, scores[np.argsort(places)])
 
     def evaluate(
-        self, table: Table, *, group: str | None = None, earlier: Table | None = None
-    ) -> dict[str, float]:
-        """As `ctr.evaluate`, with the run's label, weight and user. The other arguments are `predict`'s."""
-        recipe, rows = self.recipe, self._rows(table, earlier, labelled=True, extra=[group] if group else [])
+        self, table: Table, *, group: str | None = None, earlier: Table | None = None, by: str | None = None
+    ) -> Any:
+        """As `ctr.evaluate`, with the run's labels, weight and user. The other arguments are `predict`'s."""
+        recipe, rows = (
+            self.recipe,
+            self._rows(table, earlier, labelled=True, extra=list(filter(None, (group, by)))),
+        )
         return evaluation.evaluate(
             self.model,
             rows,
-            label=recipe.label,
+            label=list(recipe.tasks) if recipe.other_labels else recipe.label,
             group=group or recipe.user,
             weight=recipe.weight,
-            task=recipe.task,
+            task=recipe.tasks,
+            by=by,
         )
 
+    def compare(self, other: "Run", table: Table, *, earlier: Table | None = None) -> pd.DataFrame:
+        """How much better `other` is on the same rows.
+
+        Returns:
+            A row for each label's AUC and log loss, or RMSE: this run's figure as `first`, the other's as
+            `second`, and their `difference`, with a paired 95% interval from `low` to `high`.
+        """
+        ours, theirs = self.recipe, other.recipe
+        if (ours.tasks, ours.negatives) != (theirs.tasks, theirs.negatives):
+            raise ValueError(
+                f"The runs predict {ours.tasks} and {theirs.tasks}, with {ours.negatives} and "
+                f"{theirs.negatives} sampled negative(s), so their figures do not compare."
+            )
+        other = copy.copy(other)  # It draws the same negatives, and weighs rows alike.
+        other.recipe = dataclasses.replace(theirs, seed=ours.seed, repeats=ours.repeats, weight=ours.weight)
+        return paired_table(self._in_order(table, earlier), other._in_order(table, earlier), ours.tasks)
+
+    def _in_order(self, table: Table, earlier: Table | None) -> Any:
+        rows = self._rows(table, earlier if self.recipe.is_event_log else None, labelled=True)
+        if not isinstance(rows, EventRows):
+            return outcomes_of(self.model, rows, self.recipe)
+        places = np.concatenate([batch.cells[PLACE].to_numpy() for batch in rows.batches([PLACE])])
+        return outcomes_of(self.model, rows, self.recipe, np.argsort(places, kind="stable"))
+
+    def recommend(
+        self, events: Table, *, k: int = 10, catalog: Table | None = None, exclude_seen: bool | None = None
+    ) -> pd.DataFrame:
+        """The best `k` items for each user of a log, as their next event.
+
+        Args:
+            events: What the users have done so far, in a table like the one that was trained on.
+            k: The length of each list.
+            catalog: The items on offer, with their columns. By default, those of training and of `events`.
+            exclude_seen: Leave out what is in the user's history. By default, unless the log has repeats.
+
+        Returns:
+            The user's column and the item's, both as text, then `rank` from 1 and the model's `score`.
+        """
+        self._check_recommends(k)
+        source, schema = self._open(events), Schema.from_model(self.model)
+        self._warn_of_missing_clicks(source)
+        needless = set(self.recipe.item_columns) - set(self.recipe.histories.values())
+        columns = {name: kind for name, kind in schema.items() if name not in needless or source.has(name)}
+        timeline = Timeline(self.recipe, columns, [source], labelled=False)
+        items = (
+            merged_catalog(self.tables[CATALOG], timeline.catalog) if catalog is None else self._open(catalog)
+        )
+        return top_lists(
+            shortlister(self.model, self.retriever, self.recipe, items, k, exclude_seen), timeline, k
+        )
+
+    def evaluate_top(self, table: Table, *, earlier: Table, k: int = 10) -> pd.DataFrame:
+        """Measures the top `k` that follow the `earlier` events against each user's first basket in `table`.
+
+        Returns:
+            The `hit_rate`, `precision`, `recall` and `ndcg`, with a row for the model and each baseline.
+        """
+        self._check_recommends(k)
+        schema, before = Schema.from_model(self.model), self._open(earlier)
+        timeline = Timeline(self.recipe, schema, [self._open(table)], earlier=before)
+        logs = np.concatenate([stretch.logs for stretch in timeline.stretches()])
+        items = merged_catalog(self.tables[CATALOG], timeline.catalog)
+        lister = shortlister(self.model, self.retriever, self.recipe, items, k)
+        top = measure_top(self.metrics["model"], lister, NextBaskets(timeline, logs == 0), logs == EARLIER, k)
+        if not top:
+            raise ValueError(f"No user of {timeline.name} has earlier events in {before.name}.")
+        return pd.DataFrame.from_dict(top, orient="index")
+
+    def update(
+        self,
+        table: Table,
+        *,
+        earlier: Table | None = None,
+        valid: Table | None = None,
+        test: Table | None = None,
+        forget_after: int | None = None,
+        fitting: Fitting | None = None,
+        out: str | os.PathLike[str] | None = None,
+        force: bool = False,
+        verbose: bool = True,
+    ) -> "Run":
+        """Returns a run that has gone on learning from new rows. This one stays as it is.
+
+        The new model starts with this one's scores, learns the new values, rates and ranges, and is
+        calibrated afresh. `metrics["update"]` says whether it is `accepted`: no worse than this one on the
+        held-out rows, and better than guessing.
+
+        Args:
+            table: The new rows. The latest are held out, as `train` does.
+            earlier: For a run on an event log, older events that fill the histories.
+            valid: As for `train`.
+            test: As for `train`.
+            forget_after: Drop the values that this many updates in a row have not seen.
+            fitting: By default, up to five epochs with a patience of one.
+            out: A folder to publish it in, as `save` does.
+            force: As for `save`.
+            verbose: Print progress on standard error.
+        """
+        if forget_after is not None:
+            whole_number("forget_after", forget_after)
+        fitting, folder = fitting or updating.FITTING, None if out is None else RunFolder(out)
+        with ExitStack() as stack:
+            stack.callback(messages.verbose.reset, messages.verbose.set(verbose))
+            if folder:
+                stack.enter_context(folder.writing())
+            rows = {"train": table, "valid": valid, "test": test}
+            given = {name: self._open(each) for name, each in rows.items() if each is not None}
+            before, idle = self._earlier(earlier, given["train"]), updating.read_idle(self.tables.get(IDLE))
+            done = updating.update(
+                self.model, self.retriever, self.recipe, given, before, idle, forget_after, fitting
+            )
+            run = Run(done.model, self.recipe, done.metrics, done.report)
+            run.retriever, run.tables = done.retriever, dict(self.tables)
+            run.origin = updating.origin_of(done.prepared, fitting, self.version)
+            if done.idle:
+                run.tables[IDLE] = open_table(updating.idle_table(done.idle))
+            if CATALOG in run.tables and done.prepared.events:
+                catalog = merged_catalog(run.tables[CATALOG], done.prepared.events.timeline.catalog)
+                run.tables[CATALOG] = open_table(catalog)
+            if folder:
+                say(f"\nExported the update to {run._write(folder, force)}.")
+        return run
+
+    def _check_recommends(self, k: int) -> None:
+        whole_number("k", k, 1, MAX_TOP_K)
+        if CATALOG not in self.tables:
+            raise ValueError(
+                "This run has no catalog to recommend from. Train on an event log with one label at most, "
+                f"with {options('user', 'item', 'time')}."
+            )
+
+    def _open(self, table: Table) -> Source:
+        return with_sides(open_like(table, self.recipe.file_options), self.recipe, self.tables)
+
+    def _earlier(self, earlier: Table | None, source: Source) -> Source | None:
+        if earlier is not None and not self.recipe.is_event_log:
+            raise ValueError(f"{option('earlier')} fills histories, but this run has none. Drop it.")
+        if earlier is None and self.recipe.histories and not self.recipe.lacks_clicks(source):
+            say(f"Histories come from {source.name} alone. {option('earlier')} adds older events.")
+        return None if earlier is None else self._open(earlier)
+
+    def _warn_of_missing_clicks(self, source: Source, advice: str = "Add that column.") -> None:
+        if self.recipe.histories and self.recipe.lacks_clicks(source):
+            warnings.warn(
+                f"{source.name} has no column {self.recipe.label!r}, so every history of clicks is empty. "
+                f"{advice}",
+                stacklevel=4,
+            )
+
     def _rows(self, table: Table, earlier: Table | None, labelled: bool, extra: Sequence[str] = ()) -> Source:
-        recipe, source = self.recipe, open_like(table, self.recipe.file_options)
+        recipe, source = self.recipe, self._open(table)
+        before = self._earlier(earlier, source)
         if not recipe.is_event_log:
-            if earlier is not None:
-                raise ValueError(f"{option('earlier')} fills histories, but this run has none. Drop it.")
             return source
-        if earlier is None and recipe.histories:
-            if not labelled and lacks_clicks(recipe, source):
-                warnings.warn(
-                    f"{source.name} has no column {recipe.label!r}, so every history of clicks is empty. "
-                    f"Pass the log of past events with {option('earlier')}.",
-                    stacklevel=3,
-                )
-            else:
-                say(f"Histories come from {source.name} alone. {option('earlier')} adds older events.")
-        before = None if earlier is None else open_like(earlier, recipe.file_options)
+        if before is None and not labelled:
+            self._warn_of_missing_clicks(source, f"Pass the log of past events with {option('earlier')}.")
         columns = {**dict.fromkeys(extra, Categorical()), **Schema.from_model(self.model)}
-        return as_source(make_rows(recipe, columns, [source], earlier=before, labelled=labelled), source)
+        timeline = Timeline(recipe, columns, [source], earlier=before, labelled=labelled)
+        return EventRows(timeline, sampler=uniform_negatives if labelled and recipe.negatives else None)
 
     def __repr__(self) -> str:
         return f"<Run of {self.metrics.get('model', self.model.name)}: test {self.metrics.get('test')}>"
@@ -131,9 +356,3 @@ class Run:
         # In a frame, so that the report's styles do not reach the notebook.
         style = "width: 100%; height: 40rem; border: 0"
         return f'<iframe sandbox style="{style}" srcdoc="{html.escape(self.report)}"></iframe>'
-
-
-def open_like(table: Any, file_options: dict[str, Any]) -> Source:
-    """Opens a table, and paths with these options of `Files`."""
-    is_path = isinstance(table, str | os.PathLike | list | tuple)
-    return Files(table, **file_options) if is_path and file_options else open_table(table)

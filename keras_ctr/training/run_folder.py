@@ -3,6 +3,8 @@
 A run is assembled in `.unfinished`. Renaming that to `.finished` is the one moment at which it
 replaces the earlier run; its files then move up one by one. Readers prefer `.finished`, so a kill at
 any point leaves one whole run, never a mixture of two.
+
+`versions/N` keeps the run that made export N, with its retriever and tables, and never changes.
 """
 
 import contextlib
@@ -10,8 +12,10 @@ import dataclasses
 import json
 import os
 import shutil
+import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,14 +24,19 @@ import filelock
 from keras_ctr._common import __version__
 from keras_ctr._common.atomic import replacing
 from keras_ctr._common.checks import check_format
-from keras_ctr._common.messages import option
+from keras_ctr._common.messages import option, to_json
 from keras_ctr.data.recipe import Recipe
+from keras_ctr.export.versions import find_versions
+from keras_ctr.tables import Files, Source
+from keras_ctr.tables.joining import portable
+from keras_ctr.tables.scratch import write_parquet
 
 if TYPE_CHECKING:
     import keras
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MODEL, METRICS, REPORT, RECORD = "model.keras", "metrics.json", "report.html", "run.json"
+_RETRIEVER = "retriever.keras"
 _RESULTS = (RECORD, MODEL, METRICS, REPORT)
 
 
@@ -38,6 +47,7 @@ class RunFolder:
         self.tensorboard = path / "tensorboard"
         self.unfinished = path / ".unfinished"
         self._finished = path / ".finished"
+        self._versions = path / "versions"
 
     def file(self, name: str) -> Path:
         waiting = self._finished / name
@@ -47,6 +57,9 @@ class RunFolder:
         return self.file(RECORD).is_file()
 
     def read_recipe(self) -> Recipe:
+        return Recipe(**self.read_record()["recipe"])
+
+    def read_record(self) -> dict[str, Any]:
         path = self.file(RECORD)
         if not self.has_run():
             if any(self.unfinished.glob("*.npz")):
@@ -60,16 +73,57 @@ class RunFolder:
         try:
             record = json.loads(path.read_bytes())
             version = int(record["format_version"])
-            recipe = Recipe(**record["recipe"]) if version <= FORMAT_VERSION else Recipe("")
+            if version <= FORMAT_VERSION:
+                Recipe(**record["recipe"])
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(f"{path} is damaged, or is not the record of a run ({error}).") from None
         check_format(str(path), version, FORMAT_VERSION)
-        return recipe
+        return record
 
-    def load_model(self) -> "keras.Model":
+    def version(self) -> int | None:
+        """The number of the run's export. A run of format 1 made the newest."""
+        exports = find_versions(self.serving) if self.serving.is_dir() else {}
+        return self.read_record().get("version", max(exports, default=None))
+
+    def kept(self, version: int | None) -> Path:
+        """The folder of an earlier run: by default, the one before that which is in use."""
+        kept = find_versions(self._versions) if self._versions.is_dir() else {}
+        current = self.read_record().get("origin", {}).get("restores") or self.version() or 0
+        originals = [n for n in kept if "restores" not in RunFolder(kept[n]).read_record().get("origin", {})]
+        wanted = (
+            max((number for number in originals if number < current), default=None)
+            if version is None
+            else version
+        )
+        if wanted not in kept:
+            lacking = "no version before the one in use" if version is None else f"no version {version}"
+            raise ValueError(f"{self.path} has {lacking}. It keeps the versions {sorted(kept)}.")
+        return kept[wanted]
+
+    def _extra(self, name: str) -> Path:
+        own = self._versions / str(self.read_record()["version"])
+        path = (
+            self.path if self.path.parent.name == self._versions.name and not own.exists() else own
+        ) / name
+        if not path.is_file():
+            raise ValueError(f"{path} is missing, and the run needs it. Copy the run's folder whole.")
+        return path
+
+    def load_retriever(self) -> "keras.Model | None":
+        return (
+            self.load_model(self._extra(_RETRIEVER))
+            if _RETRIEVER in self.read_record().get("files", ())
+            else None
+        )
+
+    def open_tables(self) -> dict[str, Source]:
+        files = [Path(name).name for name in self.read_record().get("files", ()) if name.endswith(".parquet")]
+        return {name.removesuffix(".parquet"): Files(self._extra(name)) for name in files}
+
+    def load_model(self, path: Path | None = None) -> "keras.Model":
         import keras
 
-        path = self.file(MODEL)
+        path = path or self.file(MODEL)
         # Keras would read a folder or an HDF5 file of this name too, where safe mode promises less.
         if not zipfile.is_zipfile(path):
             raise ValueError(f"{path} is missing or damaged. Copy it again, or train again.")
@@ -118,22 +172,56 @@ class RunFolder:
             if is_new and set(os.listdir(self.path)) <= {".lock"}:
                 shutil.rmtree(self.path)
 
-    def stage(self, model: "keras.Model", recipe: Recipe, metrics: dict[str, Any], report: str) -> None:
-        record = {"keras_ctr_version": __version__, "recipe": dataclasses.asdict(recipe)}
-        for name, content in ((RECORD, record), (METRICS, metrics)):
-            text = to_json({"format_version": FORMAT_VERSION, **content})
-            self._write(name, text + "\n")
+    def stage(
+        self,
+        model: "keras.Model",
+        retriever: "keras.Model | None",
+        tables: Mapping[str, Source],
+        metrics: dict[str, Any],
+        report: str,
+    ) -> None:
+        if self.has_run() and not (self._versions / str(version := self.version() or 0)).exists():
+            self._keep(self.path, version, _RESULTS)  # A run of format 1 can then be gone back to.
+        self._write(METRICS, to_json({"format_version": FORMAT_VERSION, **metrics}) + "\n")
         self._write(REPORT, report)
-        with replacing(self.unfinished / MODEL) as partial:
-            model.save(partial)
+        savers = {MODEL: model.save, **({} if retriever is None else {_RETRIEVER: retriever.save})}
+        savers |= {
+            f"{name}.parquet": partial(write_parquet, portable(table)) for name, table in tables.items()
+        }
+        for name, save in savers.items():
+            with replacing(self.unfinished / name) as path:
+                save(path)
+        self._staged = [name for name in savers if name != MODEL]
 
     def _write(self, name: str, text: str) -> None:
-        with replacing(self.unfinished / name) as partial:
-            partial.write_text(text, encoding="utf-8")
+        with replacing(self.unfinished / name) as path:
+            path.write_text(text, encoding="utf-8")
 
-    def publish(self) -> None:
+    def publish(self, recipe: Recipe, version: int, origin: Mapping[str, Any]) -> None:
+        record = {"format_version": FORMAT_VERSION, "keras_ctr_version": __version__, "version": version}
+        record |= {"recipe": dataclasses.asdict(recipe), "origin": origin, "files": self._staged}
+        self._write(RECORD, to_json(record) + "\n")
+        self._keep(self.unfinished, version, [*_RESULTS, *self._staged])
+        self.swap_in()
+
+    def swap_in(self) -> None:
         self.unfinished.rename(self._finished)
         self._move_up()
+
+    def _keep(self, folder: Path, version: int, names: Iterable[str]) -> None:
+        self._versions.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=self._versions) as scratch:
+            (copy := Path(scratch, "copy")).mkdir()
+            for name in names:
+                if (folder / name).exists():
+                    shutil.copyfile(folder / name, copy / name)
+            if (
+                taken := self._versions / str(version)
+            ).exists():  # Its export was deleted, and its number is reused.
+                taken.rename(
+                    self._versions / f"{version}-replaced-{Path(scratch).name.removeprefix('.partial-')}"
+                )
+            copy.rename(taken)
 
     def _move_up(self) -> None:
         if self._finished.exists():
@@ -141,8 +229,3 @@ class RunFolder:
                 if (self._finished / name).exists():
                     (self._finished / name).replace(self.path / name)
             shutil.rmtree(self._finished)
-
-
-def to_json(value: Any) -> str:
-    """Strict JSON: an undefined metric is null, since few parsers take NaN."""
-    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=2)

@@ -3,32 +3,33 @@
 import contextlib
 import dataclasses
 import importlib.util
-import json
 import os
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import keras
 
 from keras_ctr._common import messages
 from keras_ctr._common.messages import option, options, say
-from keras_ctr.evaluation.importance import permutation_importance
+from keras_ctr.data.labels import by_label
 from keras_ctr.evaluation.metrics import mean_loss
-from keras_ctr.evaluation.report import render_report
-from keras_ctr.evaluation.results import add_attention, compare, winner_of
+from keras_ctr.evaluation.results import Result, add_attention, winner_of
 from keras_ctr.features import Schema
 from keras_ctr.tables import Table, open_table
 from keras_ctr.training.auto import search
-from keras_ctr.training.baselines import baselines, doubts, fit_linear
-from keras_ctr.training.defaults import AUTO, NEED_HISTORY, Builder, builders, is_auto
+from keras_ctr.training.baselines import fit_linear, simple_baselines, single_task_baselines
+from keras_ctr.training.defaults import AUTO, NEED_HISTORY, Builder, builders, counts_repeats, is_auto
 from keras_ctr.training.hardware import Devices
-from keras_ctr.training.options import Columns, Events, Fitting, Split, Task
+from keras_ctr.training.judging import judge
+from keras_ctr.training.options import Columns, Events, Fitting, Split, Task, check_task_weights
 from keras_ctr.training.planning import plan_columns
 from keras_ctr.training.preparation import Prepared, prepare
-from keras_ctr.training.run import Run, open_like
-from keras_ctr.training.run_folder import FORMAT_VERSION, REPORT, RunFolder, to_json
+from keras_ctr.training.ranking import Ranking, can_recommend
+from keras_ctr.training.run import Run
+from keras_ctr.training.run_folder import REPORT, RunFolder
+from keras_ctr.training.run_tables import CATALOG, join_sides, open_like, open_sides, side_name, with_sides
 from keras_ctr.training.trainer import Trainer
+from keras_ctr.training.updating import origin_of
 
 Model = str | Callable[[Schema], keras.Model]
 
@@ -36,12 +37,14 @@ Model = str | Callable[[Schema], keras.Model]
 def train(
     table: Table,
     *,
-    label: str | None = None,
+    label: str | Sequence[str] | None = None,
     valid: Table | None = None,
     test: Table | None = None,
     model: Model | Sequence[Model] = AUTO,
-    task: Task = "binary",
+    task: Task | Mapping[str, Task] = "binary",
     weight: str | None = None,
+    position: str | None = None,
+    join: Table | Sequence[Table] = (),
     split: Split | None = None,
     columns: Columns | None = None,
     events: Events | None = None,
@@ -54,13 +57,19 @@ def train(
 
     Args:
         table: A table of impressions, or a log of events.
-        label: The column to predict. Without one, every row is a positive, and `events` is needed.
+        label: The column to predict, or a comparison such as `"rating>=4"`, or a list of those for a model of
+            several tasks. Without one, every row is a positive, and `events` is needed.
         valid: The rows that judge epochs and models. By default, a tenth of `table`.
         test: The rows that the result is measured on. By default, a tenth of `table`.
-        model: "auto" blends a short list of models. Otherwise a built-in model's name, or a function from
+        model: "auto" blends a short list of models, or for several labels is "mmoe".
+            Otherwise a built-in model's name, or a function from
             a schema to a model. Several are compared, and the best on validation is kept.
-        task: "binary" for clicks, or "regression" for any number.
+        task: "binary" for clicks, or "regression" for any number. For several labels it may be a dict by
+            label.
         weight: A column of row weights.
+        position: The column of where a row was shown. It is used in training only, as in `fit`.
+        join: Side tables, such as users and items. Each is joined on the columns that it shares with `table`,
+            and the run keeps a copy.
         split: Hold out "random" rows, the latest ("time"), or each user's "last" events.
         columns: Kinds to use in place of the inferred ones, and columns to leave out.
         events: The user, item and time columns of an event log.
@@ -77,14 +86,18 @@ def train(
         >>> run.metrics["test"]["rows"], run.predict(log).shape
         (100, (1000,))
     """
-    columns, fitting = columns or Columns(), fitting or Fitting()
-    devices, models = Devices.named(fitting.strategy), builders(model, task, fitting.model_options)
+    columns, events, fitting = columns or Columns(), events or Events(), fitting or Fitting()
+    tasks = {} if label is None else {name: each or "binary" for name, each in by_label(label, task).items()}
+    if label is None and task != "binary":
+        raise ValueError(f"Regression needs a number to predict. Name its column with {option('label')}.")
+    devices, auto = Devices.named(fitting.strategy), is_auto(model) and len(tasks) < 2
+    builders(model, tasks or {"": "binary"}, fitting.model_options)  # refuses a wrong name before any reading
     folder = None if out is None else RunFolder(out)
     if folder is None and (fitting.resume or fitting.tensorboard):
         raise ValueError("`resume` and `tensorboard` need the run's folder. Name it with out=.")
     if fitting.tensorboard and importlib.util.find_spec("tensorboard") is None:
         raise ValueError("TensorBoard is not installed. Install it with `pip install tensorboard`.")
-    if fitting.budget and not is_auto(model):
+    if fitting.budget and not auto:
         raise ValueError(
             f"{option('budget')} limits the search of {option('model', AUTO)}. Drop one of them."
         )
@@ -94,24 +107,33 @@ def train(
             stack.enter_context(folder.writing())
         source = open_table(table)
         say(f"Reading {source.name}")
-        recipe, kinds = plan_columns(source, label, weight, task, columns, events or Events())
-        recipe = dataclasses.replace(recipe, seed=seed, file_options=getattr(source, "options", {}))
-        schema = Schema(kinds)
+        file_options = getattr(source, "options", {})
+        sides = open_sides(join, file_options)
+        source, keys = join_sides(source, sides)
+        plan = plan_columns(source, tasks, weight, position, columns, events)
+        recipe = dataclasses.replace(plan.recipe, seed=seed, file_options=file_options, joins=keys)
+        models = builders(model, recipe.tasks, fitting.model_options)
+        check_task_weights(fitting.task_weights, list(recipe.tasks))
         if (
-            not is_auto(model)
-            and not schema.sequences
-            and (needy := [name for name in models if name in NEED_HISTORY])
+            not auto
+            and not Schema(plan.kinds).sequences
+            and (needy := [n for n in models if n in NEED_HISTORY])
         ):
             raise ValueError(
                 f"{needy[0]} attends over a user's history, but these rows have none. Pass "
                 f"{options('user', 'item', 'time')} to build one from the events, or mark a column as one."
             )
+        tables = {side_name(number): side for number, side in enumerate(sides)}
         held_out = {name: rows for name, rows in (("valid", valid), ("test", test)) if rows is not None}
-        given = {name: open_like(rows, recipe.file_options) for name, rows in held_out.items()}
-        prepared = prepare({"train": source, **given}, recipe, schema, split, columns)
+        given = {
+            name: with_sides(open_like(rows, file_options), recipe, tables) for name, rows in held_out.items()
+        }
+        plan = plan._replace(recipe=recipe)
+        prepared = prepare({"train": source, **given}, plan, split, columns, events, counts_repeats(models))
 
         trainer = Trainer(prepared, fitting, devices, folder, list(models))
-        run = _train_and_judge(trainer, prepared, models, is_auto(model), fitting.budget)
+        run = _train_and_judge(trainer, prepared, models, auto, fitting.budget, events)
+        run.tables, run.origin = tables | run.tables, origin_of(prepared, fitting, None)
         for sentence in run.metrics["warnings"][len(prepared.giveaways) :]:
             warnings.warn(sentence, stacklevel=2)
         if folder and devices.is_chief:
@@ -121,48 +143,76 @@ def train(
 
 
 def _train_and_judge(
-    trainer: Trainer, prepared: Prepared, models: dict[str, Builder], auto: bool, budget: float | None
+    trainer: Trainer,
+    prepared: Prepared,
+    models: dict[str, Builder],
+    auto: bool,
+    budget: float | None,
+    events: Events,
 ) -> Run:
     """With `auto` the models are candidates for a blend, and otherwise they are rivals."""
-    recipe, test, notes = prepared.recipe, prepared.parts["test"].source, list(prepared.notes)
-    schema, plain = prepared.schema, prepared.schema.without(prepared.chosen_rates)
-    linear = baseline = fit_linear(trainer, plain)
-    if prepared.chosen_rates:
-        richer = fit_linear(trainer, schema)
-        without, with_rates = (mean_loss(each.valid_outcomes, recipe.task) for _, each in (baseline, richer))
-        helps = trainer.devices.gather(without - with_rates)[0] > 0
-        schema, linear = (schema, richer) if helps else (plain, baseline)
-        notes.append(
-            f"The rates take a linear model's validation loss from {without:.4f} to {with_rates:.4f}, so "
-            f"they are {'used' if helps else 'left out'}."
-        )
-        say(notes[-1])
+    recipe, notes, schema = prepared.recipe, list(prepared.notes), prepared.schema
+    if recipe.other_labels:
+        baselines = single_task_baselines(trainer, schema)
+    else:
+        schema, plain, linear = _with_helpful_rates(trainer, prepared, notes)
+        baselines = {recipe.label: simple_baselines(trainer, plain)}
+    ranking = None
+    if (
+        prepared.events
+        and events.top_k
+        and can_recommend(recipe, schema, len(prepared.events.timeline.catalog))
+    ):
+        ranking = Ranking(prepared.events, events.top_k)
+        ranking.fit_retriever(schema, trainer.epochs)
+        trainer.use_rows(ranking.training_rows(events.negatives))
+
+    def finished(model: keras.Model, result: Result) -> tuple[keras.Model, Result]:
+        if ranking and (mixed := ranking.with_retriever(result.name, model)) is not model:
+            baselines[recipe.label][f"{result.name} without the retriever"] = result
+            model, result = mixed, trainer.measured_again(mixed, result)
+        model, result = trainer.calibrated(model, result)
+        add_attention(result, model, prepared.parts["test"].source)
+        return model, result
 
     if auto:
         rates = [name for name in prepared.chosen_rates if name in schema]
         best, results = search(trainer, models, schema, rates, linear, budget)
-        add_attention(winner := results[-1], best, test)
+        best, winner = finished(best, results.pop())
+        results.append(winner)
     else:
         results = []
         for name, build in models.items():
-            model, result = trainer.fit(name, build, schema)
-            add_attention(result, model, test)
+            model, result = finished(*trainer.fit(name, build, schema))
             results.append(result)
-            if (winner := winner_of(results)) is result:
+            if (winner := winner_of(results, recipe.tasks)) is result:
                 best = model
-    compare(results, recipe)
 
-    simple = baselines(baseline[1], trainer.mean_label, recipe.task)
-    importance = permutation_importance(best, test, winner.outcomes, recipe.task)
-    metrics: dict[str, Any] = {
-        "format_version": FORMAT_VERSION,
-        "model": winner.name,
-        "test": winner.test,
-        "valid": winner.valid,
-        "models": {result.name: result.to_record() for result in results},
-        "baselines": {name: result.to_record() for name, result in simple.items()},
-        "importance": importance,
-        "warnings": [*prepared.giveaways, *doubts(winner, simple, importance, recipe.task)],
-    }
-    report = render_report(prepared.name, notes, Schema.from_model(best), results, metrics)
-    return Run(best, recipe, json.loads(to_json(metrics)), report)
+    top = ranking.measure(winner.name, best) if ranking else None
+    run = Run(
+        best, recipe, *judge(prepared, best, winner, results, baselines, notes, {"top_k": top} if top else {})
+    )
+    if ranking and prepared.events:
+        run.retriever, run.tables[CATALOG] = ranking.retriever, open_table(prepared.events.timeline.catalog)
+    return run
+
+
+def _with_helpful_rates(
+    trainer: Trainer, prepared: Prepared, notes: list[str]
+) -> tuple[Schema, Result, tuple[keras.Model, Result]]:
+    """Returns the schema to use, the result of a linear model without rates, and one on that schema."""
+    schema, plain = prepared.schema, prepared.schema.without(prepared.chosen_rates)
+    baseline = fit_linear(trainer, plain)
+    if not prepared.chosen_rates:
+        return schema, baseline[1], baseline
+    richer = fit_linear(trainer, schema)
+    without, with_rates = (
+        mean_loss(each.valid_outcomes, trainer.recipe.task) for _, each in (baseline, richer)
+    )
+    helps = trainer.devices.gather(without - with_rates)[0] > 0
+    notes.append(
+        f"The rates take a linear model's validation loss from {without:.4f} to {with_rates:.4f}, so "
+        f"they are {'used' if helps else 'left out'}."
+    )
+    say(notes[-1])
+    return (schema, baseline[1], richer) if helps else (plain, baseline[1], baseline)

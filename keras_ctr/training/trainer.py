@@ -1,5 +1,6 @@
 """Builds and fits the models of one run, in its precision, on its devices and with its checkpoints."""
 
+import copy
 import dataclasses
 import time
 from typing import Any
@@ -9,9 +10,14 @@ import pandas as pd
 
 from keras_ctr._common import __version__, messages
 from keras_ctr._common.messages import option, say
+from keras_ctr.data.event_rows import OFFSET
+from keras_ctr.data.sampling import down_sampled, with_label
 from keras_ctr.evaluation.results import Result, measure
 from keras_ctr.features import Schema
 from keras_ctr.features.encodings import digest
+from keras_ctr.layers.graph import funnels_of
+from keras_ctr.tables import Source
+from keras_ctr.training.calibrating import fit_platt, with_calibration
 from keras_ctr.training.defaults import MODELS, Builder, default_batch_size
 from keras_ctr.training.fitting import fit
 from keras_ctr.training.hardware import Devices, choose_precision, dtype_policy
@@ -31,7 +37,13 @@ class Trainer:
     ) -> None:
         self.recipe, self.devices, self.rows = prepared.recipe, devices, prepared.parts["train"].rows
         self._parts, self._fitting, self._folder = prepared.parts, fitting, folder
-        self.mean_label = prepared.parts["train"].mean_label
+        self.epochs, self._offset = fitting.epochs, None
+        self._train, self._valid = (prepared.parts[name].source for name in ("train", "valid"))
+        if fitting.negative_sample_rate != 1:
+            self._train, self._valid = down_sampled(
+                self._train, self._valid, self.recipe, fitting.negative_sample_rate
+            )
+            self._offset = OFFSET
         self._precision = choose_precision(fitting.precision)
         self.batch_size = fitting.batch_size or default_batch_size(self.rows)
         # Differs between runs whose checkpoints must not be mixed. How long to go on may change.
@@ -48,13 +60,31 @@ class Trainer:
         replicas = f" on {devices.strategy.num_replicas_in_sync} replicas" if devices.strategy else ""
         say(f"Training in {self._precision}{replicas}, with batches of {self.batch_size:,}.")
 
+    @property
+    def mean_label(self) -> float:
+        return self._parts["train"].labels[self.recipe.label].mean
+
+    def use_rows(self, rows: Source | None) -> None:
+        """Later models train on these rows, which have an `OFFSET`. Workers might draw them differently."""
+        if rows is not None and self.devices.strategy is None:
+            self._train, self._offset = rows, OFFSET
+
+    def for_label(self, label: str) -> "Trainer":
+        """A trainer of one of several labels, on the rows that have it."""
+        alone, task = copy.copy(self), self.recipe.tasks[label]
+        alone.recipe = dataclasses.replace(self.recipe, label=label, task=task, other_labels={})
+        alone._parts = {name: with_label(part, label, task) for name, part in self._parts.items()}
+        alone._train, alone._valid = (alone._parts[name].source for name in ("train", "valid"))
+        alone._key = f"{self._key}-{digest(label)}"
+        return alone
+
     def fit(
         self,
         name: str,
         build: Builder,
         schema: Schema,
         keep: bool = True,
-        rate: float | None = None,
+        default_rate: float | None = None,
         **settings: Any,
     ) -> tuple[keras.Model, Result]:
         """Trains a model. If it is to be kept, it comes back in float32, undistributed and uncompiled."""
@@ -67,7 +97,7 @@ class Trainer:
         own = {
             "epochs": fitting.epochs,
             "patience": fitting.patience,
-            "learning_rate": fitting.learning_rate or rate,
+            "learning_rate": fitting.learning_rate or default_rate,
         }
         settings = {**own, "verbose": messages.verbose.get(), **settings}
         if folder and fitting.tensorboard and self.devices.is_chief:
@@ -75,11 +105,14 @@ class Trainer:
             settings["callbacks"] = [*settings.get("callbacks", ()), board]
         history = fit(
             model,
-            self._parts["train"].source,
-            label=recipe.label,
-            valid=self._parts["valid"].source,
+            self._train,
+            label=list(recipe.tasks),
+            valid=self._valid,
             weight=recipe.weight,
-            task=recipe.task,
+            task=recipe.tasks,
+            task_weights=fitting.task_weights if recipe.other_labels else None,
+            position=recipe.position,
+            offset=self._offset,
             batch_size=self.batch_size,
             checkpoint=checkpoint,
             seed=recipe.seed,
@@ -97,6 +130,21 @@ class Trainer:
         valid, test = self._parts["valid"].source, self._parts["test"].source
         return measure(name, model, self.recipe, valid, test, epochs=epochs, seconds=seconds)
 
+    def calibrated(self, model: keras.Model, result: Result) -> tuple[keras.Model, Result]:
+        """Calibrates on the validation rows each output that they show to be off."""
+        tasks = self.recipe.tasks
+        fits = {label: fit_platt(result.of(label).valid_outcomes, task) for label, task in tasks.items()}
+        fits = {label: fit for label, fit in fits.items() if fit.helps}
+        if not fits or funnels_of(model):  # A funnel's rates must stay each other's products.
+            return model, result
+        say(f"Calibrating {', '.join(map(repr, fits))} on the validation rows.")
+        model = with_calibration(model, fits, tasks)
+        return model, self.measured_again(model, result)
+
+    def measured_again(self, model: keras.Model, result: Result) -> Result:
+        again = self.measure(result.name, model, result.epochs, result.seconds)
+        return dataclasses.replace(again, blend=result.blend)
+
     def _build(self, name: str, build: Builder, schema: Schema, precision: str) -> keras.Model:
         keras.utils.set_random_seed(self.recipe.seed)
         with dtype_policy(precision):
@@ -105,13 +153,18 @@ class Trainer:
             raise TypeError(f"The function {name} must return a keras.Model, but returned {model!r}.")
         if model.name.startswith("functional"):
             model.name = name
-        if model.layers[-1].name == "prediction" and name in (*MODELS, "linear"):
+        for number, (label, task) in enumerate(
+            self.recipe.tasks.items() if name in (*MODELS, "linear") else ()
+        ):
             # Small steps would never get as far as a mean in the thousands.
             biases = [
                 weight for weight in model.trainable_weights if (weight.name, weight.shape) == ("bias", (1,))
             ]
-            for bias in biases[-1:]:
-                bias.assign([self.mean_label])
+            biases = [
+                bias for bias in biases if f"tower_{number}_" in bias.path or not self.recipe.other_labels
+            ]
+            for bias in biases[-1:] if task == "regression" else ():
+                bias.assign([self._parts["train"].labels[label].mean])
         return model
 
     def _announce_start(self, folder: RunFolder) -> None:

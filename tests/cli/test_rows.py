@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_ctr as ctr
-from keras_ctr.data import recipe as event_rows
+from keras_ctr.data.event_rows import EventRows
 from keras_ctr.data.holding_out import split_rows
 from keras_ctr.data.recipe import Recipe
+from keras_ctr.data.timeline import Timeline
 from keras_ctr.tables import open_table
 from keras_ctr.training.defaults import default_batch_size, default_learning_rate
 from keras_ctr.training.planning import plan_columns
@@ -21,9 +22,9 @@ KEYS = {"user": "user_id", "item": "item_id", "time": "timestamp"}
 
 
 def prepared_log(path, label=None, **events):
-    source = open_table(path)
-    recipe, kinds = plan_columns(source, label, None, "binary", ctr.Columns(), ctr.Events(**KEYS, **events))
-    return prepare({"train": source}, recipe, ctr.Schema(kinds), None, ctr.Columns())
+    source, events = open_table(path), ctr.Events(**KEYS, **events)
+    plan = plan_columns(source, {label: "binary"} if label else {}, None, None, ctr.Columns(), events)
+    return prepare({"train": source}, plan, None, ctr.Columns(), events, counts_repeats=True)
 
 
 def frames(parts):
@@ -33,7 +34,7 @@ def frames(parts):
 @given(st.integers(2, 9), st.integers(0, 2**31 - 1))
 def test_a_random_split_shares_out_rare_clicks_and_every_row_once(tens, seed):
     rows = pd.DataFrame({"id": range(1000), "y": np.arange(1000) < 10 * tens})
-    parts = split_rows(Recipe("y", seed=seed), ["id"], {"train": open_table(rows)}, "random")
+    parts = split_rows(Recipe("y", seed=seed), {"train": open_table(rows)}, "random")
     assert [(part.rows, part.clicks) for part in parts.values()] == [
         (800, 8 * tens),
         (100, tens),
@@ -47,7 +48,7 @@ def test_a_random_split_follows_the_seed_and_not_the_files(clicks, tmp_path):
     clicks[1234:].to_csv(tmp_path / "2.csv", index=False)
 
     def held_out(table, seed):
-        parts = split_rows(Recipe("clicked", seed=seed), [], {"train": open_table(table)}, "random")
+        parts = split_rows(Recipe("clicked", seed=seed), {"train": open_table(table)}, "random")
         return frames(parts)[2]["timestamp"].astype(int).tolist()
 
     assert held_out(tmp_path, 0) == held_out(clicks, 0) != held_out(clicks, 1)
@@ -57,7 +58,10 @@ def test_a_labelled_log_is_split_by_time_and_only_training_rows_are_learned_from
     log = clicks.assign(device=np.where(clicks.index < 2900, clicks["device"], "watch"))
     log.sample(frac=1, random_state=0).to_csv(tmp_path / "log.csv", index=False)
     prepared = prepared_log(tmp_path / "log.csv", "clicked")
-    train, valid, test = (frame.astype({"timestamp": int}) for frame in frames(prepared.parts))
+    train, valid, test = (
+        frame.assign(timestamp=frame["timestamp"].astype("int64") // 10**9)
+        for frame in frames(prepared.parts)
+    )
     assert (
         train["timestamp"].max()
         < valid["timestamp"].min()
@@ -82,7 +86,14 @@ def test_negatives_take_the_columns_of_their_own_item(clicks, tmp_path):
     rows = pd.concat(frames(prepared.parts))
     assert rows["clicked"].sum() == len(events)
     assert rows["clicked"].mean() == pytest.approx(1 / 3, abs=0.01)
-    assert rows.groupby("item_id")[["category", "price", "genres"]].nunique().max().max() == 1
+    assert (
+        rows.assign(genres=rows["genres"].map("|".join))
+        .groupby("item_id")[["category", "price", "genres"]]
+        .nunique()
+        .max()
+        .max()
+        == 1
+    )
     assert "Negatives copy device" in " ".join(prepared.notes)
 
 
@@ -90,7 +101,7 @@ def test_decimal_commas_in_an_event_log_change_only_its_numbers(tmp_path):
     (path := tmp_path / "log.csv").write_text("u;i;t;price;y\na;1.234;1;2,50;1\na;1234;2;1.000,25;0\n")
     recipe = Recipe("y", user="u", item="i", time="t", histories={"h": "i"})
     kinds = {"i": ctr.Categorical(), "price": ctr.Numeric(), "h": ctr.History("i")}
-    rows = event_rows.make_rows(recipe, kinds, [ctr.Files(path, decimal=",")])
+    rows = EventRows(Timeline(recipe, kinds, [ctr.Files(path, decimal=",")])).to_frame()
     assert (rows["i"].tolist(), rows["price"].astype(float).tolist()) == (["1.234", "1234"], [2.5, 1000.25])
 
 
@@ -99,14 +110,14 @@ def test_an_earlier_log_fills_histories_and_an_overlap_counts_once():
     log = pd.DataFrame({"u": [7] * 4, "i": list("abcd"), "t": [1, 2, 3, 4], "y": [1, 0, 1, 1]})
 
     def histories(new):
-        rows = event_rows.make_rows(
+        timeline = Timeline(
             recipe,
             {"i": ctr.Categorical(), "h": ctr.History("i")},
             [open_table(new)],
             earlier=open_table(log),
             labelled=False,
         )
-        return ["".join(cell) for cell in rows["h"]]
+        return ["".join(cell) for cell in EventRows(timeline).to_frame()["h"]]
 
     assert histories(log[2:].astype(str)) == ["a", "ac"]
     assert histories(log[2:].drop(columns="y")) == ["a", "ac"]

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import keras_ctr as ctr
 from keras_ctr.training import hardware
 from keras_ctr.training.run_folder import METRICS, MODEL, RECORD, REPORT, RunFolder
 
@@ -35,7 +34,7 @@ def test_a_version_1_run_still_scores(cli, tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        (RECORD, '{"format_version": 2}', "Upgrade keras_ctr"),
+        (RECORD, '{"format_version": 3}', "Upgrade keras_ctr"),
         (RECORD, "{", "run.json is damaged"),
         (RECORD, None, "not a run"),
         (MODEL, "half a file", "model.keras is missing or damaged"),
@@ -71,7 +70,7 @@ def test_readers_see_one_whole_run_wherever_publishing_is_cut_off(tmp_path, monk
     with monkeypatch.context() as patch:
         patch.setattr(Path, "replace", lambda path, target: (next(allowed), replace(path, target)))
         with pytest.raises(StopIteration):
-            folder.publish()
+            folder.swap_in()
     assert {folder.file(name).read_text() for name in RESULTS} == {new}
     with folder.writing():
         assert {(tmp_path / name).read_text() for name in RESULTS} == {new}
@@ -95,7 +94,7 @@ def test_a_run_that_fails_at_the_end_damages_nothing_and_resumes(cli, clicks_fil
     ]
     command += ["--out", earlier_run, "--precision", "mixed_float16", "--hashed", "user_id=50"]
     with monkeypatch.context() as patch:
-        patch.setattr(ctr.export, "save", full_disk)
+        patch.setattr("keras_ctr.export.saving.write_version", full_disk)
         assert "serving: No space left" in cli(*command, status=1).err
     for name in (RECORD, MODEL):
         assert (earlier_run / name).read_bytes() == (VERSION_1 / name).read_bytes()

@@ -212,10 +212,13 @@ def test_averages_over_many_chunks_equal_the_means_of_the_lines(afm):
     rows = ROWS.iloc[np.arange(700) % 3 * (np.arange(700) > 400)]
     lines, means = ctr.explain(afm, rows), ctr.explain(afm, rows, average=True)
     keys = ["kind", "column", "other_column"]
-    expected = lines.assign(importance=lines["contribution"].abs()).groupby(keys, dropna=False)
+    expected = lines.groupby(keys, dropna=False)
+    expected = (
+        expected[["weight", "contribution"]].mean().assign(importance=expected["contribution"].std(ddof=0))
+    )
     figures = ["weight", "contribution", "importance"]
     np.testing.assert_allclose(
-        means.groupby(keys, dropna=False)[figures].mean(), expected[figures].mean(), atol=1e-5
+        means.groupby(keys, dropna=False)[figures].mean(), expected[figures], atol=1e-5
     )
     assert lines["row"].nunique() == 700
 

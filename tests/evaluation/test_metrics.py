@@ -11,7 +11,7 @@ from sklearn import metrics as sk
 
 import keras_ctr as ctr
 from keras_ctr.evaluation import scoring
-from keras_ctr.evaluation.comparison import paired_intervals
+from keras_ctr.evaluation.intervals import paired_intervals
 from keras_ctr.evaluation.metrics import Outcomes, grouped_auc, summarize
 
 
@@ -64,8 +64,13 @@ def test_evaluate_matches_scikit_learn_and_leaves_the_penalty_out(model, clicks)
     rows = clicks.assign(weight=np.arange(len(clicks)) % 3, score=ctr.predict(model, clicks).astype(float))
     found = ctr.evaluate(model, rows, label="clicked", weight="weight")
     labels, scores, weights = rows["clicked"], rows["score"], rows["weight"]
-    assert found == pytest.approx(
+    rate = np.full(len(rows), (labels @ weights) / weights.sum())
+    assert {
+        k: v for k, v in found.items() if not k.endswith(("_low", "_high")) and "drift" not in k
+    } == pytest.approx(
         {
+            "normalized_entropy": sk.log_loss(labels, scores, sample_weight=weights)
+            / sk.log_loss(labels, rate, sample_weight=weights),
             "auc": sk.roc_auc_score(labels, scores, sample_weight=weights),
             "log_loss": sk.log_loss(labels, scores, sample_weight=weights),
             "predicted_over_observed": (scores @ weights) / (labels @ weights),
@@ -128,7 +133,6 @@ def test_regression_keeps_negative_labels(schema, clicks):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda rows: rows.assign(clicked=0), "'clicked' is 0 in all 3,000 rows"),
         (lambda rows: rows.assign(clicked=rows["clicked"] * 2), "'clicked' is the label, but row"),
         (lambda rows: rows.drop(columns="price"), "'price' is missing"),
         (lambda rows: rows[:0], "no rows"),
@@ -152,7 +156,7 @@ def rivals(rows=600, seed=0):
     return labels, weak, weak + 0.3 * labels + random.normal(0, 0.3, rows)
 
 
-def test_the_bootstrap_interval_agrees_with_delong():
+def test_the_paired_interval_agrees_with_delong():
     labels, weak, strong = rivals()
     wins = [scores[labels == 1, None] > scores[labels == 0] for scores in (weak, strong)]
     gain = wins[1].astype(float) - wins[0]
@@ -161,7 +165,7 @@ def test_the_bootstrap_interval_agrees_with_delong():
         name: Outcomes(labels, scores) for name, scores in {"a": weak, "b": strong, "same": weak}.items()
     }
     intervals = paired_intervals(outcomes, "binary")
-    assert intervals["b"] == pytest.approx(gain.mean() + np.array([-1.96, 1.96]) * error, abs=0.4 * error)
+    assert intervals["b"] == pytest.approx(gain.mean() + np.array([-1.96, 1.96]) * error, abs=0.02 * error)
     assert intervals["same"] == (0, 0)
 
 
@@ -173,3 +177,53 @@ def test_copies_of_a_users_rows_do_not_narrow_the_interval():
         return np.ptp(paired_intervals(outcomes, "binary")["b"])
 
     assert width(9) == pytest.approx(width(1))
+
+
+def test_each_interval_covers_the_truth_nineteen_times_in_twenty_though_users_are_alike():
+    random = np.random.default_rng(0)
+
+    def sample(users):
+        groups = np.arange(1, users + 1).repeat(6)
+        scores = 1 / (1 + np.exp(1 - random.normal(size=len(groups))))
+        labels = random.random(len(groups)) < scores * random.uniform(0, 1, users).repeat(6) ** 2
+        return summarize(
+            Outcomes(labels * 1.0, scores, random.uniform(1, 2, len(groups)), groups), "binary", True
+        )
+
+    truth, samples = sample(60_000), pd.DataFrame(sample(150) for _ in range(200))
+    for name in ("auc", "log_loss", "predicted_over_observed"):
+        assert (
+            0.9
+            <= ((samples[f"{name}_low"] < truth[name]) & (truth[name] < samples[f"{name}_high"])).mean()
+            < 0.99
+        )
+
+
+def test_slices_equal_their_own_rows_and_one_without_a_click_has_all_but_its_auc(model, clicks):
+    rows = clicks.assign(clicked=clicks["clicked"] * (clicks["device"] != "tablet"))
+    slices = ctr.evaluate(model, rows, label="clicked", by="device")
+    for device, part in rows.groupby("device"):
+        alone = ctr.evaluate(model, part, label="clicked")
+        assert slices.loc[device].to_dict() == pytest.approx(
+            {name: alone[name] for name in slices}, 1e-4, nan_ok=True
+        )
+    assert np.isnan(slices.loc["tablet", "auc"])
+    assert slices.loc["tablet", "log_loss"] > 0
+
+
+def test_drift_names_the_columns_that_moved_and_how(clicks):
+    schema = ctr.Schema(
+        {"item_id": ctr.Categorical(), "device": ctr.Categorical(), "price": ctr.Numeric(knots=4)}
+    )
+    model = ctr.models.FM(schema.adapt(clicks))
+    rows = clicks.assign(
+        item_id=clicks["item_id"].where(clicks.index % 2 == 0, "new"), price=clicks["price"] + 1e4
+    )
+    with pytest.warns(UserWarning, match="Column|predicts") as caught:
+        found = ctr.evaluate(model, rows, label="clicked")
+    assert [found[f"drift_{name}"] for name in schema] == pytest.approx([0.5, 0, 1], abs=1e-9)
+    said = " ".join(str(warning.message) for warning in caught)
+    assert "50% of its cells hold a value that is not known" in said
+    assert "100% of its numbers lie outside" in said
+    assert f"predicts {0.5 / rows['clicked'].mean():.2f} times" in said
+    assert "device" not in said

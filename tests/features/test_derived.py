@@ -17,8 +17,8 @@ import keras_ctr as ctr
 from keras_ctr.agents.layout import Layout
 from keras_ctr.export.servable import Servable
 from keras_ctr.features import keys, reading
-from keras_ctr.retrieval.catalog import Catalog
-from keras_ctr.retrieval.two_tower import Towers
+from keras_ctr.recommending.catalog import Catalog
+from keras_ctr.recommending.towers import Towers
 from keras_ctr.tables import open_table
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -181,15 +181,11 @@ def test_a_number_takes_part_by_its_float32_value():
     assert encoded(table | {"price": [1e-45, 0.10000001, -0.1]}, schema).tolist() == [1] * 3
 
 
-def test_columns_are_added_and_dropped_without_adapting_the_others():
+def test_derived_columns_are_dropped_without_adapting_the_others():
     table, derived = log(), {"x": ctr.Rate(PAIR), "pair": ctr.Cross(PAIR)}
     plain, whole = adapted(table), adapted(table, **derived)
-    assert plain.adding(derived, table, label="y") == whole
     assert whole.without(derived) == plain
-    changed = whole.adding({"price": ctr.Numeric(knots=3)}, table[["price"]])
-    assert changed.encoding("x") is whole.without("pair").encoding("x") is whole.encoding("x")
-    with pytest.raises(ValueError, match="'x' is learned from the label"):  # A raw column moves the folds.
-        whole.adding({"hour": ctr.Numeric()}, table.assign(hour=1))
+    assert whole.without("pair").encoding("x") is whole.encoding("x")
     with pytest.raises(ValueError, match="not derived"):
         whole.without(["price"])
 

@@ -188,8 +188,6 @@ def test_refusals():
         ctr.Schema.infer({"x": IDS, "clicked": CLICKS}, exclude=["click"])
     with pytest.raises(ValueError, match="1 to 2,000 columns"):
         infer({})
-    with pytest.raises(ValueError, match="like a vector"):
-        infer({"x": rng.random((ROWS, 4))})
 
 
 @pytest.mark.parametrize(
@@ -197,9 +195,33 @@ def test_refusals():
     [str, lambda v: str(v.tolist()), lambda v: str(list(v)), lambda v: str(v * 1e-6)]
     + [lambda v, mark=mark: mark.join(map(str, v)) for mark in ",| "],
 )
-def test_a_vector_written_as_text_is_refused_as_the_array_is(write):
-    with pytest.raises(ValueError, match="like a vector"):
-        infer({"x": [write(vector) for vector in np.random.default_rng(1).normal(size=(ROWS, 4))]})
+def test_a_vector_written_as_text_is_read_as_the_array_is(write):
+    vectors = np.random.default_rng(1).normal(size=(ROWS, 4))
+    tables = {"x": vectors}, {"x": [write(vector) for vector in vectors]}
+    schemas = [ctr.Schema.infer(table) for table in tables]
+    assert schemas[0]["x"] == schemas[1]["x"] == ctr.Vector()
+    of_array, of_text = (
+        next(iter(ctr.data.encode(*pair).values())) for pair in zip(tables, schemas, strict=True)
+    )
+    centred = vectors - vectors.mean(axis=0)
+    np.testing.assert_allclose(
+        of_array[:, :4], centred / np.sqrt(np.mean(np.sum(centred**2, axis=1))), atol=1e-5
+    )
+    np.testing.assert_allclose(of_text, of_array, atol=1e-4)
+
+
+def test_lists_with_spaces_are_recognised_or_named_and_titles_are_not():
+    def cells(words, most):
+        return [" ".join(rng.choice(words, rng.integers(1, most + 1), replace=False)) for _ in range(300)]
+
+    genres = ["Action", "Comedy", "Drama", "Horror", "War"]
+    assert ctr.Schema.infer({"x": cells(genres, 3)})["x"].separator == " "
+    with pytest.warns(UserWarning, match="separated by spaces"):
+        ctr.Schema.infer(
+            {"x": ["Action", "Comedy", "Action Comedy", "Comedy Action", "War", "War Action"][:5] * 9}
+        )
+    titles = cells([f"w{n}" for n in range(400)], 4) * 2
+    assert isinstance(ctr.Schema.infer({"x": titles})["x"], ctr.Categorical)
 
 
 @pytest.mark.parametrize("form", ["[{0}. {0}.]", "[{0}.0, 7.0]", "1.2.{0}|1.3.1|2.0.1"])

@@ -18,6 +18,7 @@ from encoded_arrays import (
     randomize,
     to_numpy,
 )
+from scipy.special import expit, logit, softmax
 
 from keras_ctr import History, MultiValued, layers
 from keras_ctr._cpu import switch
@@ -208,6 +209,60 @@ def all_embeddings(layer, batch):
     return keras.ops.concatenate([fields, embeddings["items"], embeddings["categories"]], axis=1)
 
 
+def id_batch(padding=0):
+    """Encoded histories of lengths 0 to 5, in which 1 is the unknown value."""
+    random = np.random.default_rng(1)
+    mask = np.arange(5) < np.arange(6)[:, None]
+    batch = {"ids": random.integers(1, 4, (6, 5)) * mask, "items": random.integers(2, 9, (6, 5)) * mask}
+    batch = {name: np.pad(values, [(0, 0), (0, padding)]).astype("int32") for name, values in batch.items()}
+    x = np.pad(random.normal(size=(6, 5, DIM)), [(0, 0), (0, padding), (0, 0)]).astype("float32")
+    return {**batch, "candidate": np.array([2, 2, 3, 1, 2, 3], "int32"), "x": x}
+
+
+def repeats(_, row):
+    events = row["ids"][row["ids"] > 0]
+    ago = np.flatnonzero((events[::-1] == row["candidate"]) & (row["candidate"] > 1))
+    recency = 1 / np.log2(2 + ago[0]) if len(ago) else 0
+    return [np.log1p(len(ago)), recency, np.log1p(np.sum((1 + ago) ** -0.5)), np.log1p(len(events)) / 4]
+
+
+def recency(layer, row):
+    count, (scales, shifts) = np.count_nonzero(row["ids"]), weights(layer)
+    steps = np.ceil(np.log2(1 + np.arange(count)[::-1])).astype(int)
+    return in_place({"mask": row["ids"] > 0}, row["x"][:count] * scales[steps] + shifts[steps])
+
+
+def search(by_category):
+    def apply(layer, batch):
+        match = {"keys": batch["ids"], "candidate": batch["candidate"]} if by_category else {}
+        return keras.ops.cast(layer([batch["items"], batch["ids"]], **match)[0], layer.compute_dtype)
+
+    def reference(_, row):
+        same = (row["ids"] == row["candidate"]) & (row["candidate"] > 1)
+        return np.append(row["items"][same if by_category else row["items"] > 0][-2:], [0, 0])[:2]
+
+    uses = ("items", "ids", "candidate")[: 2 + by_category]
+    return Case(lambda: layers.HistorySearch(2), apply, reference, id_batch, uses)
+
+
+def experts(layer, row):
+    hidden = np.tile(row["query"], (layer.count, 1))
+    for kernel, bias in zip(layer.kernels, layer.biases, strict=True):
+        hidden = np.maximum(np.einsum("ed,edu->eu", hidden, kernel.numpy()) + bias.numpy(), 0)
+    return hidden
+
+
+def funnel(layer, batch):
+    rates = layer([batch["query"][:, :1], batch["query"][:, 1:2]])
+    joined = keras.ops.concatenate([rates[name] for name in ("a", "b_given_a", "b")], axis=1)
+    return in_policy(joined)
+
+
+def in_policy(tensor):
+    """For the layers that always compute in float32."""
+    return keras.layers.Activation("linear")(tensor)
+
+
 on_schema = partial(Case, batch=schema_batch, uses=tuple(schema_batch()))
 
 CASES = {
@@ -267,6 +322,46 @@ CASES = {
         lambda _, row: row["query"][:1] / 4 + row["query"][1:2] / 2,
         uses=("query",),
     ),
+    "Calibration": Case(
+        lambda: layers.Calibration(2.0, -1.0),
+        lambda layer, batch: in_policy(layer(batch["scores"][:, :1])),
+        lambda _, row: expit(2 * logit(row["scores"][:1]) - 1),
+        uses=("scores",),
+    ),
+    "Experts": Case(
+        lambda: layers.Experts(2, (5, 3)),
+        lambda layer, batch: layer(batch["query"]),
+        experts,
+        uses=("query",),
+    ),
+    "ExpertGate": Case(
+        lambda: layers.ExpertGate("a"),
+        lambda layer, batch: layer(batch["query"], batch["x"][:, :3]),
+        lambda layer, row: softmax(row["query"] @ weights(layer)[0]) @ row["x"][:3],
+        uses=("query", "x"),
+    ),
+    "Funnel": Case(
+        lambda: layers.Funnel("a", "b"),
+        funnel,
+        lambda _, row: [*expit(row["query"][:2]), expit(row["query"][:2]).prod()],
+        uses=("query",),
+    ),
+    "Repeats": Case(
+        layers.Repeats,
+        lambda layer, batch: layer(batch["candidate"], batch["ids"]),
+        repeats,
+        id_batch,
+        ("candidate", "ids"),
+    ),
+    "Recency": Case(
+        lambda: layers.Recency(0.5),
+        lambda layer, batch: layer(batch["x"], mask=batch["ids"] > 0),
+        recency,
+        id_batch,
+        ("x", "ids"),
+    ),
+    "HistorySearch": search(by_category=False),
+    "HistorySearch by category": search(by_category=True),
     "MeanPooling": Case(
         layers.MeanPooling, with_mask, lambda _, row: real(row).sum(0) / max(len(real(row)), 1)
     ),

@@ -13,7 +13,7 @@ import serving_cases
 import tensorflow as tf
 
 import keras_ctr as ctr
-from keras_ctr.retrieval.two_tower import Towers
+from keras_ctr.recommending.towers import Towers
 
 SWITCH = "TF_USE_LEGACY_KERAS"
 needs_tfrs = pytest.mark.skipif(
@@ -64,7 +64,7 @@ def test_the_error_says_what_to_set_and_nothing_sets_it(schema, monkeypatch):
     assert SWITCH not in os.environ
     monkeypatch.setenv(SWITCH, "1")
     with pytest.raises(ImportError, match="set too late"):
-        ctr.retrieval.Recommender(model, serving_cases.awkward_rows())
+        ctr.retrieval.fit(model, serving_cases.awkward_rows())
 
 
 @needs_tfrs

@@ -264,3 +264,8 @@ def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, cells, separa
             [("n", "text", "m"), *((1, cell, 2) for cell in cells)]
         )
     assert Files(path).to_frame()["text"].tolist() == cells
+
+
+def test_a_header_with_an_unnamed_index_is_no_title(tmp_path):
+    (path := tmp_path / "t.csv").write_text(",clicked,item\n0,False,a\n1,False,\n2,False,007\n")
+    assert Files(path).columns == ["clicked", "item"]

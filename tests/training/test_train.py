@@ -42,7 +42,8 @@ def test_a_custom_model_is_compared_saved_loaded_and_served(tmp_path):
     run.save(tmp_path / "run")
     loaded = ctr.Run.load(tmp_path / "run")
     assert loaded.metrics == run.metrics
-    assert loaded.evaluate(LOG[-200:]) == pytest.approx(run.metrics["test"])
+    again = loaded.evaluate(LOG[-200:])
+    assert {name: again[name] for name in run.metrics["test"]} == pytest.approx(run.metrics["test"])
     np.testing.assert_allclose(loaded.predict(path), run.predict(LOG), atol=1e-6)
     with ctr.export.local_server(tmp_path / "run/serving") as url, ctr.export.Client(url, "ctr") as client:
         np.testing.assert_allclose(client.predict(LOG[:50]), run.predict(LOG[:50]), atol=1e-5)

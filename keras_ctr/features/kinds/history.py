@@ -2,12 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_ctr.features.base import MISSING_INDEX, Columns, Encoding, Tensor, unknown_column
+from keras_ctr.features.base import MISSING_INDEX, Column, Columns, Encode, Encoding, Tensor, unknown_column
 from keras_ctr.features.kinds.multi_valued import Listed
+from keras_ctr.features.kinds.time import (
+    EXAMPLE_TIME,
+    MISSING_TIME,
+    Time,
+    age_rows,
+    in_seconds,
+    whole_seconds,
+)
 
 MAX_HISTORY_LENGTH = 10_000
 
@@ -22,6 +30,9 @@ class History(Listed):
         sequence: Histories with one name describe the same events (their item and their category, say)
             and take their mask from the first.
         separator: Splits cells that are text. Cells may also be lists.
+        times: A column that lists when each event happened. It joins the sequence as the events' ages,
+            which are embedded in steps that double: `floor(log2(1 + seconds))`.
+        now: With `times`, the `Time` column that ages are measured from. Both are added if they are absent.
     """
 
     of: str
@@ -29,6 +40,8 @@ class History(Listed):
     sequence: str = "default"
     _: KW_ONLY
     separator: str = "|"
+    times: str | None = None
+    now: str | None = None
 
     kind = "history"
 
@@ -36,14 +49,36 @@ class History(Listed):
         self._check_count("max_length", 1, MAX_HISTORY_LENGTH)
         for argument in ("of", "sequence", "separator"):
             self._check_text(argument)
+        for argument in ("times", "now") if self.times or self.now else ():
+            self._check_text(argument)
+
+    @property
+    def format_version(self) -> int:
+        return 2 if self.times else 1
+
+    def options(self) -> dict[str, Any]:
+        return {name: value for name, value in super().options().items() if value is not None}
+
+    def companions(self) -> dict[str, Column]:
+        if not (self.times and self.now):
+            return {}
+        ages = Ages(self.now, self.max_length, self.sequence, separator=self.separator)
+        return {self.now: Time(), self.times: ages}
 
     def check(self, name: str, columns: Columns) -> None:
+        for other, kind in self.companions().items():
+            if type(columns[other]) is not type(kind):
+                raise ValueError(
+                    f"History {name!r} takes its ages from {self.times!r} and {self.now!r}, but {other!r} is "
+                    f"{type(columns[other]).__name__}. Leave {other!r} out of the schema: the history adds "
+                    "it."
+                )
         if self.of not in columns:
             raise ValueError(
                 f"Column {name!r} is a history of {self.of!r}, which is not in the schema. "
                 + unknown_column(self.of, (other for other in columns if other != name))
             )
-        if not columns[self.of].is_id:
+        if not (columns[self.of].is_id or (isinstance(self, Ages) and isinstance(columns[self.of], Time))):
             raise ValueError(
                 f"Column {name!r} is a history of {self.of!r}, which is "
                 f"{type(columns[self.of]).__name__}. A history must be of a Categorical column."
@@ -91,7 +126,11 @@ class History(Listed):
         if lengths.max() > self.max_length:
             before = np.concatenate([[0], np.cumsum(keep)])
             keep &= np.repeat(before[lists[first].offsets[1:]], lengths) - before[:-1] <= self.max_length
-        return {name: cells.filter(keep) for name, cells in lists.items()}
+        kinds = self._parallel(columns)
+        return {name: kinds[name].events(cells.filter(keep), batch, name) for name, cells in lists.items()}
+
+    def events(self, lists: Any, batch: Any, name: str) -> Any:
+        return lists
 
     def arrange(self, encoded: Mapping[str, Tensor], name: str, columns: Columns) -> dict[str, Tensor]:
         """Moves the latest real events of each row to the front of `max_length` positions."""
@@ -125,3 +164,65 @@ class History(Listed):
 
     def _parallel(self, columns: Columns) -> dict[str, Any]:
         return {name: column for name, column in columns.items() if column.sequence == self.sequence}
+
+
+class _Moments(NamedTuple):
+    lists: Any
+    seconds: np.ndarray  # of each of the lists' distinct items
+    ages: np.ndarray  # of each event, or `MISSING_TIME`
+
+
+@dataclass(frozen=True)
+class Ages(History):
+    """The times of a sequence's events, encoded as how long before the `Time` column `of` they were."""
+
+    kind, raw_dtype, format_version = "ages", "int64", 2
+
+    def describe(self, encoding: Encoding | None) -> str:
+        return f"ages at {self.of} (sequence {self.sequence})"
+
+    def events(self, lists: Any, batch: Any, name: str) -> _Moments:
+        from keras_ctr.tables import Batch
+
+        texts = Batch({name: lists.items.values}, np.full(len(lists.items.values), "an event"), batch.origin)
+        seconds = whole_seconds(texts.numbers(name))
+        now, then = (
+            np.repeat(whole_seconds(batch.numbers(self.of)), lists.lengths()),
+            seconds[lists.items.codes],
+        )
+        known = (now != MISSING_TIME) & (then != MISSING_TIME)
+        if (future := known & (then > now)).any():
+            raise ValueError(
+                f"Column {name!r} holds an event that is later than {self.of!r} in "
+                f"{batch.where(lists.rows()[future.argmax()])}. A history must not hold the future."
+            )
+        return _Moments(lists, seconds, np.where(known, now - then, MISSING_TIME))
+
+    def encoder(self, of_owner: Encode) -> Encode:
+        return age_rows
+
+    def prepare(self, raw: Mapping[str, Tensor], name: str) -> Tensor:
+        import tensorflow as tf
+
+        now, then = in_seconds(raw[self.of])[:, None], in_seconds(raw[name])
+        known = tf.not_equal(now, MISSING_TIME) & tf.not_equal(then, MISSING_TIME)
+        rule = f"Input {name} holds an event that is later than {self.of}."
+        with tf.control_dependencies([tf.debugging.Assert(~tf.reduce_any(known & (then > now)), [rule])]):
+            return tf.where(known, now - then, MISSING_TIME)
+
+    def distinct(self, cells: _Moments) -> np.ndarray:
+        return cells.ages
+
+    def spread(self, cells: _Moments, encoded: np.ndarray) -> np.ndarray:
+        matrix = np.zeros((len(cells.lists.lengths()), self.max_length), np.int32)
+        matrix[np.arange(self.max_length) < cells.lists.lengths()[:, None]] = encoded
+        return matrix
+
+    def request(self, cells: _Moments) -> np.ndarray:
+        return cells.lists.padded(cells.seconds, fill=MISSING_TIME)
+
+    def shown(self, cells: _Moments) -> np.ndarray:
+        return super().shown(cells.lists)
+
+    def examples(self, encoding: Encoding) -> list[Any]:
+        return [[EXAMPLE_TIME - 86_400, EXAMPLE_TIME - 60], [EXAMPLE_TIME], [0, None], []]

@@ -16,10 +16,14 @@ MAX_VALUES_PER_CELL = 1_000
 class Listed(Column):
     """A column with a list of categories in each cell."""
 
+    separator: str
     is_list = True
 
     def list_shape(self) -> tuple[int | None, ...]:
         return (None,)
+
+    def plain(self, batch: Any, name: str) -> Any:
+        return batch.lists(name, self.separator).arrow()
 
     def spread(self, cells: Any, encoded: np.ndarray) -> np.ndarray:
         return cells.padded(encoded, *self.list_shape())

@@ -35,6 +35,25 @@ class _Numbers(Encoding):
         # NaN is not less than anything, so it is missing too.
         return lambda x: self._encode(_in_training_unit(x, self.typical), abs(x) < MISSING_NUMBER)
 
+    def _landmarks(self) -> tuple[float, float, float] | None:
+        """The lowest number of training, its median and its highest."""
+        return None
+
+    def tally(self, encoded: np.ndarray, batch: Any, name: str) -> np.ndarray | None:
+        if (landmarks := self._landmarks()) is None:
+            return None
+        (lowest, median, highest), x = np.array(landmarks, np.float32), as_float32(batch.numbers(name))
+        return np.sum([~np.isnan(x), (x < lowest) | (x > highest), x < median, x > median], axis=1)
+
+    def drift(self, tally: np.ndarray, with_histories: bool) -> tuple[float, str]:
+        if not tally[0]:
+            return 1.0, "all of its cells are empty"
+        outside, below, above = (tally[1:] / tally[0]).tolist()
+        side, shift = "below" if below > above else "above", max(2 * max(below, above) - 1, 0)
+        if outside >= shift / 2:
+            return max(outside, shift), f"{outside:.0%} of its numbers lie outside the range of training"
+        return shift, f"{max(below, above):.0%} of its numbers lie {side} the median of training"
+
 
 @dataclass(frozen=True)
 class Scale(_Numbers):
@@ -66,6 +85,9 @@ class Scale(_Numbers):
     @property
     def typical(self) -> Sequence[float]:
         return self.center - self.spread, self.center + self.spread
+
+    def _landmarks(self) -> tuple[float, float, float]:
+        return -np.inf, self.center, np.inf
 
     def __str__(self) -> str:
         return f"center {self.center:.6g}, spread {self.spread:.6g}"
@@ -124,6 +146,7 @@ class Knots(_Numbers):
     """Encodes `x` as a fractional row: 1 at the first knot, 2 at the next, and so on. Missing is row 0."""
 
     knots: tuple[float, ...]
+    median: float | None = None
 
     dtype, zero_rows, fractional = "float32", (MISSING_INDEX,), True
 
@@ -142,8 +165,32 @@ class Knots(_Numbers):
     def __str__(self) -> str:
         return f"piecewise linear between {len(self.knots)} knots"
 
+    def record(self, outline: bool) -> dict[str, Any]:
+        return {"knots": self.knots} if outline or self.median is None else super().record(outline)
+
     def ramps(self) -> list[range]:
         return [range(1, self.size)]
+
+    def _landmarks(self) -> tuple[float, float, float]:
+        return self.knots[0], np.nan if self.median is None else self.median, self.knots[-1]
+
+    def extended(self, ordered: np.ndarray) -> "Knots":
+        """With up to two more knots on each side that a hundredth of these numbers lie beyond."""
+        sides = ordered[ordered < self.knots[0]], ordered[ordered > self.knots[-1]]
+        added = {knot for side in sides if 100 * len(side) > len(ordered) for knot in quantile_knots(side, 2)}
+        knots = (
+            tuple(sorted({*self.knots, *added})) if len(self.knots) + len(added) <= MAX_KNOTS else self.knots
+        )
+        return Knots(knots, float(np.median(ordered)) if len(ordered) else self.median)
+
+    def matching_rows(self, old: Encoding) -> np.ndarray | None:
+        """A knot beyond the old ends starts as the nearest end, so no score changes."""
+        if not isinstance(old, Knots) or {k for k in self.knots if old.knots[0] <= k <= old.knots[-1]} != {
+            *old.knots
+        }:
+            return None
+        nearest = np.searchsorted(old.knots, self.knots).clip(max=len(old.knots) - 1)
+        return np.column_stack([np.arange(self.size), np.append(MISSING_INDEX, 1 + nearest)])
 
     def _encode(self, numbers: Tensor, present: Tensor) -> Tensor:
         import tensorflow as tf
@@ -192,14 +239,16 @@ class Numeric(Column):
                 warnings.warn(f"Column {name!r} holds no number in any row. Leave it out.", stacklevel=2)
                 ordered = np.zeros(1)
             if self.knots:
-                return Knots(quantile_knots(ordered, self.knots))
+                return Knots(quantile_knots(ordered, self.knots), float(np.median(ordered)))
             return Bins.of(ordered, self.bins) if self.bins else Scale.of(ordered)
 
+        if isinstance(known, Knots):
+            return NumberSample(name, known.extended)
         return None if known else NumberSample(name, encoding)
 
     def load_encoding(self, record: dict[str, Any]) -> Encoding:
         if self.knots:
-            return Knots(tuple(record["knots"]))
+            return Knots(tuple(record["knots"]), record.get("median"))
         return Scale(**record) if "center" in record else Bins(tuple(record["boundaries"]))
 
     def describe(self, encoding: Encoding) -> str:
@@ -207,6 +256,9 @@ class Numeric(Column):
 
     def read(self, batch: Any, name: str, columns: Columns) -> dict[str, Any]:
         return {name: batch.numbers(name)}
+
+    def plain(self, batch: Any, name: str) -> np.ndarray:
+        return batch.numbers(name)
 
     def distinct(self, cells: np.ndarray) -> np.ndarray:
         return as_float32(cells)

@@ -108,7 +108,7 @@ class Rates(RateOutline):
 
         return encode
 
-    def tally(self) -> Tally:
+    def entries(self) -> Tally:
         slots, folds = np.nonzero(self.filled[:, None] & (1 << np.arange(FOLDS, dtype=np.uint16)))
         return Tally(self.keys[slots], folds, self.counts, self.sums)
 
@@ -204,7 +204,7 @@ class _Counter:
         self._rows, self._sum = (known.rows_seen, known.label_sum) if known else (0, 0.0)
         self._zero_or_one = self._signed = not known
         if known:
-            self._counter.add(known.tally())
+            self._counter.add(known.entries())
 
     def add(self, cells: Cells, batch: Any) -> None:
         if self._known:

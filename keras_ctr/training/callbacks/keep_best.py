@@ -11,15 +11,16 @@ from keras_ctr._common.checks import whole_number
 
 # Relative, since an RMSE comes in the label's units.
 MIN_GAIN = 1e-4
-_SIGNS = {"val_auc": 1, "val_rmse": -1, "val_loss": -1}
+_SIGNS = {"val_merit": 1, "val_auc": 1, "val_rmse": -1, "val_loss": -1}
 
 
 class KeepBest(keras.callbacks.Callback):
     """Stops training when validation stops gaining, and leaves the best weights in the model.
 
-    It follows `val_auc`, or else `val_rmse` or `val_loss`. A gain is a change of 0.01% for the better. After
-    an epoch without one, training returns to the best weights, because click models overfit within an
-    epoch, and goes on in smaller steps. A loss that is not finite stops training at once.
+    It follows the first of `val_merit`, `val_auc`, `val_rmse` and `val_loss` that is logged. A gain is a
+    change of 0.01% for the better. After an epoch without one, training returns to the best weights, because
+    click models overfit within an epoch, and goes on in smaller steps. A loss that is not finite stops
+    training at once.
 
     Args:
         patience: Stop after this many epochs in a row without a gain.

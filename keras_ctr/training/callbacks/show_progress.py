@@ -26,8 +26,12 @@ class ShowProgress(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self.on_train_end()
-        names = {"loss": "loss", **{f"val_{key}": f"validation {name}" for key, name in METRIC_NAMES.items()}}
-        figures = [f"{name} {logs[key]:.4f}" for key, name in names.items() if key in logs]
+        figures = [f"loss {logs['loss']:.4f}"]
+        for metric, name in {**METRIC_NAMES, "loss": "loss"}.items():
+            for key in (key for key in logs if key.startswith("val_") and key.endswith(f"_{metric}")):
+                if not key.endswith("log_loss") or metric == "log_loss":
+                    label = key.removeprefix("val").removesuffix(f"_{metric}").replace("_", " ", 1)
+                    figures.append(f"validation{label} {name} {logs[key]:.4f}")
         if "learning_rate" in logs:
             figures.append(f"rate {logs['learning_rate']:.2g}")
         say(f"{self._title}: {', '.join(figures)}, {time.monotonic() - self._started:.0f} s")

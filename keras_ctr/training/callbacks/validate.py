@@ -1,5 +1,6 @@
 """Exact metrics on held-out rows, after each epoch."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -7,12 +8,15 @@ import keras
 import numpy as np
 
 from keras_ctr import distribute
-from keras_ctr.data import make_dataset
-from keras_ctr.evaluation.metrics import Outcomes, as_probabilities, check_measurable, label_task, summarize
-from keras_ctr.evaluation.scoring import score
+from keras_ctr.data.labels import Labels, Targets, Tasks, by_label
+from keras_ctr.data.pipeline import ExtraInputs, encoded_dataset
+from keras_ctr.evaluation.metrics import check_measurable, joint_merit, summarize
+from keras_ctr.evaluation.outcomes import Outcomes, as_probabilities, label_task
+from keras_ctr.evaluation.scoring import by_output, score
 from keras_ctr.features import Schema
-from keras_ctr.layers.graph import task_of
-from keras_ctr.tables import Table
+from keras_ctr.features.reading import rows_per_batch
+from keras_ctr.layers.graph import tasks_of
+from keras_ctr.tables import Table, open_table
 from keras_ctr.training.hardware import Devices
 
 _ROWS_AT_ONCE = 65_536
@@ -22,6 +26,8 @@ class Validate(keras.callbacks.Callback):
     """Logs the exact `val_auc` and `val_log_loss`, or `val_rmse`, of the weights now in the model.
 
     Keras's own AUC is approximate, and its `val_loss` holds penalties and comes before any averaging.
+    Several labels each get theirs, as in `val_bought_auc`. `val_merit` is then the mean of their AUCs, with
+    the share of variance explained for a regression.
 
     Args:
         table: Held-out rows, which are read and encoded once.
@@ -35,48 +41,57 @@ class Validate(keras.callbacks.Callback):
         self,
         table: Table,
         *,
-        label: str,
+        label: Labels,
         weight: str | None = None,
-        task: str | None = None,
+        task: Tasks = None,
         adapted: bool = False,
     ) -> None:
         super().__init__()
         self._table, self._label, self._weight, self._task = table, label, weight, task
         self._adapted = adapted
         self._scorer: Any = None
+        self.extra: ExtraInputs | None = None
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._meaning = task_of(self.model, self._task)
-        task, schema = label_task(self._meaning), Schema.from_model(self.model)
-        self._rows = make_dataset(
-            self._table, schema, label=self._label, weight=self._weight, task=task, batch_size=_ROWS_AT_ONCE
+        self._tasks, schema = (
+            tasks_of(self.model, by_label(self._label, self._task)),
+            Schema.from_model(self.model),
         )
-        facts = zip(*(batch[1:] for batch in self._rows.as_numpy_iterator()), strict=True)
-        self._labels, *self._weights = (np.concatenate(parts).ravel() for parts in facts)
-        check_measurable(
-            Outcomes(self._labels, self._labels, *self._weights), task, self._label, self._weight
-        )
-        self._scorer, self._encodings = (
-            None,
-            {schema.input_name(name): schema.encoding(name) for name in schema},
-        )
+        targets = Targets({label: label_task(task) for label, task in self._tasks.items()}, self._weight)
+        rows = min(_ROWS_AT_ONCE, rows_per_batch(schema))
+        self._rows = encoded_dataset(open_table(self._table), schema, targets, rows, extra=self.extra)
+        batches = (batch[1:] for batch in self._rows.as_numpy_iterator())
+        facts = keras.tree.map_structure(lambda *parts: np.concatenate(parts).ravel(), *batches)
+        self._outcomes = {}
+        for label, task in self._tasks.items():
+            labels, *weights = (fact[label] if len(self._tasks) > 1 else fact for fact in facts)
+            self._outcomes[label] = Outcomes(labels, labels, *weights)
+            check_measurable(self._outcomes[label], label_task(task), label, self._weight)
+        self._scorer = None
+        self._encodings = {schema.input_name(name): schema.encoding(name) for name in schema}
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         model, batches = self._local(), self._rows.as_numpy_iterator()
         scores = np.concatenate([score(model, self._inputs(batch[0])) for batch in batches])
-        finite = np.isfinite(scores).all()
-        scores = as_probabilities(np.nan_to_num(scores), self._meaning)
-        metrics = summarize(Outcomes(self._labels, scores, *self._weights), self._meaning)
-        for name in ("auc", "log_loss", "rmse"):
-            if name in metrics:
-                logs[f"val_{name}"] = Devices.of(self.model).gather(metrics[name] if finite else math.nan)[0]
+        finite, several = np.isfinite(scores).all(), len(self._tasks) > 1
+        outcomes: dict[str, Outcomes] = {}
+        figures: dict[str, float] = {}
+        for label, of_label in by_output(model, np.nan_to_num(scores), self._tasks).items():
+            rows = dataclasses.replace(
+                self._outcomes[label], scores=as_probabilities(of_label, self._tasks[label])
+            )
+            outcomes[label] = rows.take(np.flatnonzero(rows.weights)) if several else rows  # type: ignore[arg-type]
+            metrics, prefix = summarize(outcomes[label], self._tasks[label]), f"{label}_" * several
+            figures |= {
+                prefix + name: metrics[name] for name in ("auc", "log_loss", "rmse") if name in metrics
+            }
+        figures |= {"merit": joint_merit(outcomes, self._tasks)} if several else {}
+        for name, figure in figures.items():
+            logs[f"val_{name}"] = Devices.of(self.model).gather(figure if finite else math.nan)[0]
 
     def _inputs(self, encoded: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return (
-            {name: self._encodings[name].held_out(encoded[name]) for name in encoded}
-            if self._adapted
-            else encoded
-        )
+        adapted = self._encodings if self._adapted else {}
+        return encoded | {name: encoding.held_out(encoded[name]) for name, encoding in adapted.items()}
 
     def _local(self) -> keras.Model:
         if Devices.of(self.model).strategy is None:

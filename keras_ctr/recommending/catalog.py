@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from keras_ctr.data.encoder import encoded_batches, stack
 from keras_ctr.features import Schema
+from keras_ctr.features.reading import read_cells
 from keras_ctr.tables import Source, Table, open_table
 
 # The index compares each user with every item.
@@ -17,7 +18,8 @@ class Catalog:
     """One entry for each distinct item id, in order of first appearance.
 
     Attributes:
-        ids: The id at each position, as canonical text.
+        names: The id at each position, as canonical text.
+        ids: The same as a variable.
         positions: The table from id to position. Any other text gives `len(catalog)`.
     """
 
@@ -25,31 +27,47 @@ class Catalog:
         source = open_table(table)
         last_rows = _last_row_of_each_item(source, columns[0])
         rows = np.array(list(last_rows.values()))
+        own = [name for name in columns if set(schema[name].sources) <= set(columns)]
+        # What is derived from the user too can only be encoded with a request.
+        raw = {name for paired in set(columns) - set(own) for name in schema[paired].sources if name in own}
+        inputs, cells = [], []
         chosen = source.subset(lambda numbers: np.isin(numbers, rows))
-        batches = [encoded for _, encoded in encoded_batches(chosen, schema, columns=columns)]
+        for batch, encoded in encoded_batches(chosen, schema, columns=own):
+            inputs.append(encoded)
+            cells.append(
+                {name: schema[name].request(c) for name, c in read_cells(batch, schema, raw).items()}
+            )
         order = np.searchsorted(np.sort(rows), rows)
-        self._inputs = {
-            name: tf.Variable(stack([batch[name] for batch in batches])[order], trainable=False)
-            for name in batches[0]
-        }
-        ids = tf.constant(list(last_rows))
+        self._inputs, self._raw = (
+            {
+                name: tf.Variable(stack([part[name] for part in parts])[order], trainable=False)
+                for name in parts[0]
+            }
+            for parts in (inputs, cells)
+        )
+        self.names = np.array(list(last_rows), object)
+        ids = tf.constant(self.names)
         self.ids = tf.Variable(ids, trainable=False)
         entries = tf.lookup.KeyValueTensorInitializer(ids, tf.range(len(rows)))
         self.positions = tf.lookup.StaticHashTable(entries, default_value=len(rows))
 
     def __len__(self) -> int:
-        return int(self.ids.shape[0])
+        return len(self.names)
 
     def encoded(self, positions: tf.Tensor) -> dict[str, tf.Tensor]:
         """The model inputs of the items at these positions."""
         return {name: tf.gather(values, positions) for name, values in self._inputs.items()}
 
-    def mask(self, ids: tf.Tensor) -> tf.Tensor:
-        """For each row of canonical ids, a boolean row that is true at their positions."""
+    def raw(self, positions: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Their raw cells, in the columns that are paired with a user's."""
+        return {name: tf.gather(values, positions) for name, values in self._raw.items()}
+
+    def counts(self, ids: tf.Tensor) -> tf.Tensor:
+        """For each row of canonical ids, how often it holds each item."""
         positions = self.positions.lookup(ids)
         rows = tf.broadcast_to(tf.range(tf.shape(ids)[0])[:, None], tf.shape(ids))
-        shape = [tf.shape(ids)[0], len(self) + 1]
-        return tf.scatter_nd(tf.stack([rows, positions], axis=-1), tf.ones_like(positions), shape) > 0
+        shape, ones = [tf.shape(ids)[0], len(self) + 1], tf.ones_like(positions, tf.float32)
+        return tf.scatter_nd(tf.stack([rows, positions], axis=-1), ones, shape)[:, :-1]
 
 
 def _last_row_of_each_item(source: Source, item: str) -> dict[str, int]:

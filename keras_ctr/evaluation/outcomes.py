@@ -1,0 +1,104 @@
+"""What happened and what a model said, for each row of a table."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from keras_ctr.data.labels import labels_or_nan
+from keras_ctr.evaluation.scoring import by_output, scored_batches
+from keras_ctr.layers.graph import named_outputs
+from keras_ctr.tables import Batch, Table
+
+NO_GROUP = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcomes:
+    """One label's rows.
+
+    Attributes:
+        labels: The observed values.
+        scores: The model's outputs.
+        weights: Row weights, if any.
+        groups: An integer key for each row's group, or `NO_GROUP`, if there are groups.
+    """
+
+    labels: np.ndarray
+    scores: np.ndarray
+    weights: np.ndarray | None = None
+    groups: np.ndarray | None = None
+
+    def take(self, rows: np.ndarray) -> "Outcomes":
+        others = (None if part is None else part[rows] for part in (self.weights, self.groups))
+        return Outcomes(self.labels[rows], self.scores[rows], *others)
+
+    def labelled(self) -> "Outcomes":
+        return self.take(~np.isnan(self.labels)) if np.isnan(self.labels).any() else self
+
+
+def label_task(task: str) -> str:
+    """How to read the labels of a model whose output means `task`."""
+    return "regression" if task == "regression" else "binary"
+
+
+def as_probabilities(scores: np.ndarray, task: str) -> np.ndarray:
+    if task == "binary" and (scores.min() < 0 or scores.max() > 1 + 1e-6):
+        raise ValueError(
+            f"The task is binary, but the model's scores run from {scores.min():.3g} to {scores.max():.3g}, "
+            "so they are not probabilities. End the model in a sigmoid."
+        )
+    return expit(scores) if task == "logit" else scores
+
+
+def collect_outcomes(
+    model: keras.Model,
+    table: Table,
+    tasks: Mapping[str, str],
+    group: str | None = None,
+    weight: str | None = None,
+    watch: Callable[[Batch, Any, np.ndarray], None] | None = None,
+    watched: str | None = None,
+) -> dict[str, Outcomes]:
+    """Scores `table` in one pass, keeping a few bytes a row. Of several outputs, a missing label is NaN.
+
+    `watch` is shown each batch, which also holds the column `watched`, with its inputs and scores.
+    """
+    read = labels_or_nan if named_outputs(model) else Batch.labels
+    labels: dict[str, list[np.ndarray]] = {label: [] for label in tasks}
+    scores, weights, groups = [], [], []
+    for batch, encoded, scored in scored_batches(
+        model, table, [*tasks, *filter(None, (group, weight, watched))]
+    ):
+        if not (finite := np.isfinite(scored).reshape(len(batch), -1).all(axis=1)).all():
+            raise ValueError(
+                f"The model scores {batch.where(int(finite.argmin()))} as {scored[finite.argmin()]}, so its "
+                "training has diverged. Train it again with a lower learning rate."
+            )
+        scores.append(scored)
+        for label, task in tasks.items():
+            labels[label].append(read(batch, label, label_task(task)))
+        weights += [] if weight is None else [batch.weights(weight)]
+        groups += [] if group is None else [_group_keys(batch, group)]
+        if watch:
+            watch(batch, encoded, scored)
+    others = [np.concatenate(parts) if parts else None for parts in (weights, groups)]
+    if others[0] is not None and not others[0].any():
+        raise ValueError(f"Column {weight!r} is 0 in every row. Give some rows a weight above 0.")
+    return {
+        label: Outcomes(np.concatenate(labels[label]), as_probabilities(of_label, tasks[label]), *others)
+        for label, of_label in by_output(model, np.concatenate(scores), tasks).items()
+    }
+
+
+def _group_keys(batch: Batch, column: str) -> np.ndarray:
+    """Hashes group names to 64 bits, so that batches agree without a shared dictionary."""
+    categories = batch.categories(column)
+    names = categories.values.to_numpy(zero_copy_only=False)
+    keys = pd.util.hash_array(names, categorize=False)
+    keys[names == ""] = NO_GROUP
+    return keys[categories.codes]

@@ -1,0 +1,58 @@
+"""Several small networks side by side."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_ctr._common.checks import whole_number
+from keras_ctr.layers.common import Shape, Tensor, check_shape, register, widths
+
+
+@register
+class Experts(keras.Layer):
+    """MLPs that read the same input, as in MMoE (Ma et al., KDD 2018, https://doi.org/10.1145/3219819.3220007).
+
+        f_i = relu(... relu(x W_i + b_i) ...)       for each expert i
+
+    It takes `(batch, dim)` and gives `(batch, count, units[-1])`.
+
+    Args:
+        count: The number of experts.
+        units: The widths of each.
+
+    Example:
+        >>> tuple(Experts(3, (8, 4))(ops.ones((2, 16))).shape)
+        (2, 3, 4)
+    """
+
+    def __init__(self, count: int = 3, units: Sequence[int] = (128, 64), **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.count, self.units = whole_number("count", count), widths("units", units)
+        if not self.units:
+            raise ValueError("An expert needs at least one layer, but `units` is empty.")
+
+    def build(self, input_shape: Shape) -> None:
+        check_shape(self, "inputs", input_shape, ("batch", "dim"))
+        self.kernels, self.biases = [], []
+        for depth, (before, width) in enumerate(pairwise((input_shape[-1] or 0, *self.units))):
+            limit = (6 / (before + width)) ** 0.5  # Glorot's, for one expert
+            start = keras.initializers.RandomUniform(-limit, limit)
+            self.kernels.append(self.add_weight((self.count, before, width), start, name=f"kernel_{depth}"))
+            self.biases.append(self.add_weight((self.count, width), "zeros", name=f"bias_{depth}"))
+
+    def call(self, inputs: Tensor) -> Tensor:
+        # Plain products, one an expert, are what a CPU fuses with their bias and activation.
+        hidden = [inputs] * self.count
+        for kernels, biases in zip(self.kernels, self.biases, strict=True):
+            weights = zip(hidden, ops.unstack(kernels), ops.unstack(biases), strict=True)
+            hidden = [ops.relu(ops.matmul(x, kernel) + bias) for x, kernel, bias in weights]
+        return ops.stack(hidden, axis=1)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return (input_shape[0], self.count, self.units[-1])
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "count": self.count, "units": list(self.units)}

@@ -1,0 +1,64 @@
+"""Tells each event of a history how far back it lies."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_ctr._cpu.events import events_of
+from keras_ctr.layers.common import Shape, Tensor, check_shape, events_ago, non_negative, register
+
+_STEPS = 12
+
+
+@register
+class Recency(keras.Layer):
+    """Scales and shifts each event by vectors that belong to its distance from the latest.
+
+        k'_t = k_t * s[b_t] + g[b_t]        b_t = min(11, ceil(log2(1 + the number of events after t)))
+
+    The shift is the position embedding of Zhou et al., "Temporal Interest Network" (WWW 2024),
+    https://arxiv.org/abs/2308.08487. Without it, attention and pooling cannot tell events' order.
+
+    Args:
+        decay: The scales start at `2 ** (-decay * b)`. With 0, the layer starts by changing nothing.
+
+    Call arguments:
+        inputs: `(batch, time, dim)`, oldest first. The result has this shape, with zeros as padding.
+        mask: Optional boolean `(batch, time)`, with the real events first.
+
+    Example:
+        >>> Recency(decay=1.0)(ops.ones((1, 3, 1)))[0, :, 0].numpy().tolist()
+        [0.25, 0.5, 1.0]
+    """
+
+    keeps_positions = True
+
+    def __init__(self, decay: float = 0.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.decay = non_negative("decay", decay)
+        self.supports_masking = True
+
+    def build(self, inputs_shape: Shape) -> None:
+        check_shape(self, "inputs", inputs_shape, ("batch", "time", "dim"))
+        shape, scales = (_STEPS, inputs_shape[-1]), 2 ** (-self.decay * np.arange(_STEPS)[:, None])
+        self.scales = self.add_weight(
+            shape, lambda shape, dtype: ops.cast(np.broadcast_to(scales, shape), dtype), name="scales"
+        )
+        self.shifts = self.add_weight(shape, "zeros", name="shifts")
+
+    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        events = events_of(inputs, mask)
+        ago = ops.expand_dims(events.pack(events_ago(events.mask)[1]), -1)
+        edges = np.array([0, *2 ** np.arange(_STEPS - 1), np.inf], "float32")
+        # A product with one-hot rows has a far cheaper gradient than a gather of so few rows.
+        steps = ops.cast(ops.logical_and(ago >= edges[:-1], ago < edges[1:]), self.compute_dtype)
+        keys = events.pack(inputs) * ops.matmul(steps, self.scales) + ops.matmul(steps, self.shifts)
+        return events.unpack(keys)
+
+    def compute_output_shape(self, inputs_shape: Shape) -> Shape:
+        return inputs_shape
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "decay": self.decay}

@@ -1,0 +1,44 @@
+"""Reads each tower's vectors from a two-tower model."""
+
+from collections.abc import Mapping
+
+import keras
+import tensorflow as tf
+
+from keras_ctr.features import Schema
+from keras_ctr.features.roles import check_two_sided
+from keras_ctr.layers.graph import candidate_columns_of
+
+
+class Towers:
+    """The parts of a `TwoTower` model.
+
+    Attributes:
+        model: Gives both vectors from the retriever's own weights, as `{"user": ..., "item": ...}`.
+    """
+
+    def __init__(self, retriever: keras.Model) -> None:
+        by_name = {layer.name: layer for layer in getattr(retriever, "layers", ())}
+        if not {"user_vector", "item_vector", "candidate_fields"} <= by_name.keys():
+            raise ValueError(
+                f"{getattr(retriever, 'name', retriever)!r} is not a two-tower model. Build one with "
+                "ctr.retrieval.TwoTower, or name your own model's layers 'user_vector', 'item_vector' and "
+                "'candidate_fields' (the StackFields of the item's columns)."
+            )
+        self.schema = Schema.from_model(retriever)
+        self.item_columns: list[str] = list(candidate_columns_of(retriever))
+        check_two_sided(self.schema, self.item_columns)
+        self.item = self.item_columns[0]
+        vectors = {side: by_name[f"{side}_vector"].output for side in ("user", "item")}
+        self.model = keras.Model(retriever.input, vectors)
+
+    def vectors(self, side: str, encoded: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        """The "user" or "item" vectors, from that side's encoded inputs alone."""
+        rows = tf.shape(next(iter(encoded.values())))[0]
+        unread = {
+            symbol.name: tf.zeros([rows, *(size or 1 for size in symbol.shape[1:])], symbol.dtype)
+            for symbol in self.model.inputs
+            if symbol.name not in encoded
+        }
+        inputs = {symbol.name: (unread | dict(encoded))[symbol.name] for symbol in self.model.inputs}
+        return tf.cast(self.model(inputs, training=False)[side], tf.float32)

@@ -1,0 +1,126 @@
+"""Rows made from an event log on disk, against their definitions in plain Python."""
+
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import keras_ctr as ctr
+from keras_ctr.data.event_rows import PLACE, EventRows, uniform_negatives
+from keras_ctr.data.holding_out import PARTS, EventSplit
+from keras_ctr.data.recipe import Recipe
+from keras_ctr.data.timeline import Timeline
+from keras_ctr.tables import open_table
+from keras_ctr.training.planning import plan_columns
+
+KEYS = {"user": "u", "item": "i", "time": "t"}
+EVENTS = st.lists(
+    st.tuples(
+        st.sampled_from(["a", "b", "c", None]), st.sampled_from("vwxyz"), st.integers(0, 9), st.booleans()
+    ),
+    min_size=1,
+    max_size=30,
+)
+SCHEMA = ctr.Schema({"i": ctr.Categorical(), "h": ctr.History("i", 3, times="at", now="t")}).adapt(
+    {"i": list("vwxyz"), "h": [[]] * 5, "at": [[]] * 5, "t": [0] * 5}
+)
+
+
+def frame(events):
+    return pd.DataFrame(events, columns=["u", "i", "t", "y"])
+
+
+@settings(max_examples=20)
+@given(EVENTS, st.integers(1, 8))
+def test_no_history_age_or_count_holds_anything_from_its_own_time_or_later(events, stretch):
+    recipe = Recipe("y", **KEYS, histories={"h": "i", "at": "t"}, max_history=3)
+    with mock.patch("keras_ctr.data.timeline.STRETCH_ROWS", stretch):
+        rows = EventRows(Timeline(recipe, SCHEMA, [open_table(frame(events))]))
+        places, encoded = rows.to_frame([PLACE])[PLACE], ctr.data.encode(rows, SCHEMA)
+    item, history, ages = (encoded[SCHEMA.input_name(name)] for name in ("i", "h", "at"))
+    counts = np.expm1(np.asarray(ctr.layers.Repeats()(item, history))[:, 0])
+    assert sorted(places) == list(range(len(events)))
+    for row, (user, own, now, _) in enumerate(events[place] for place in places):
+        past = sorted(
+            (e for e in events if user and e[0] == user and e[2] < now and e[3]), key=lambda e: e[2]
+        )[-3:]
+        assert [SCHEMA.encoding("i").values[i - 2] for i in history[row] if i] == [e[1] for e in past]
+        steps = ages[row][ages[row] > 0] - (SCHEMA.encoding("t").size - 32)
+        assert steps.tolist() == [int(np.log2(1 + now - e[2])) for e in past]
+        assert counts[row] == pytest.approx(sum(e[1] == own for e in past), abs=1e-5)
+
+
+@settings(max_examples=12)
+@given(EVENTS, st.booleans())
+def test_a_negative_avoids_the_basket_or_all_of_the_users_items_and_keeps_nothing_of_its_positive(
+    events, repeats
+):
+    log = frame(events).assign(price=np.arange(len(events)))
+    recipe = Recipe("clicked", **KEYS, item_columns=["price"], negatives=2, repeats=repeats)
+    timeline = Timeline(recipe, {"i": ctr.Categorical(), "price": ctr.Numeric()}, [open_table(log)])
+    rows = EventRows(timeline, sampler=uniform_negatives).to_frame(["i", "price", "clicked", PLACE])
+    latest = log.sort_values("t", kind="stable").groupby("i")["price"].last()
+    assert rows["price"].tolist() == latest[rows["i"]].tolist()
+    for place, of_event in rows.groupby(PLACE):
+        user, own, now, _ = events[place]
+        taken = {own} | {e[1] for e in events if user and e[0] == user and (e[2] == now or not repeats)}
+        assert of_event["clicked"].tolist() == ([1, 0, 0] if set(log["i"]) - taken else [1])
+        assert taken.isdisjoint(of_event["i"][1:])
+
+
+def test_an_event_from_the_future_is_refused_by_its_row():
+    with pytest.raises(ValueError, match="later than 't' in row 1"):
+        ctr.data.encode({"i": ["v", "v"], "h": [["v"], ["w"]], "at": [[1], [6]], "t": [5, 5]}, SCHEMA)
+
+
+def shop(users=150, baskets=3, lines=4):
+    random = np.random.default_rng(0)
+    basket = np.arange(users * baskets).repeat(lines)
+    item = random.integers(40, size=len(basket))
+    return pd.DataFrame(
+        {
+            "u": basket // baskets,
+            "i": item,
+            "t": basket % baskets * 1000 + basket // baskets,
+            "invoice": [f"n{number}" for number in basket],
+            "title": [
+                f"Item{n}" if typo else f"item{n}"
+                for n, typo in zip(item, random.random(len(item)) < 0.05, strict=True)
+            ],
+            "price": (item + 1) * random.uniform(0.95, 1.05, len(item)),
+            "quantity": random.integers(1, 9, len(item)),
+            "country": np.array(["fr", "de"])[basket // baskets % 2],
+        }
+    )
+
+
+@pytest.mark.parametrize("split", ["last", "time", "random"])
+def test_baskets_are_split_whole_and_about_a_fifth_is_held_out(split):
+    timeline = Timeline(Recipe("y", **KEYS, negatives=1), {}, [open_table(shop())])
+    events = EventSplit(timeline, ["train"], split)
+    parts = [EventRows(timeline, events.part(name)).to_frame(["u", "t"]) for name in PARTS]
+    assert len(parts[0]) / len(shop()) == pytest.approx(0.8, abs=0.05)
+    assert sum(len(part.drop_duplicates()) for part in parts) == 450
+
+
+def planned(log, **events):
+    return plan_columns(open_table(log), {}, None, None, ctr.Columns(), ctr.Events(**KEYS, **events))
+
+
+def test_columns_that_mostly_follow_the_item_are_its_own_and_those_of_a_line_are_left_out():
+    plan = planned(shop())
+    assert plan.recipe.item_columns == ["title", "price"]
+    assert set(plan.kinds) == {"u", "i", "title", "price", "country", "i_history", "title_history"}
+
+
+def test_a_copied_column_that_would_mark_the_negatives_is_named():
+    with pytest.raises(ValueError, match="'title' partly follows 'i'"):
+        planned(shop().assign(t=range(1800)).drop(columns="invoice"), item_columns=["price"])
+
+
+def test_sample_negatives_can_draw_what_was_bought_before():
+    log = {"u": ["a", "a"], "i": ["x", "y"], "t": [1, 2]}
+    assert ctr.data.sample_negatives(log, user="u", item="i", basket="t")["i"].tolist() == list("xyyx")
