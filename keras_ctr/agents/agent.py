@@ -11,12 +11,15 @@ from typing import Any, Self
 
 import keras
 import numpy as np
+import pandas as pd
 
 from keras_ctr.agents import checkpoint, inputs, offline
-from keras_ctr.agents.exploration import epsilon_greedy, explorer_lead, interleave, ranking
+from keras_ctr.agents.exploration import epsilon_greedy, explorer_lead, interleave, ranking, slot_chances
 from keras_ctr.agents.layout import Layout
 from keras_ctr.agents.learner import Duels, Learner
-from keras_ctr.agents.memory import Memory, Request
+from keras_ctr.agents.memory import Memory, Request, Transition
+from keras_ctr.agents.optimism import Optimism
+from keras_ctr.agents.retention import Retention
 from keras_ctr.agents.settings import Schedule, Settings, checked_count
 from keras_ctr.agents.slate import Slate
 from keras_ctr.features import Schema
@@ -38,7 +41,11 @@ class DRNAgent:
         candidate_columns: Needed only for a network that `models.DRN` did not build.
         discount: The weight of the user's next request against this one.
         activeness_weight: Beta in the reward, `click + beta * activeness`.
+        retention_weight: How much of an item's measured effect on its user's return joins the reward. At 1 a
+            return counts for all the clicks that follow it. It is not used with `discount=0`.
         exploration: `"dueling_bandit"`, `"epsilon_greedy"` or `None`.
+        optimism: The weight of a bonus for items that are often offered and seldom shown. It is not used
+            with `exploration=None`.
         epsilon: For epsilon-greedy, the chance that a slot gets a random candidate.
         perturbation: Alpha in the explorer, `W~ = W + alpha * U(-1, 1) * W`.
         step_size: Eta in the step toward an explorer that won.
@@ -70,7 +77,9 @@ class DRNAgent:
         candidate_columns: Iterable[str] | None = None,
         discount: float = 0.4,
         activeness_weight: float = 0.05,
+        retention_weight: float = 1.0,
         exploration: str | None = "dueling_bandit",
+        optimism: float = 0.5,
         epsilon: float = 0.1,
         perturbation: float = 0.1,
         step_size: float = 0.05,
@@ -93,6 +102,8 @@ class DRNAgent:
         self._learner = Learner(network, self._layout, settings.discount, settings.learning_rate)
         self._duels = Duels(self._learner.online, settings, self._seed)
         self._memory = Memory(settings.memory_size, settings.max_users)
+        self._retention, self._optimism = Retention(self._layout, settings.discount), Optimism(self._layout)
+        self._retains = bool(settings.discount and settings.retention_weight)
         self._minor, self._major = Schedule(), Schedule()
         self._slates_made = 0
         self._lock = threading.RLock()
@@ -119,10 +130,16 @@ class DRNAgent:
         """
         epochs = None if epochs is None else checked_count("epochs", epochs)
         requests = offline.read_log(log, self._layout, user, time, label)
-        transitions = [requests.transition(r, self._settings.activeness_weight) for r in requests.replay]
         with self._lock:
+            if self._retains:
+                requests.watched.extend(requests.replay)
+                self._retention.update(requests)
+            transitions = [self._transition(requests, request) for request in requests.replay]
             history = offline.train(self._learner, transitions, epochs, self._settings.batch_size, self._rng)
             self._memory.adopt(requests)
+            for request in requests.replay:
+                self._optimism.count(request.shown, request.shown)
+                self._optimism.note(request.clicks)
         return history
 
     def recommend(
@@ -138,11 +155,12 @@ class DRNAgent:
             time: Seconds, on any one clock.
         """
         k, user, time = checked_count("k", k), inputs.user_key(user), inputs.seconds(time)
-        frame, candidate_batch = inputs.read_candidates(candidates, self._layout.candidate_columns)
-        state_batch = inputs.read_state(state, self._layout.state_columns)
-        state_row, rows = self._layout.pack(state_batch, candidate_batch)
+        frame, state_row, rows = self._read(state, candidates)
         with self._lock:
-            order, chosen, from_explorer = self._choose(state_row, rows, k)
+            order, rankings = self._rank(state_row, rows)
+            chosen, from_explorer = self._choose(rankings, k)
+            chances = self._chances(rankings, k, chosen).diagonal()
+            self._optimism.count(rows[chosen], rows)
             request = Request(user, time, state_row, rows[chosen], state_row, rows[order[:SHORTLIST]])
             request.from_explorer, request.explorer = from_explorer, self._duels.explorer
             # The digest tells this slate from one with the same number that was made before a restart.
@@ -150,7 +168,17 @@ class DRNAgent:
             slate_id = f"{self._slates_made}-{hashlib.blake2b(content, digest_size=8).hexdigest()}"
             self._slates_made += 1
             self._memory.add(request, slate_id)
-        return Slate(slate_id, frame.take(chosen))
+        return Slate(slate_id, frame.take(chosen), tuple(chances.tolist()))
+
+    def probabilities(self, state: Mapping[str, Any], candidates: Table, k: int = 5) -> np.ndarray:
+        """What `recommend` would do now, without doing it. `evaluation.off_policy` calls this.
+
+        Returns:
+            Shape `(candidates, slots)`: the chance that each candidate is shown in each slot.
+        """
+        k, (_, state_row, rows) = checked_count("k", k), self._read(state, candidates)
+        with self._lock:
+            return self._chances(self._rank(state_row, rows)[1], k)
 
     def observe(self, slate: Slate | str, clicks: Iterable[int], *, time: float | None = None) -> bool:
         """Take the feedback on a slate, however late, and run the updates that are due.
@@ -171,6 +199,9 @@ class DRNAgent:
                 return False
             request.clicks = checked
             self._memory.keep(request)
+            self._optimism.note(checked)
+            if self._retains:
+                self._memory.watch(request)
             now = self._memory.now if time is None else time
             if request.from_explorer is not None:
                 self._duels.credit(request.explorer, explorer_lead(checked, request.from_explorer))
@@ -189,12 +220,16 @@ class DRNAgent:
         steps = self._settings.major_steps if steps is None else checked_count("steps", steps)
         if not self._memory.replay:
             return None
+        if self._retains:
+            with self._lock:
+                self._retention.update(self._memory)
         return float(np.mean([self._replay_step() for _ in range(steps)]))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole agent to one file. If this is cut short, an earlier file there stays whole."""
         with self._lock:
             memory, arrays = checkpoint.store_memory(self._memory)
+            retention, outcomes = self._retention.store()
             record = {
                 "settings": self._settings.to_record(),
                 "candidate_columns": self._layout.candidate_columns,
@@ -206,7 +241,9 @@ class DRNAgent:
                 "leads": list(self._duels.leads.items()),
                 "schedules": [asdict(self._minor), asdict(self._major)],
                 "memory": memory,
+                "retention": retention,
             }
+            arrays |= {**outcomes, "showings": self._optimism.counts, "feedback": self._optimism.feedback}
             arrays |= {name: variable.numpy() for name, variable in self._learner.variables.items()}
             checkpoint.write(path, self.network, record, arrays)
 
@@ -214,13 +251,17 @@ class DRNAgent:
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a saved agent. It goes on exactly as it would have, and takes feedback on its open slates."""
         network, record, arrays = checkpoint.read(path)
-        settings = Settings.arguments_from(record["settings"])
+        # An agent from format 1 had neither, and goes on as it was.
+        settings = {"retention_weight": 0, "optimism": 0, **Settings.arguments_from(record["settings"])}
         agent = cls(network, candidate_columns=record["candidate_columns"], seed=record["seed"], **settings)
         agent._rng.bit_generator.state = record["rng"]
         agent._slates_made, agent._learner.steps = record["slates_made"], record["steps"]
         agent._duels.explorer, agent._duels.leads = record["explorer"], dict(record["leads"])
         agent._minor, agent._major = (Schedule(**schedule) for schedule in record["schedules"])
         checkpoint.restore_memory(agent._memory, record["memory"], arrays)
+        if "retention" in record:
+            agent._retention.restore(record["retention"], arrays)
+            agent._optimism.counts, agent._optimism.feedback = arrays["showings"], arrays["feedback"]
         for name, variable in agent._learner.variables.items():
             variable.assign(arrays[name])
         return agent
@@ -233,18 +274,44 @@ class DRNAgent:
             columns = self._layout.candidate_columns
             return export.save(self.network, base_path, candidate_columns=columns, sample=sample)
 
-    def _choose(self, state: np.ndarray, rows: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray, Any]:
-        """The network's own ranking, the rows to show, and which of those the explorer chose."""
+    def _read(
+        self, state: Mapping[str, Any], candidates: Table
+    ) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
+        frame, batch = inputs.read_candidates(candidates, self._layout.candidate_columns)
+        return frame, *self._layout.pack(inputs.read_state(state, self._layout.state_columns), batch)
+
+    def _rank(self, state: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The network's own ranking, and the one or two that the slate is drawn from."""
+        settings = self._settings
+        if settings.exploration == "dueling_bandit":
+            scores = self._duels.scores(state, rows)
+        else:
+            scores = self._learner.online.score([state], [rows])[None]
+        bonus = settings.optimism * self._optimism.bonus(rows) if settings.exploration else 0
+        return ranking(scores[0]), ranking(scores + bonus)
+
+    def _choose(self, rankings: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """The rows to show, and which of those the explorer chose."""
         if self._settings.exploration == "dueling_bandit":
-            order, explorers = map(ranking, self._duels.scores(state, rows))
-            return order, *interleave(order, explorers, k, self._rng)
-        order = ranking(self._learner.online.score([state], [rows]))
+            return interleave(rankings[0], rankings[1], k, self._rng)
         if self._settings.exploration == "epsilon_greedy":
-            return order, epsilon_greedy(order, k, self._settings.epsilon, self._rng), None
-        return order, order[:k], None
+            return epsilon_greedy(rankings[0], k, self._settings.epsilon, self._rng), None
+        return rankings[0, :k], None
+
+    def _chances(self, rankings: np.ndarray, k: int, shown: np.ndarray | None = None) -> np.ndarray:
+        epsilon = self._settings.epsilon if self._settings.exploration else 0.0
+        # A generator of its own, so that asking changes no later slate.
+        return slot_chances(
+            rankings, k, epsilon, np.random.default_rng([self._seed, 2, self._slates_made]), shown
+        )
+
+    def _transition(self, memory: Memory, request: Request) -> Transition:
+        transition = memory.transition(request, self._settings.activeness_weight)
+        later = self._settings.retention_weight * self._retention.rewards(request)
+        return transition._replace(rewards=transition.rewards + later)
 
     def _replay_step(self) -> float:
         with self._lock:
-            memory, weight = self._memory, self._settings.activeness_weight
+            memory = self._memory
             rows = self._rng.integers(len(memory.replay), size=self._settings.batch_size)
-            return self._learner.train([memory.transition(memory.replay[row], weight) for row in rows])
+            return self._learner.train([self._transition(memory, memory.replay[row]) for row in rows])

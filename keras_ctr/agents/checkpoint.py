@@ -4,7 +4,7 @@ import json
 import os
 import tempfile
 import zipfile
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from keras_ctr._common.atomic import replacing
 from keras_ctr._common.checks import check_format
 from keras_ctr.agents.memory import Memory, Request
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Arrays = dict[str, np.ndarray]
 
@@ -61,11 +61,14 @@ def read(path: str | os.PathLike[str]) -> tuple[keras.Model, dict[str, Any], Arr
 
 def store_memory(memory: Memory) -> tuple[dict[str, Any], Arrays]:
     """A request that is in several of the memory's parts is stored once, and stays one object."""
-    requests = dict.fromkeys([*memory.replay, *memory.slates.values(), *memory.latest.values()])
+    requests = dict.fromkeys(
+        [*memory.replay, *memory.slates.values(), *memory.latest.values(), *memory.watched]
+    )
     numbers = {request: number for number, request in enumerate(requests)}
     record = {name: getattr(memory, name) for name in _COUNTERS}
     record["replay"] = [numbers[request] for request in memory.replay]
     record["latest"] = [numbers[request] for request in memory.latest.values()]
+    record["watched"] = [numbers[request] for request in memory.watched]
     record["slates"] = {slate: numbers[request] for slate, request in memory.slates.items()}
     record["requests"] = {name: [getattr(request, name) for request in requests] for name in _PLAIN_FIELDS}
     record["shapes"], arrays = {}, {}
@@ -86,6 +89,7 @@ def restore_memory(memory: Memory, record: dict[str, Any], arrays: Arrays) -> No
         Request(**dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)
     ]
     memory.replay = [requests[number] for number in record["replay"]]
+    memory.watched = deque(requests[number] for number in record.get("watched", ()))
     memory.latest = OrderedDict((requests[number].user, requests[number]) for number in record["latest"])
     memory.slates = OrderedDict((slate, requests[number]) for slate, number in record["slates"].items())
     for name in _COUNTERS:

@@ -18,13 +18,15 @@ from keras_ctr.agents.slate import Slate
 from keras_ctr.agents.traffic import Policy
 
 _CLICKS_ONLY = {"discount": 0, "activeness_weight": 0, "exploration": None}
+_PAPER = {"retention_weight": 0, "optimism": 0}
 _LADDER: dict[str, dict[str, Any]] = {
     "trained-once": {**_CLICKS_ONLY, "major_every": None},
     "retrained": _CLICKS_ONLY,
     "no-future": _CLICKS_ONLY,
-    "double-dqn": {"activeness_weight": 0, "exploration": None},
-    "activeness": {"exploration": None},
-    "epsilon-greedy": {"exploration": "epsilon_greedy"},
+    "double-dqn": {**_PAPER, "activeness_weight": 0, "exploration": None},
+    "activeness": {**_PAPER, "exploration": None},
+    "epsilon-greedy": {**_PAPER, "exploration": "epsilon_greedy"},
+    "paper": _PAPER,
     "drn": {},
 }
 _CLICK_MODELS = ("trained-once", "retrained")
@@ -36,7 +38,8 @@ BELOW = {
     "double-dqn": "no-future",
     "activeness": "double-dqn",
     "epsilon-greedy": "activeness",
-    "drn": "activeness",
+    "paper": "activeness",
+    "drn": "paper",
 }
 # The same for every learning policy in the simulator. Chosen on seeds 100 and 101.
 NEWS_NETWORK: dict[str, Any] = {"embedding_dim": 8, "hidden_units": (32,)}
@@ -161,7 +164,9 @@ def plot_days(days: pd.DataFrame) -> Figure:
         axes.set(title=title, xlabel="Day")
         axes.locator_params(axis="x", integer=True)
         axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(handles=figure.axes[0].lines, loc="outside lower center", ncols=9, frameon=False)
+    figure.legend(
+        handles=figure.axes[0].lines, loc="outside lower center", ncols=len(POLICIES), frameon=False
+    )
     return figure
 
 

@@ -5,6 +5,8 @@ from functools import lru_cache
 import numpy as np
 
 RANK_EXPONENT = 3
+# The slates that are drawn to estimate a slot's chances. Fewer are drawn if they would pass this many cells.
+DRAWS, MOST_CELLS = 256, 2**21
 
 
 def ranking(scores: np.ndarray) -> np.ndarray:
@@ -56,6 +58,37 @@ def epsilon_greedy(order: np.ndarray, k: int, epsilon: float, rng: np.random.Gen
     remaining = order.tolist()
     explores = rng.random(min(k, len(order))) < epsilon
     return np.array([remaining.pop(rng.integers(len(remaining)) if explore else 0) for explore in explores])
+
+
+def slot_chances(
+    rankings: np.ndarray, k: int, epsilon: float, rng: np.random.Generator, shown: np.ndarray | None = None
+) -> np.ndarray:
+    """Shape `(rows, slots)`: the chance of each row in each slot, whatever stands above it.
+
+    Two rankings are interleaved, and one is followed epsilon-greedily. A slot's chances are exact given the
+    rows above, and are averaged over drawn slates. If a slate was `shown`, only its rows are given, and it is
+    one of the draws: the inverse of its chance is then unbiased, which is what a weight needs.
+    """
+    teams, size = rankings.shape
+    ranks, rows = rankings.argsort(axis=1), np.arange(size) if shown is None else shown
+    draws = min(DRAWS, max(MOST_CELLS // len(rows), 1)) if teams > 1 or epsilon else 1
+    own_ranks = ranks[:, None, rows]
+    places = own_ranks.repeat(draws, axis=1)  # (teams, draws, rows), among the rows not yet taken
+    free, taken, chances = np.ones(places.shape[1:], bool), np.empty((draws, 0), int), []
+    for slot in range(min(k, size)):
+        left = np.arange(1.0, size - slot + 1)
+        weights = left**-RANK_EXPONENT if teams > 1 else epsilon / len(left) + (1 - epsilon) * (left == 1)
+        chances.append((free * weights.take(places, mode="clip")).mean(axis=(0, 1)) / weights.sum())
+
+        team = rng.integers(teams, size=(draws, 1))
+        place = weights.cumsum()[:-1].searchsorted(rng.random((draws, 1)) * weights.sum())
+        skipped = np.sort(ranks[team, taken]) - np.arange(slot) <= place
+        drawn = rankings[team, place + skipped.sum(axis=1, keepdims=True)]
+        if shown is not None:
+            drawn[0] = shown[slot]
+        taken, free = np.hstack([taken, drawn]), free & (drawn != rows)
+        places -= ranks[:, drawn] < own_ranks
+    return np.stack(chances, axis=1)
 
 
 @lru_cache(maxsize=64)

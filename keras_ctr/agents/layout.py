@@ -3,6 +3,7 @@
 A remembered request is then a few small arrays whatever the schema, and a traced call takes few arguments.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -28,6 +29,12 @@ class Layout:
         self._derived = [column for column in schema if schema[column].sources]
         self._state = _Side(schema, self.state_columns)
         self._candidates = _Side(schema, self.candidate_columns + self._derived)
+        # For each of the candidates' columns that holds one index, its place and its number of values.
+        self.categories = {
+            place: schema.outline(column).size
+            for column, place in zip(self.candidate_columns, self._candidates.firsts, strict=False)
+            if schema.input_spec(column) == ((), "int32")
+        }
 
     def pack(self, states: Batch, candidates: Batch) -> tuple[np.ndarray, np.ndarray]:
         """Encode raw rows, with the encoder that training and serving use. One state may serve them all."""
@@ -41,29 +48,40 @@ class Layout:
         """The network's inputs, a row a candidate. `owners` gives each candidate's row of `states`."""
         return {**self._state.unpack(tf.gather(states, owners)), **self._candidates.unpack(candidates)}
 
+    def codes(self, state: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        """A row a candidate, with each column's first encoded number, rounded. The state's come first."""
+        return np.hstack(
+            [self._state.codes(state).repeat(len(candidates), 0), self._candidates.codes(candidates)]
+        )
+
 
 class _Side:
     """Fixed-width columns come first. Multi-valued ones then take turns, so trailing zeros pad them all."""
 
     def __init__(self, schema: Schema, columns: Sequence[str]) -> None:
         self._encode = batch_encoder(schema, tuple(columns))
-        self._places: dict[str, int | slice] = {}
+        self._places: dict[str, slice] = {}
+        self._shapes: dict[str, tuple[int, ...]] = {}
         self._floats, self._lists, self._fixed_width = set(), [], 0
         for column in columns:
-            (shape, dtype), name, start = (
-                schema.input_spec(column),
-                schema.input_name(column),
-                self._fixed_width,
-            )
+            (shape, dtype), name = schema.input_spec(column), schema.input_name(column)
             if None in shape:
                 self._lists.append(name)
             else:
-                self._fixed_width += sum(filter(None, shape)) or 1
-                self._places[name] = slice(start, self._fixed_width) if shape else start
+                self._shapes[name], start = tuple(filter(None, shape)), self._fixed_width
+                self._fixed_width += math.prod(self._shapes[name])
+                self._places[name] = slice(start, self._fixed_width)
             if dtype == "float32":
                 self._floats.add(name)
         for turn, name in enumerate(self._lists):
             self._places[name] = slice(self._fixed_width + turn, None, len(self._lists))
+        self.firsts = [self._places[schema.input_name(column)].start for column in columns]
+        self._is_float = [schema.input_name(column) in self._floats for column in columns]
+
+    def codes(self, packed: np.ndarray) -> np.ndarray:
+        codes = packed[:, self.firsts]
+        codes[:, self._is_float] = codes[:, self._is_float].view(np.float32).clip(-1e6, 1e6).round()
+        return codes
 
     def pack(self, batch: Batch) -> np.ndarray:
         encoded = self._encode(batch)
@@ -73,14 +91,16 @@ class _Side:
             if name in self._lists:
                 packed[:, place][:, : encoded[name].shape[1]] = encoded[name]
             else:
-                packed[:, place] = encoded[name].view(np.int32)  # a float keeps its bits
+                packed[:, place] = (
+                    encoded[name].reshape(len(batch), -1).view(np.int32)
+                )  # floats keep their bits
         return packed
 
     def unpack(self, packed: tf.Tensor) -> dict[str, tf.Tensor]:
         inputs = {}
         for name, place in self._places.items():
             values = packed[:, place]
-            if isinstance(place, slice) and place.stop is not None:
-                values = tf.ensure_shape(values, (None, place.stop - place.start))
+            if name in self._shapes:
+                values = tf.reshape(values, (-1, *self._shapes[name]))
             inputs[name] = tf.bitcast(values, tf.float32) if name in self._floats else values
         return inputs

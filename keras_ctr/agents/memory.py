@@ -1,7 +1,7 @@
 """What the agent remembers of its traffic. Every part has a bound."""
 
 import math
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ START, DECAY_PER_SECOND, GAIN = 0.5, 1.2e-5, 0.32
 PATIENCE = 3.0
 # The usual absence is a running mean over about this many returns.
 RECENT_RETURNS = 1000
+MOST_WATCHED = 10_000
 
 
 def after_return(activeness: float, seconds: float) -> float:
@@ -37,6 +38,7 @@ class Request:
     activeness: float = START
     next_activeness: float = START
     returned: bool | None = None  # None while it is too soon to say
+    absence: float = 0.0  # the seconds until the user returned
     in_replay: bool = False
 
 
@@ -61,6 +63,7 @@ class Memory:
         self.slates: OrderedDict[str, Request] = OrderedDict()
         self.latest: OrderedDict[str, Request] = OrderedDict()
         self.replay: list[Request] = []
+        self.watched: deque[Request] = deque()  # answered, and waiting for `Retention` to judge them
         self.oldest = 0
         self.now = 0.0
         self.returns = 0
@@ -92,12 +95,19 @@ class Memory:
             self.replay[self.oldest] = request
             self.oldest = (self.oldest + 1) % self.size
 
+    def watch(self, request: Request) -> None:
+        """In heavy traffic a new request is passed over, or none would stay until its outcome is known."""
+        if len(self.watched) < MOST_WATCHED:
+            self.watched.append(request)
+
     def adopt(self, log: "Memory") -> None:
         """Take over the latest requests and users of a finished log."""
         for request in log.replay:
             request.in_replay = False
         for request in log.replay[-self.size :]:
             self.keep(request)
+        for request in log.watched:
+            self.watch(request)
         for user, request in reversed(log.latest.items()):
             if user not in self.latest and len(self.latest) < self.max_users:
                 self.latest[user] = request
@@ -117,7 +127,7 @@ class Memory:
         return Transition(request.state, request.shown, rewards, successor)
 
     def _complete(self, previous: Request, request: Request) -> None:
-        absence = max(request.time - previous.time, 0.0)
+        absence = previous.absence = max(request.time - previous.time, 0.0)
         request.activeness = request.next_activeness = after_return(previous.activeness, absence)
         previous.next_state, previous.next_candidates = request.next_state, request.next_candidates
         previous.next_activeness, previous.returned = request.activeness, True

@@ -15,7 +15,8 @@ Interval = int | timedelta | None
 
 _INTERVALS = ("minor_every", "major_every")
 _COUNTS = ("major_steps", "batch_size", "memory_size", "max_users")
-_SHARES = ("discount", "activeness_weight", "epsilon", "perturbation", "step_size", "learning_rate")
+_WEIGHTS = ("activeness_weight", "retention_weight", "optimism")
+_SHARES = ("discount", *_WEIGHTS, "epsilon", "perturbation", "step_size", "learning_rate")
 
 
 @dataclass
@@ -24,7 +25,9 @@ class Settings:
 
     discount: float
     activeness_weight: float
+    retention_weight: float
     exploration: str | None
+    optimism: float
     epsilon: float
     perturbation: float
     step_size: float

@@ -11,7 +11,7 @@ import pandas as pd
 
 from keras_ctr._common.checks import check_format
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class Slate:
     Attributes:
         id: Names the slate to the agent that made it.
         items: The chosen rows of the candidates, in the order to show them, with every column and the index.
+        probabilities: For each item, the chance that the agent would show it in its slot. Log these for
+            `evaluation.off_policy`. None in a slate that was stored without them.
 
     Example:
         >>> slate = Slate("7-c0ffee", pd.DataFrame({"item_id": ["a", "b"]}, index=[4, 1]))
@@ -32,6 +34,7 @@ class Slate:
 
     id: str
     items: pd.DataFrame = field(compare=False)
+    probabilities: tuple[float, ...] | None = field(default=None, compare=False)
 
     def to_json(self) -> str:
         """Strict JSON: NaN and infinities become `null`, and objects that JSON lacks become their text."""
@@ -41,7 +44,7 @@ class Slate:
             for name, column in self.items.items()
         ]
         record = {"id": self.id, "index": _plain(self.items.index.tolist()), "columns": columns}
-        return json.dumps({"format_version": FORMAT_VERSION, **record})
+        return json.dumps({"format_version": FORMAT_VERSION, **record, "probabilities": self.probabilities})
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Slate":
@@ -51,7 +54,8 @@ class Slate:
             version = int(record["format_version"])
             if version <= FORMAT_VERSION:
                 columns = {c["name"]: pd.Series(c["values"], dtype=c["dtype"]) for c in record["columns"]}
-                slate = cls(str(record["id"]), pd.DataFrame(columns).set_axis(record["index"]))
+                items, chances = pd.DataFrame(columns).set_axis(record["index"]), record.get("probabilities")
+                slate = cls(str(record["id"]), items, None if chances is None else tuple(map(float, chances)))
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(
                 f"This is not a stored slate ({error!r}). Pass the whole text that Slate.to_json returned."

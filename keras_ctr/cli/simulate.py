@@ -27,7 +27,7 @@ def simulate(
         list[str] | None,
         option(
             "Any of random, popularity, trained-once, retrained, no-future, double-dqn, activeness, "
-            "epsilon-greedy and drn. By default, all.",
+            "epsilon-greedy, paper and drn. By default, all.",
             metavar="A,B",
         ),
     ] = None,

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 import keras
 
+from keras_ctr import _compat
 from keras_ctr.features import Schema
 from keras_ctr.features.roles import split_state_and_candidates
+from keras_ctr.layers.graph import task_of
 from keras_ctr.models import _parts
 
 
@@ -20,6 +22,7 @@ def DRN(
     dropout: float = 0.0,
     embedding_l2: float = 0.0,
     minibatch_l2: float = 0.0,
+    click_model: keras.Model | None = None,
 ) -> keras.Model:
     """The value of showing a candidate (Zheng et al., WWW 2018, https://doi.org/10.1145/3178876.3185994).
 
@@ -36,6 +39,8 @@ def DRN(
         schema: An adapted schema. Hash the ids whose new values should be learned.
         candidate_columns: The columns that differ between the candidates of one request, user-candidate
             features among them. The other columns are the state.
+        click_model: A trained click model on this schema to start from. A frozen copy's probability joins
+            `A`, and both towers start at zero, so the network first ranks exactly as that model does.
 
     Example:
         >>> schema = Schema.infer({"user": ["ann", "bo"], "item": ["tea", "jam"]})
@@ -54,4 +59,25 @@ def DRN(
         _parts.tower(features, hidden_units, activation, batch_norm, dropout, name)
         for name, features in (("value", flat[0]), ("advantage", _parts.join(flat)))
     ]
+    if click_model is not None:
+        for tower in terms:
+            layer = _compat.source_of(tower)[0]
+            last = getattr(layer, "layers", [layer])[-1]
+            last.kernel.assign(keras.ops.zeros_like(last.kernel))
+        terms[1] = keras.layers.Add(dtype="float32")([terms[1], _frozen_copy(click_model, schema)(inputs)])
     return _parts.model_of(inputs, keras.layers.Add(dtype="float32", name="q_value")(terms), "drn")
+
+
+def _frozen_copy(model: keras.Model, schema: Schema) -> keras.Model:
+    if not isinstance(model, keras.Model):
+        raise TypeError(
+            f"click_model must be a Keras model, such as run.model, but got {type(model).__name__}."
+        )
+    if model.output_shape != (None, 1) or task_of(model, unclear="regression") != "binary":
+        raise ValueError(f"click_model must give one probability a row, and model {model.name!r} does not.")
+    if Schema.from_model(model) != schema:
+        raise ValueError("click_model was built on another schema. Pass Schema.from_model(click_model).")
+    copy = keras.models.clone_model(model)
+    copy.set_weights(model.get_weights())
+    copy.name, copy.trainable = "click_model", False
+    return copy

@@ -68,12 +68,12 @@ def test_version_1_opens_and_takes_feedback_on_its_open_slate():
 
 def test_other_files_are_refused(tmp_path):
     arrays = dict(np.load(FIXTURE))
-    record = {**json.loads(arrays["record"].tobytes()), "format_version": 2}
+    record = {**json.loads(arrays["record"].tobytes()), "format_version": 3}
     np.savez(tmp_path / "newer.npz", **{**arrays, "record": np.frombuffer(json.dumps(record).encode(), "u1")})
     (tmp_path / "cut").write_bytes(FIXTURE.read_bytes()[:5000])
     (tmp_path / "empty").touch()
     arrays["model"].tofile(tmp_path / "model.keras")
-    messages = {"newer.npz": "version 2.*Upgrade", ".": "is a folder"}
+    messages = {"newer.npz": "version 3.*Upgrade", ".": "is a folder"}
     for name in ("newer.npz", ".", "cut", "empty", "model.keras"):
         with pytest.raises(ValueError, match=messages.get(name, "not a saved agent")):
             DRNAgent.load(tmp_path / name)

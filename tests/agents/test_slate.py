@@ -57,8 +57,8 @@ def test_version_1_opens_and_a_newer_one_is_refused():
     slate = Slate.from_json(text)
     assert slate.id == "7-c0ffee"
     assert slate.items.to_dict("index") == {4: {"item_id": 12, "price": 2.5}, 1: {"item_id": 9, "price": 1.0}}
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
-        Slate.from_json(json.dumps({**json.loads(text), "format_version": 2}))
+    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
+        Slate.from_json(json.dumps({**json.loads(text), "format_version": 3}))
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"id": "1"}', '{"format_version": 1}', None])
