@@ -11,7 +11,6 @@ from typing import Any, Self
 
 import keras
 import numpy as np
-import pandas as pd
 
 from keras_ctr.agents import checkpoint, inputs, offline
 from keras_ctr.agents.exploration import epsilon_greedy, explorer_lead, interleave, ranking, slot_chances
@@ -171,11 +170,7 @@ class DRNAgent:
         return Slate(slate_id, frame.take(chosen), tuple(chances.tolist()))
 
     def probabilities(self, state: Mapping[str, Any], candidates: Table, k: int = 5) -> np.ndarray:
-        """What `recommend` would do now, without doing it. `evaluation.off_policy` calls this.
-
-        Returns:
-            Shape `(candidates, slots)`: the chance that each candidate is shown in each slot.
-        """
+        """Shape `(candidates, slots)`: the chance that `recommend` would now show each in each slot."""
         k, (_, state_row, rows) = checked_count("k", k), self._read(state, candidates)
         with self._lock:
             return self._chances(self._rank(state_row, rows)[1], k)
@@ -220,9 +215,8 @@ class DRNAgent:
         steps = self._settings.major_steps if steps is None else checked_count("steps", steps)
         if not self._memory.replay:
             return None
-        if self._retains:
-            with self._lock:
-                self._retention.update(self._memory)
+        with self._lock:
+            self._retention.update(self._memory)
         return float(np.mean([self._replay_step() for _ in range(steps)]))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -274,9 +268,7 @@ class DRNAgent:
             columns = self._layout.candidate_columns
             return export.save(self.network, base_path, candidate_columns=columns, sample=sample)
 
-    def _read(
-        self, state: Mapping[str, Any], candidates: Table
-    ) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
+    def _read(self, state: Mapping[str, Any], candidates: Table) -> tuple[Any, np.ndarray, np.ndarray]:
         frame, batch = inputs.read_candidates(candidates, self._layout.candidate_columns)
         return frame, *self._layout.pack(inputs.read_state(state, self._layout.state_columns), batch)
 
@@ -300,10 +292,8 @@ class DRNAgent:
 
     def _chances(self, rankings: np.ndarray, k: int, shown: np.ndarray | None = None) -> np.ndarray:
         epsilon = self._settings.epsilon if self._settings.exploration else 0.0
-        # A generator of its own, so that asking changes no later slate.
-        return slot_chances(
-            rankings, k, epsilon, np.random.default_rng([self._seed, 2, self._slates_made]), shown
-        )
+        rng = np.random.default_rng([self._seed, 2, self._slates_made])  # so that asking changes no slate
+        return slot_chances(rankings, k, epsilon, rng, shown)
 
     def _transition(self, memory: Memory, request: Request) -> Transition:
         transition = memory.transition(request, self._settings.activeness_weight)

@@ -61,9 +61,8 @@ def read(path: str | os.PathLike[str]) -> tuple[keras.Model, dict[str, Any], Arr
 
 def store_memory(memory: Memory) -> tuple[dict[str, Any], Arrays]:
     """A request that is in several of the memory's parts is stored once, and stays one object."""
-    requests = dict.fromkeys(
-        [*memory.replay, *memory.slates.values(), *memory.latest.values(), *memory.watched]
-    )
+    requests = dict.fromkeys([*memory.replay, *memory.slates.values(), *memory.latest.values()])
+    requests |= dict.fromkeys(memory.watched)
     numbers = {request: number for number, request in enumerate(requests)}
     record = {name: getattr(memory, name) for name in _COUNTERS}
     record["replay"] = [numbers[request] for request in memory.replay]

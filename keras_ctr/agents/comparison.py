@@ -164,9 +164,7 @@ def plot_days(days: pd.DataFrame) -> Figure:
         axes.set(title=title, xlabel="Day")
         axes.locator_params(axis="x", integer=True)
         axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(
-        handles=figure.axes[0].lines, loc="outside lower center", ncols=len(POLICIES), frameon=False
-    )
+    figure.legend(handles=figure.axes[0].lines, loc="outside lower center", ncols=10, frameon=False)
     return figure
 
 

@@ -50,9 +50,8 @@ class Layout:
 
     def codes(self, state: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         """A row a candidate, with each column's first encoded number, rounded. The state's come first."""
-        return np.hstack(
-            [self._state.codes(state).repeat(len(candidates), 0), self._candidates.codes(candidates)]
-        )
+        of_state = self._state.codes(state).repeat(len(candidates), axis=0)
+        return np.hstack([of_state, self._candidates.codes(candidates)])
 
 
 class _Side:
@@ -90,17 +89,14 @@ class _Side:
         for name, place in self._places.items():
             if name in self._lists:
                 packed[:, place][:, : encoded[name].shape[1]] = encoded[name]
-            else:
-                packed[:, place] = (
-                    encoded[name].reshape(len(batch), -1).view(np.int32)
-                )  # floats keep their bits
+            else:  # A float keeps its bits.
+                packed[:, place] = encoded[name].reshape(len(batch), -1).view(np.int32)
         return packed
 
     def unpack(self, packed: tf.Tensor) -> dict[str, tf.Tensor]:
         inputs = {}
         for name, place in self._places.items():
             values = packed[:, place]
-            if name in self._shapes:
-                values = tf.reshape(values, (-1, *self._shapes[name]))
+            values = tf.reshape(values, (-1, *self._shapes[name])) if name in self._shapes else values
             inputs[name] = tf.bitcast(values, tf.float32) if name in self._floats else values
         return inputs

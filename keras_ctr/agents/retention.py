@@ -10,6 +10,7 @@ from collections import deque
 from typing import Any
 
 import numpy as np
+from numpy import ndarray as Array
 from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
@@ -24,10 +25,8 @@ REQUESTS_A_VALUE, ROUNDS = 50, 3
 REWEIGHTINGS, FLOOR = 5, 0.4
 # An outcome is a matrix with a row a shown item. These columns come first, then `Layout.codes`.
 _RETURNED, _CLICKED, _CODES = 0, 1, 2
-
-
 # For some columns of an outcome, their sorted values and what each adds.
-Terms = list[tuple[int, np.ndarray, np.ndarray]]
+Terms = list[tuple[int, Array, Array]]
 
 
 class Retention:
@@ -35,12 +34,10 @@ class Retention:
 
     def __init__(self, layout: Layout, discount: float) -> None:
         self._layout, self._discount = layout, discount
-        self._first_of_item = _CODES + len(layout.state_columns)
-        self.outcomes: deque[np.ndarray] = deque(maxlen=MOST_OUTCOMES)
-        self.unfitted = 0
+        self.outcomes: deque[Array] = deque(maxlen=MOST_OUTCOMES)
+        self.unfitted, self.worth = 0, 0.0  # the outcomes since the last fit, and a return in clicks
         self.pull: Terms = []
         self.sensitivity: Terms = []
-        self.worth = 0.0  # of a return, in clicks
 
     def update(self, memory: Memory) -> None:
         """Take the requests that are old enough to judge, and refit once enough of them are new."""
@@ -48,39 +45,34 @@ class Retention:
         patience = PATIENCE * memory.usual_absence
         while patience and memory.watched and abs(memory.now - memory.watched[0].time) >= patience:
             request = memory.watched.popleft()
-            self.outcomes.append(
-                self._outcome(request, bool(request.returned) and request.absence <= patience)
-            )
+            self.outcomes.append(self._outcome(request, request.returned and request.absence <= patience))
             self.unfitted += 1
         if self.unfitted >= max(FEWEST_OUTCOMES, REFIT_SHARE * len(self.outcomes)):
             self._fit()
 
-    def rewards(self, request: Request) -> np.ndarray | float:
+    def rewards(self, request: Request) -> Array | float:
         """The later clicks that each shown item wins or loses."""
         if not self.pull:
             return 0.0
-        rows = self._outcome(request, False)
-        return (self.worth * (1 + _total(self.sensitivity, rows)) * _total(self.pull, rows)).astype(
-            np.float32
-        )
+        pull, sensitivity = (_total(terms, self._outcome(request)) for terms in (self.pull, self.sensitivity))
+        return (self.worth * (1 + sensitivity) * pull).astype(np.float32)
 
-    def store(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    def store(self) -> tuple[dict[str, Any], dict[str, Array]]:
         terms = [[[c, v.tolist(), e.tolist()] for c, v, e in part] for part in (self.pull, self.sensitivity)]
         record = {"unfitted": self.unfitted, "worth": self.worth, "terms": terms}
         rows = np.concatenate(self.outcomes) if self.outcomes else np.empty(0, np.int32)
         return record, {"outcomes": rows, "outcome_ends": np.cumsum(list(map(len, self.outcomes)), dtype=int)}
 
-    def restore(self, record: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    def restore(self, record: dict[str, Any], arrays: dict[str, Array]) -> None:
         self.unfitted, self.worth = record["unfitted"], record["worth"]
-        self.pull, self.sensitivity = (
-            [(c, np.array(v), np.array(e)) for c, v, e in part] for part in record["terms"]
-        )
+        terms = [[(c, np.array(v), np.array(e)) for c, v, e in part] for part in record["terms"]]
+        self.pull, self.sensitivity = terms
         self.outcomes.extend(np.split(arrays["outcomes"], arrays["outcome_ends"])[:-1])
 
-    def _outcome(self, request: Request, returned: bool) -> np.ndarray:
+    def _outcome(self, request: Request, returned: bool | None = None) -> Array:
         assert request.clicks is not None
         codes = self._layout.codes(request.state, request.shown)
-        return np.column_stack([np.full(len(codes), returned), request.clicks, codes]).astype(np.int32)
+        return np.column_stack([[bool(returned)] * len(codes), request.clicks, codes]).astype(np.int32)
 
     def _fit(self) -> None:
         self.unfitted, self.pull, self.sensitivity = 0, [], []
@@ -94,11 +86,10 @@ class Retention:
         self.worth = float(clicks / len(returned) / (1 - stay) - counted)
 
         distinct = {column: len(np.unique(rows[:, column])) for column in range(_CODES, rows.shape[1])}
-        columns_in_order = sorted(distinct, key=distinct.__getitem__)
-        item = [column for column in columns_in_order if column >= self._first_of_item]
+        ordered = sorted(distinct, key=distinct.__getitem__)  # so that a topic is blamed before its items
+        item = [column for column in ordered if column >= _CODES + len(self._layout.state_columns)]
         # A column as fine as a user's id would take the blame for departures that an item caused.
-        most = len(returned) / REQUESTS_A_VALUE
-        state = [column for column in columns_in_order if column not in item and distinct[column] <= most]
+        state = [c for c in ordered if c not in item and distinct[c] <= len(returned) / REQUESTS_A_VALUE]
 
         # The base goes first, so that an item is not blamed for the kind of user who is shown it.
         target, each = returned - stay, 1 / np.diff(ends).repeat(np.diff(ends))
@@ -114,7 +105,7 @@ class Retention:
             sensitivity = 1 + _total(self.sensitivity, rows)
 
 
-def _total(terms: Terms, rows: np.ndarray) -> np.ndarray:
+def _total(terms: Terms, rows: Array) -> Array:
     total = np.zeros(len(rows))
     for column, values, effects in terms:
         found = values.searchsorted(rows[:, column]) % len(values)
@@ -122,11 +113,9 @@ def _total(terms: Terms, rows: np.ndarray) -> np.ndarray:
     return total
 
 
-def _regress(
-    rows: np.ndarray, ends: np.ndarray, columns: list[int], weights: np.ndarray, target: np.ndarray
-) -> Terms:
+def _regress(rows: Array, ends: Array, columns: list[int], weights: Array, target: Array) -> Terms:
     """Explain each request's target by the weighted sum of its rows' terms, adding a column at a time."""
-    kept: list[tuple[int, np.ndarray]] = []
+    kept: list[tuple[int, Array]] = []
     # The first column is an offset that all values share, so that the usual value needs no effect of its own.
     joint, spreads = sparse.csr_array(np.add.reduceat(weights, ends[:-1])[:, None]), np.ones(1)
     residuals = target = target - target.mean()
@@ -137,11 +126,8 @@ def _regress(
         design.sum_duplicates()
         if spread := _spread(design, residuals, shuffles):
             kept.append((column, values))
-            joint, spreads = (
-                sparse.hstack([joint, design], format="csr"),
-                np.r_[spreads, [spread] * len(values)],
-            )
-            scales = spreads
+            joint = sparse.hstack([joint, design], format="csr")
+            scales = spreads = np.r_[spreads, [spread] * len(values)]
             for _ in range(REWEIGHTINGS):  # A few values may matter much and the others not at all.
                 effects = scales * lsqr(joint * scales, target, damp=residuals.std())[0]
                 scales = np.r_[1, np.hypot(effects, FLOOR * spreads)[1:]]
@@ -152,7 +138,7 @@ def _regress(
     return [(*term, part + offset / len(kept)) for term, part in zip(kept, parts, strict=True)]
 
 
-def _spread(counts: sparse.csr_array, residuals: np.ndarray, shuffles: np.ndarray) -> float:
+def _spread(counts: sparse.csr_array, residuals: Array, shuffles: Array) -> float:
     """The deviation of a term's true effects, by the method of moments. 0 if chance explains them."""
     sizes = counts.power(2).sum(axis=0) - counts.sum(axis=0) ** 2 / len(residuals) + 1e-6
     trials = np.column_stack([residuals, residuals[shuffles]])

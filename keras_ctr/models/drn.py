@@ -69,12 +69,8 @@ def DRN(
 
 
 def _frozen_copy(model: keras.Model, schema: Schema) -> keras.Model:
-    if not isinstance(model, keras.Model):
-        raise TypeError(
-            f"click_model must be a Keras model, such as run.model, but got {type(model).__name__}."
-        )
-    if model.output_shape != (None, 1) or task_of(model, unclear="regression") != "binary":
-        raise ValueError(f"click_model must give one probability a row, and model {model.name!r} does not.")
+    if getattr(model, "output_shape", None) != (None, 1) or task_of(model, unclear="regression") != "binary":
+        raise ValueError("click_model must be a Keras model that gives one probability a row.")
     if Schema.from_model(model) != schema:
         raise ValueError("click_model was built on another schema. Pass Schema.from_model(click_model).")
     copy = keras.models.clone_model(model)

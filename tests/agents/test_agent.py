@@ -151,6 +151,8 @@ def test_updates_follow_their_schedule(shop, every, expected):
         {"minor_every": timedelta(0)},
         {"memory_size": 0},
         {"seed": -1},
+        {"optimism": -1},
+        {"retention_weight": 2},
     ],
 )
 def test_a_bad_option_is_named(greedy, options):
@@ -177,3 +179,23 @@ def test_threads_lose_no_request(shop):
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(lambda n: agent.observe(shop.ask(agent, n), [1, 0, 0]), range(40)))
     assert (len(agent._memory.slates), len(agent._memory.replay), agent._learner.steps) == (40, 40, 4)
+
+
+@pytest.mark.filterwarnings("ignore:This log cannot tell")
+def test_a_slate_records_the_chances_that_off_policy_asks_the_agent_for(shop):
+    agent = shop.agent(exploration="epsilon_greedy", epsilon=0.3, optimism=0, discount=0)
+    slates = [shop.ask(agent, n, k=2) for n in range(12)]
+    for n, slate in enumerate(slates):
+        best = shop.q_values(agent.network, shop.state(n), shop.candidates(n)).argmax()
+        is_best = slate.items.index[0] == shop.candidates(n).index[best]
+        assert slate.probabilities[0] == pytest.approx(0.05 + 0.7 * is_best)
+    log = pd.concat(
+        s.items.assign(**{c: [v] * 2 for c, v in shop.state(n).items()}, n=n, slot=[1, 2], p=s.probabilities)
+        for n, s in enumerate(slates)
+    )
+    offers = pd.concat(shop.candidates(n).assign(n=n) for n in range(12))
+    options = {"candidates": offers, "action": "item", "position": "slot", "request": "n"}
+    before = snapshot(agent)
+    table = ctr.evaluation.off_policy(log, reward="slot", propensity="p", target=agent, **options)
+    np.testing.assert_allclose(table[["value", "mean_weight", "max_weight"]], [[1.5, 1, 1]] * 2, rtol=0.15)
+    assert snapshot(agent) == before

@@ -24,6 +24,7 @@ def play(shop, agent, requests, waiting):
     return [slate.to_json() for slate in slates], waiting
 
 
+@pytest.mark.slow
 def test_a_loaded_agent_continues_exactly(shop, tmp_path):
     network = shop.network(dropout=0.2, batch_norm=True)
     schedule = {"minor_every": 3, "major_every": timedelta(minutes=5), "major_steps": 7}
@@ -64,6 +65,19 @@ def test_version_1_opens_and_takes_feedback_on_its_open_slate():
     assert agent.observe(waiting, [0, 1])
     assert np.isfinite(agent.replay(steps=1))
     assert ctr.Schema.from_model(agent.network).encoding("item").values == ("a", "b", "c")
+    assert (agent._settings.retention_weight, agent._settings.optimism) == (0, 0)
+
+
+def test_version_2_opens_with_what_it_knew_of_returns_and_showings():
+    """Its log had 200 requests of one item each, and every user who was shown "c" left."""
+    agent = DRNAgent.load(FIXTURE.parents[1] / "agent_v2" / "agent.npz")
+    ((_, items, pulls),) = agent._retention.pull
+    assert items[pulls.argmin()] == 2 + ctr.Schema.from_model(agent.network).encoding("item").values.index(
+        "c"
+    )
+    assert (
+        agent._optimism.counts[0].sum() == len(agent._retention.outcomes) + len(agent._memory.watched) == 200
+    )
 
 
 def test_other_files_are_refused(tmp_path):

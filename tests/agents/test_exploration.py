@@ -1,11 +1,20 @@
 from collections import Counter
+from itertools import permutations
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_ctr.agents.exploration import epsilon_greedy, explorer_lead, interleave, perturb, ranking, step
+from keras_ctr.agents.exploration import (
+    epsilon_greedy,
+    explorer_lead,
+    interleave,
+    perturb,
+    ranking,
+    slot_chances,
+    step,
+)
 
 DRAWS = 10_000
 
@@ -66,3 +75,38 @@ def test_epsilon_greedy_shares():
     rng = np.random.default_rng(0)
     firsts = [epsilon_greedy(np.array([2, 0, 1, 3]), 1, 0.2, rng)[0] for _ in range(DRAWS)]
     np.testing.assert_allclose(np.bincount(firsts) / DRAWS, [0.05, 0.05, 0.85, 0.05], atol=0.012)
+
+
+def exact_chances(rankings, k, weight):
+    """By summing over every slate. `weight(rank, rows left)` need not add up to 1."""
+    chances = np.zeros((len(rankings[0]), k))
+    for slate in permutations(rankings[0], k):
+        chance = 1.0
+        for slot, row in enumerate(slate):
+            left = [[other for other in order if other not in slate[:slot]] for order in rankings]
+            weights = np.array([weight(rank, len(left[0])) for rank in range(len(left[0]))])
+            chance *= np.mean([weights[order.index(row)] for order in left]) / weights.sum()
+        chances[slate, range(k)] += chance
+    return chances
+
+
+@pytest.mark.parametrize(
+    ("rankings", "epsilon", "weight"),
+    [
+        ([[3, 0, 4, 1, 2], [1, 3, 2, 0, 4]], 0, lambda rank, left: (rank + 1) ** -3),
+        ([[3, 0, 4, 1, 2]], 0.4, lambda rank, left: 0.6 * (rank == 0) + 0.4 / left),
+        ([[3, 0, 4, 1, 2]], 0, lambda rank, left: rank == 0),
+    ],
+)
+def test_a_slots_chances_are_the_sum_over_all_slates(rankings, epsilon, weight):
+    rng = np.random.default_rng(0)
+    mean = np.mean([slot_chances(np.array(rankings), 4, epsilon, rng) for _ in range(60)], axis=0)
+    np.testing.assert_allclose(mean, exact_chances(rankings, 4, weight), atol=0.01)
+
+
+@given(st.integers(1, 12), st.integers(1, 14), st.integers(0, 1000))
+def test_each_slots_chances_add_up_and_a_shown_row_has_some(rows, k, seed):
+    rng = np.random.default_rng(seed)
+    rankings = np.array([rng.permutation(rows), rng.permutation(rows)])
+    np.testing.assert_allclose(slot_chances(rankings, k, 0, rng).sum(axis=0), np.ones(min(k, rows)))
+    assert (slot_chances(rankings, k, 0, rng, shown=rng.permutation(rows)[:k]).diagonal() > 0).all()

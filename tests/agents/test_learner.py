@@ -79,7 +79,9 @@ def fresh_values(agent):
 
 # This log offers one random item a request, so that item is the best of the next request's candidates:
 # V(fresh) = (1 + 0.64 V) / 2 + (0.7 + 0.8 V) / 2 = 3.036.
-@pytest.mark.parametrize(("discount", "expected"), [(0, [1, 0.7]), (0.8, [2.943, 3.129])])
+@pytest.mark.parametrize(
+    ("discount", "expected"), [(0, [1, 0.7]), pytest.param(0.8, [2.943, 3.129], marks=pytest.mark.slow)]
+)
 def test_from_a_log_it_finds_the_best_policy_where_greed_is_wrong(discount, expected):
     rng, mood, rows = np.random.default_rng(0), "fresh", []
     for time in range(3000):

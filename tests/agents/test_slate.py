@@ -57,8 +57,14 @@ def test_version_1_opens_and_a_newer_one_is_refused():
     slate = Slate.from_json(text)
     assert slate.id == "7-c0ffee"
     assert slate.items.to_dict("index") == {4: {"item_id": 12, "price": 2.5}, 1: {"item_id": 9, "price": 1.0}}
+    assert slate.probabilities is None
     with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
         Slate.from_json(json.dumps({**json.loads(text), "format_version": 3}))
+
+
+def test_version_2_holds_the_probabilities():
+    slate = Slate.from_json((FIXTURE.parents[1] / "slate_v2" / "slate.json").read_text())
+    assert slate.probabilities == Slate.from_json(slate.to_json()).probabilities == (0.75, 0.125)
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"id": "1"}', '{"format_version": 1}', None])

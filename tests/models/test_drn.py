@@ -1,5 +1,6 @@
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 
 import keras_ctr as ctr
@@ -83,3 +84,55 @@ def test_an_agent_runs_under_a_mixed_policy(schema, model, policy):
 def test_bad_candidate_columns_are_refused(schema, columns, message):
     with pytest.raises(ValueError, match=message):
         ctr.models.DRN(schema, candidate_columns=columns)
+
+
+def trained_click_model():
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"user": rng.integers(5, size=60), "item": rng.integers(4, size=60), "at": range(60)})
+    log = log.assign(price=rng.random(60), clicked=log["item"] % 2)
+    kinds = {"user": ctr.Categorical(), "item": ctr.Categorical(), "price": ctr.Numeric(knots=3)}
+    derived = {"pair": ctr.Cross(["user", "item"]), "rate": ctr.Rate("item")}
+    model = ctr.models.FM(ctr.Schema(kinds | derived).adapt(log, label="clicked"), embedding_dim=2)
+    model.set_weights([rng.normal(0, 0.5, weight.shape) for weight in model.weights])
+    return log, model, ctr.Schema.from_model(model)
+
+
+@pytest.mark.parametrize("activation", ["relu", "dice"])
+def test_a_network_starts_as_its_click_model(activation):
+    log, model, schema = trained_click_model()
+    options = {"candidate_columns": ["item", "price"], "hidden_units": (2,), "activation": activation}
+    inputs = ctr.data.encode(log, schema)
+    np.testing.assert_allclose(ctr.models.DRN(schema, **options, click_model=model)(inputs), model(inputs))
+
+
+def test_a_click_model_of_another_task_or_schema_is_refused(schema, model):
+    for wrong, message in [
+        (model, "one probability"),
+        ("run", "Keras model"),
+        (trained_click_model()[1], "another"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            ctr.models.DRN(schema, candidate_columns=["item", "topic"], hidden_units=(), click_model=wrong)
+
+
+@pytest.mark.slow
+def test_an_agent_goes_on_from_a_click_model_with_knots_crosses_and_rates(tmp_path):
+    log, model, schema = trained_click_model()
+    weights, items = model.get_weights(), log[["item", "price"]].drop_duplicates("item")
+    network = ctr.models.DRN(schema, candidate_columns=["item", "price"], click_model=model)
+    agent = ctr.agents.DRNAgent(network, seed=0, learning_rate=0.01)
+    agent.fit(log, user="user", time="at", label="clicked", epochs=30)
+    agent.observe(agent.recommend({"user": 1}, items, 2, user=1, time=99), [1, 0])
+    scores = ctr.predict(network, items.assign(user=1))
+    assert set(items["item"].iloc[scores.argsort()[2:]]) == {1, 3}
+    np.testing.assert_equal(
+        [model.get_weights(), network.get_layer("click_model").get_weights()], [weights] * 2
+    )
+    assert model.trainable
+
+    agent.save(tmp_path / "agent")
+    assert ctr.agents.DRNAgent.load(tmp_path / "agent").replay(2) == agent.replay(2)
+    agent.publish(tmp_path / "feed")
+    with ctr.export.local_server(tmp_path / "feed", name="feed", port=0) as url:
+        served = ctr.export.Client(url, "feed").rank({"user": 1}, items)
+    np.testing.assert_allclose(served, ctr.predict(network, items.assign(user=1)), atol=1e-5)
