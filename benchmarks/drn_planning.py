@@ -15,7 +15,7 @@ import keras_ctr as ctr
 from benchmarks.drn_worlds import SLATE, BaitWorld, NewItemsWorld
 from keras_ctr.agents import comparison
 
-# The agent has no default for this. All else is as a user gets it.
+# By default an agent replays only when asked. All else is as a user gets it.
 UPDATES = {"major_every": 200}
 WORLDS = {"bait": BaitWorld, "new-items": NewItemsWorld}
 # A policy of `keras-ctr simulate`, and what is changed in it. The first is what the others must beat.

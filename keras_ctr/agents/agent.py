@@ -137,6 +137,7 @@ class DRNAgent:
             history = offline.train(self._learner, transitions, epochs, self._settings.batch_size, self._rng)
             self._memory.adopt(requests)
             for request in requests.replay:
+                assert request.clicks is not None
                 self._optimism.count(request.shown, request.shown)
                 self._optimism.note(request.clicks)
         return history

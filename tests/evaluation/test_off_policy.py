@@ -29,6 +29,7 @@ def generated_log(seed, rows=1000):
     return pd.DataFrame({"user": user, "item": item, "clicked": clicked, **columns, "m": expected})
 
 
+@pytest.mark.slow
 @few_rows
 def test_intervals_cover_the_truth_as_often_as_they_claim():
     tables = [off_policy(generated_log(seed), **COLUMNS, estimate=("q", "m")) for seed in range(200)]
