@@ -41,7 +41,7 @@ def biased_ranking(rows: int, seed: int = 0) -> tuple[pd.DataFrame, pd.DataFrame
 
 
 def drifting_days(days: int, rows: int, seed: int = 0) -> list[pd.DataFrame]:
-    """Each day the click rate falls by about a sixth, prices rise by a tenth, and a fifth of the items are new."""
+    """Each day the click rate falls by a sixth, prices rise by a tenth, and a fifth of the items are new."""
     random = np.random.default_rng(seed)
     users, offered, arriving = 2_000, 500, 100
     items = offered + arriving * days

@@ -106,7 +106,8 @@ def test_labels_that_do_not_fit_the_model_are_refused(build, label, message):
 def test_a_saved_model_scores_the_same_in_a_fresh_process(model, tmp_path):
     model.save(tmp_path / "model.keras")
     LOG[:9].to_csv(tmp_path / "rows.csv")
-    code = "import keras, keras_ctr as c; print(c.predict(keras.models.load_model('model.keras'), 'rows.csv').to_json())"
+    code = "import keras, keras_ctr as ctr; model = keras.models.load_model('model.keras')"
+    code += "; print(ctr.predict(model, 'rows.csv').to_json())"
     printed = subprocess.run(
         [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True
     )
@@ -123,7 +124,8 @@ def test_the_command_takes_mixed_tasks_a_history_and_a_position(tmp_path, capsys
 
     log = LOG.assign(minutes=LOG["minutes"] + 500, t=LOG.index, slot=LOG.index % 3)
     log.to_csv(path := tmp_path / "log.csv", index=False)
-    flags = "--label clicked,minutes --task binary,regression --user user_id --item item_id --time t --position slot"
+    flags = "--label clicked,minutes --task binary,regression --position slot"
+    flags += " --user user_id --item item_id --time t"
     printed = cli(
         "train", path, *flags.split(), "--max-history", 4, "--model", "ple", "--epochs", 1, "--out", tmp_path
     )
