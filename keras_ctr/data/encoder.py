@@ -135,9 +135,8 @@ def batch_encoder(schema: Schema, names: tuple[str, ...]) -> Callable[[Batch], E
             encoded = {name: schema[name].spread(cells[name], result.numpy()) for name, result in results}
             for name in derived:
                 keys = tf.constant(cells.key(schema[name].sources))
-                encoded[name] = encoder.each(
-                    name, keys, cells.folds if schema[name].uses_label else None
-                ).numpy()
+                folds = schema[name].folds(cells, batch, schema.encoding(name))
+                encoded[name] = encoder.each(name, keys, folds).numpy()
         return {input_name: encoded[name] for name, input_name in input_names.items()}
 
     return encode_batch
@@ -161,7 +160,9 @@ def encode(table: Table, schema: Schema) -> dict[str, np.ndarray]:
         >>> encode({"item": ["b", None, "new"]}, schema)[schema.input_name("item")].tolist()
         [3, 0, 1]
     """
-    batches = [encoded for _, encoded in encoded_batches(table, schema)]
+    source = open_table(table)
+    times = filter(source.has, getattr(schema, "training_times", ()))
+    batches = [encoded for _, encoded in encoded_batches(source, schema, times)]
     return {name: stack([batch[name] for batch in batches]) for name in batches[0]}
 
 

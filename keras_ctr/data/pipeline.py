@@ -89,6 +89,7 @@ def encoded_dataset(
     shuffle: bool = False,
     seed: int | None = None,
     extra: ExtraInputs | None = None,
+    for_training: bool = True,
 ) -> tf.data.Dataset:
     for label in targets.labels if targets and isinstance(schema, Schema) else ():
         if (column := found.column if (found := source.comparison(label)) else label) in schema:
@@ -101,6 +102,7 @@ def encoded_dataset(
 
     def elements() -> Iterator[list[np.ndarray]]:
         columns = [name for reader in (targets, extra) if reader for name in reader.columns]
+        columns += getattr(schema, "training_times", []) if targets and for_training else []
         for batch, inputs in encoded_batches(source, schema, columns):
             inputs |= extra.read(batch) if extra else {}
             element: Any = (inputs, *targets.read(batch)) if targets else inputs

@@ -120,6 +120,15 @@ class Column:
         """The columns that this one is derived from. A raw column has none."""
         return ()
 
+    @property
+    def ordered_by(self) -> str | None:
+        """A column of times that training rows must have for this one."""
+        return None
+
+    def folds(self, cells: Any, batch: Any, encoding: Encoding) -> np.ndarray | None:
+        """For a derived column that is learned from the label: what its encoder takes beside the keys."""
+        return None
+
     def needs(self, name: str, columns: Columns) -> list[str]:
         """The raw columns that the encoding is learned from."""
         return [name]

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from keras_ctr.features.base import Columns, Encoding
 from keras_ctr.features.reading import read_cells, rows_per_batch, with_clocks
 from keras_ctr.tables import Table, open_table
@@ -26,8 +28,13 @@ def fit_encodings(
     # A history is read with its whole sequence.
     sequences = {columns[name].sequence for name in needed} - {None}
     names = [name for name, column in columns.items() if name in needed or column.sequence in sequences]
-    read = [*with_clocks(names, columns), *([label] if labelled and label else [])]
-    for batch in open_table(table).batches(read, rows_per_batch(columns)):
+    source, times = open_table(table), {columns[name].ordered_by or "" for name in learners} - {""}
+    for time in times:
+        ordered = np.sort(np.concatenate([batch.times(time) for batch in source.batches([time])]))
+        for name in (name for name in learners if columns[name].ordered_by == time):
+            learners[name].begin(ordered)
+    read = [*with_clocks(names, columns), *times, *([label] if labelled and label else [])]
+    for batch in source.batches(read, rows_per_batch(columns)):
         cells = read_cells(batch, columns, names)
         for learner in learners.values():
             learner.add(cells, batch)

@@ -46,6 +46,7 @@ class Cells(dict[str, Any]):
     def __init__(self, columns: Columns) -> None:
         self._columns = columns
         self._hashes: dict[str, np.ndarray] = {}
+        self._times: dict[str, np.ndarray] = {}
 
     def key(self, names: Sequence[str]) -> np.ndarray:
         """Each row's key for its values in these columns."""
@@ -57,6 +58,14 @@ class Cells(dict[str, Any]):
                 distinct = hashes(tf.constant(column.distinct(self[name]), column.raw_dtype))
             self._hashes[name] = column.spread(self[name], distinct.numpy())
         return combine(self._hashes[name] for name in names)
+
+    def periods(self, batch: Any, time: str, ends: Sequence[int]) -> np.ndarray | None:
+        """How many of these periods have ended by each row's time, or None if the batch has no times."""
+        if time not in batch.cells:
+            return None
+        if time not in self._times:
+            self._times[time] = batch.times(time)
+        return np.searchsorted(ends, self._times[time], side="right")
 
     @cached_property
     def folds(self) -> np.ndarray | None:

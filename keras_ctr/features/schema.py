@@ -208,6 +208,11 @@ class Schema(Mapping[str, Column]):
         """The columns that a table or a request must hold: all but the derived ones."""
         return [name for name, column in self.items() if not column.sources]
 
+    @property
+    def training_times(self) -> list[str]:
+        """The columns of times that keep later labels from a training row."""
+        return [column.ordered_by for column in self.values() if column.ordered_by]
+
     def only(self, names: Iterable[str]) -> Schema:
         """Some of the columns, with their encodings and input names."""
         return self.from_encodings({name: self[name] for name in names}, self._encodings)

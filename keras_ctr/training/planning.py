@@ -52,7 +52,7 @@ def plan_columns(
     outcomes = all_spelled(tasks)  # A comparison's column is as much the answer as the label is.
     tasks = {label if source.comparison(label) else spelled(label): task for label, task in tasks.items()}
     derived = {
-        name: dataclasses.replace(kind, columns=all_spelled(kind.sources))  # type: ignore[type-var]
+        name: dataclasses.replace(kind, columns=all_spelled(kind.sources), **_by_time(kind, time))  # type: ignore[type-var]
         for name, kind in columns.kinds.items()
         if getattr(kind, "sources", ())
     }
@@ -118,6 +118,10 @@ def plan_columns(
     recipe = Recipe(label, task, weight, user, item, time, item_columns, histories, length, negatives)
     recipe = dataclasses.replace(recipe, other_labels=dict(later), position=position)
     return Plan(recipe, (with_knots(kinds, given) if columns.derive else kinds) | derived, notes)
+
+
+def _by_time(kind: Column, time: str | None) -> dict[str, str]:
+    return {"time": time} if time and kind.uses_label and not kind.ordered_by else {}
 
 
 def _sample(

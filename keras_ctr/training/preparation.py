@@ -59,6 +59,8 @@ def prepare(
     # A rate of sampled negatives says how they were drawn, and one of shown items where they were shown.
     telling = not (recipe.negatives or recipe.position) and train.labels[recipe.label].share == 1
     rates = survey.rates(columns.exclude, wanted=columns.derive and telling)
+    if split == "time":
+        rates = {name: dataclasses.replace(rate, time=recipe.time) for name, rate in rates.items()}  # type: ignore[type-var]
     schema = Schema({**schema, **rates}).adapt(train.source, label=recipe.label)
     notes = [*describe_rows(recipe, parts, split if len(given) < len(parts) else None), *plan.notes]
     notes += _of_events(recipe, schema)

@@ -124,3 +124,23 @@ def test_a_copied_column_that_would_mark_the_negatives_is_named():
 def test_sample_negatives_can_draw_what_was_bought_before():
     log = {"u": ["a", "a"], "i": ["x", "y"], "t": [1, 2]}
     assert ctr.data.sample_negatives(log, user="u", item="i", basket="t")["i"].tolist() == list("xyyx")
+
+
+@settings(max_examples=20)
+@given(EVENTS, EVENTS)
+def test_no_rate_holds_a_label_from_its_own_time_or_later(first, second):
+    days = frame(first), frame(second).assign(t=lambda log: log["t"] + 10)
+    schema = ctr.Schema({"i": ctr.Categorical(), "rate": ctr.Rate("i", time="t")}).adapt(days[0], label="y")
+    schema, log = schema.extend(days[1], label="y"), pd.concat(days)
+    rates, encoded = schema.encoding("rate"), ctr.data.encode(days[1], schema)[schema.input_name("rate")]
+    for (_, row), figures in zip(days[1].iterrows(), encoded, strict=True):
+        start = max(end for end in rates.ends if end <= row["t"] * 10**9) / 10**9
+        before = log["y"][(log["i"] == row["i"]) & (log["t"] < start)]
+        assert 10 <= start <= row["t"]
+        rate = (before.sum() + 2 * log["y"].mean()) / (len(before) + 2)
+        of_rate, of_count = rates.ramps()
+        expected = (
+            np.interp(rate, rates.rate_knots, of_rate),
+            np.interp(np.log1p(len(before)), np.log1p(rates.count_knots), of_count),
+        )
+        np.testing.assert_allclose(figures[2:], expected, atol=1e-4)

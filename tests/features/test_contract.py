@@ -42,7 +42,7 @@ ODD = pd.DataFrame(
         "number": [-50, 0.25, None, np.inf],
         "lists": [["a", "", "b", "c"], ["new"], [], ["d"]],
         "times": [[NOW - 9, None, NOW - 5, NOW], [None], [], [1000 * NOW]],
-        "now": [NOW, NOW, None, 1000 * NOW + 5000],
+        "now": [NOW, NOW, NOW + 7, 1000 * NOW + 5000],
         "vector": [[1, 0.5, 0], None, [0, np.nan, 1], [1e30, 0, 0]],
     }
 )
@@ -65,6 +65,7 @@ CASES = {
     "hashed cross": ("derived", ctr.Cross(["price", "user", "item"], hash_bins=50), "0.1 & A & new"),
     "number as a category": ("derived", ctr.Cross("price"), 0.1),
     "rate of a pair": ("derived", ctr.Rate(["user", "price"]), "A & 0.1"),
+    "rate by time": ("derived", ctr.Rate("item", time="now"), "new"),
     "rate of the user": ("derived", ctr.Rate("user"), "A"),
 }
 
@@ -88,7 +89,9 @@ def test_every_kind_has_a_case():
 
 def test_infer_takes_the_kind_as_given(case):
     _, schema, _, _ = case
-    inferred = ctr.Schema.infer(MONDAY[[*schema.raw_columns, "clicked"]], columns=schema, label="clicked")
+    inferred = ctr.Schema.infer(
+        MONDAY, exclude=set(MONDAY) - {*schema, "clicked"}, columns=schema, label="clicked"
+    )
     assert inferred == schema
     assert "not adapted" not in inferred.summary()
 

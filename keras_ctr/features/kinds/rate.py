@@ -75,6 +75,7 @@ class Rates(RateOutline):
         keys: In rising order.
         filled: For each key, a bit for each fold that has rows.
         counts, sums: An entry for each of those bits, by key and then by fold.
+        ends: If the folds are periods, the nanosecond at which each has ended.
     """
 
     task: str
@@ -85,6 +86,7 @@ class Rates(RateOutline):
     filled: np.ndarray
     counts: np.ndarray
     sums: np.ndarray
+    ends: Sequence[int] = ()
 
     complete = True
 
@@ -112,9 +114,13 @@ class Rates(RateOutline):
         slots, folds = np.nonzero(self.filled[:, None] & (1 << np.arange(FOLDS, dtype=np.uint16)))
         return Tally(self.keys[slots], folds, self.counts, self.sums)
 
-    def without_fold(self, slots: np.ndarray, folds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The counts and sums of these keys in all other folds. The slot after the last is an unknown key."""
+    def without_fold(self, slots: np.ndarray, folds: np.ndarray) -> tuple[np.ndarray, ...]:
+        """These keys' counts and sums in other folds, or earlier periods. The last slot is for unknowns."""
         filled, bit = np.append(self.filled, 0)[slots], 1 << folds
+        if self.ends:
+            starts = np.append(self._starts, 0)[slots]
+            stops = starts + _BITS_SET[filled & (bit - 1)]
+            return tuple(running[stops] - running[starts] for running in self._running)
         counted = np.flatnonzero(filled & bit)
         entries = self._starts[slots[counted]] + _BITS_SET[(filled & (bit - 1))[counted]]
         counts, sums = (totals[slots] for totals in self._totals)
@@ -125,6 +131,10 @@ class Rates(RateOutline):
     @cached_property
     def _starts(self) -> np.ndarray:
         return np.cumsum(_BITS_SET[self.filled]) - _BITS_SET[self.filled]
+
+    @cached_property
+    def _running(self) -> list[np.ndarray]:
+        return [np.append(0, np.cumsum(part, dtype=np.float64)) for part in (self.counts, self.sums)]
 
     @cached_property
     def _totals(self) -> list[np.ndarray]:
@@ -154,6 +164,8 @@ class Rate(Derived):
             value. Values count as they are written, even if their own column treats them as unknown.
         smoothing: How many rows at the overall mean are added to each value's own.
         max_size: Keep at most this many values, the most frequent first. The others have a count of 0.
+        time: A column of times, which need not be in the schema. The tenths are then periods, and a training
+            row counts only those that ended before it. Scoring counts all, and needs no time.
 
     Example:
         >>> from keras_ctr import Categorical, Schema
@@ -166,6 +178,7 @@ class Rate(Derived):
     _: KW_ONLY
     smoothing: float = 2.0
     max_size: int = DEFAULT_MAX_KEYS
+    time: str | None = None
 
     kind = "rate"
     uses_label = True
@@ -177,11 +190,22 @@ class Rate(Derived):
             raise ValueError(f"Rate got smoothing={self.smoothing!r}. Pass a number above 0, such as 2.")
         object.__setattr__(self, "smoothing", float(self.smoothing))
 
+    @property
+    def ordered_by(self) -> str | None:
+        return self.time
+
     def needs(self, name: str, columns: Columns) -> list[str]:
-        return fold_columns(columns)
+        return list(self.sources) if self.time else fold_columns(columns)
+
+    def folds(self, cells: Cells, batch: Any, encoding: Any) -> np.ndarray | None:
+        """Each row's fold, or None if the batch lacks what decides it."""
+        return cells.periods(batch, self.time, encoding.ends) if self.time else cells.folds
+
+    def options(self) -> dict[str, Any]:
+        return {name: value for name, value in super().options().items() if value is not None}
 
     def learner(self, name: str, columns: Columns, known: Rates | None, label: str) -> Any:
-        if set(self.sources) == set(fold_columns(columns)):
+        if not self.time and set(self.sources) == set(fold_columns(columns)):
             warnings.warn(
                 f"Column {name!r} is the rate of all the schema's single-valued columns together. Rows that "
                 "agree in all of them share a fold, so training always sees a count of 0. Use a Cross.",
@@ -203,8 +227,16 @@ class _Counter:
         self._counter = KeyCounter(column.max_size)
         self._rows, self._sum = (known.rows_seen, known.label_sum) if known else (0, 0.0)
         self._zero_or_one = self._signed = not known
+        self.ends: Sequence[int] = ()
         if known:
-            self._counter.add(known.entries())
+            entries = known.entries()
+            self._counter.add(entries._replace(folds=0 * entries.folds) if known.ends else entries)
+
+    def begin(self, ordered_times: np.ndarray) -> None:
+        """Cuts the new rows into periods. What was counted before makes up the first."""
+        periods = FOLDS - bool(self._known)
+        starts = ordered_times[np.arange(periods) * len(ordered_times) // periods]
+        self.ends = [*starts[0 if self._known else 1 :].tolist(), int(ordered_times[-1]) + 1]
 
     def add(self, cells: Cells, batch: Any) -> None:
         if self._known:
@@ -217,9 +249,10 @@ class _Counter:
             self._zero_or_one &= bool(np.all((labels == 0) | (labels == 1)))
             self._signed &= bool(np.all(np.abs(labels) == 1))
         self._rows, self._sum = self._rows + len(labels), self._sum + float(labels.sum())
-        assert cells.folds is not None
+        folds = self._column.folds(cells, batch, self)
+        assert folds is not None
         self._counter.add(
-            Tally(cells.key(self._column.sources), cells.folds, np.ones(len(labels), np.int8), labels)
+            Tally(cells.key(self._column.sources), folds, np.ones(len(labels), np.int8), labels)
         )
 
     def result(self) -> Rates:
@@ -245,7 +278,7 @@ class _Counter:
         )
         facts = task, self._column.smoothing, self._rows, self._sum
         fingerprint = digest([knots, facts, [hashlib.sha256(array.data).hexdigest() for array in arrays]])
-        return Rates(knots[0], knots[1], fingerprint, *facts, *arrays)
+        return Rates(knots[0], knots[1], fingerprint, *facts, *arrays, self.ends)
 
     def _knots(
         self, slots: np.ndarray, counts: np.ndarray, sums: np.ndarray
@@ -255,8 +288,11 @@ class _Counter:
         Quantiles of the counts could lie so close that the tenth which training leaves out would cross them.
         """
         totals = np.bincount(slots, counts)
-        others = totals[slots] - counts, np.bincount(slots, sums)[slots] - sums
-        rates = _smoothed(*others, self._column.smoothing, self._sum / self._rows)
+        others: tuple[np.ndarray, ...] = totals[slots] - counts, np.bincount(slots, sums)[slots] - sums
+        if self.ends:
+            firsts = np.searchsorted(slots, slots)
+            others = tuple((before := np.cumsum(part) - part) - before[firsts] for part in (counts, sums))
+        rates = _smoothed(others[0], others[1], self._column.smoothing, self._sum / self._rows)
         count_knots = np.unique(np.geomspace(1, totals.max(), KNOTS - 1).round())
         return quantile_knots(rates, KNOTS, counts), (0.0, *count_knots.tolist())
 

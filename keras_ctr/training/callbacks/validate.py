@@ -59,7 +59,9 @@ class Validate(keras.callbacks.Callback):
         )
         targets = Targets({label: label_task(task) for label, task in self._tasks.items()}, self._weight)
         rows = min(_ROWS_AT_ONCE, rows_per_batch(schema))
-        self._rows = encoded_dataset(open_table(self._table), schema, targets, rows, extra=self.extra)
+        self._rows = encoded_dataset(
+            open_table(self._table), schema, targets, rows, extra=self.extra, for_training=self._adapted
+        )
         batches = (batch[1:] for batch in self._rows.as_numpy_iterator())
         facts = keras.tree.map_structure(lambda *parts: np.concatenate(parts).ravel(), *batches)
         self._outcomes = {}
