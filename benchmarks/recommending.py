@@ -57,9 +57,7 @@ def memory(folder: Path, flags: list[object], events: int) -> None:
         pool.submit(_write_orders, folder, events).result()
     tables = [folder / "orders.parquet", "--join", folder / "items.parquet"]
     ran = keras_ctr("train", *tables, *KEYS, *flags, "--epochs", 1, "--out", folder / "run")
-    print(
-        f"{events:,} events: peak {ran.megabytes:,.0f} MB, {ran.cpu_seconds:.0f} CPU seconds"
-    )
+    print(f"{events:,} events: peak {ran.megabytes:,.0f} MB, {ran.cpu_seconds:.0f} CPU seconds")
 
 
 def main() -> None:

@@ -10,7 +10,18 @@ from typing import TYPE_CHECKING, Any
 import wrapt
 
 from keras_ctr._common import __version__ as __version__
-from keras_ctr.features import Categorical, Cross, History, MultiValued, Numeric, Rate, Schema, Time, Vector
+from keras_ctr.features import (
+    Categorical,
+    Cross,
+    History,
+    MultiValued,
+    Numeric,
+    Rate,
+    Schema,
+    Time,
+    Trend,
+    Vector,
+)
 from keras_ctr.training.options import Columns, Events, Fitting
 
 if TYPE_CHECKING:
@@ -39,6 +50,7 @@ __all__ = [
     "Run",
     "Schema",
     "Time",
+    "Trend",
     "Vector",
     "agents",
     "calibrate",

@@ -121,7 +121,10 @@ def _errors(results: list[Result]) -> Picture:
 
 def _learning_curves(results: list[Result]) -> Iterator[Picture]:
     titles = {f"val_{metric}": f"validation {name}" for metric, name in METRIC_NAMES.items()}
-    titles |= {"val_merit": "mean validation AUC of the labels", "loss": "training loss, with any penalties"}
+    titles |= {
+        "val_merit": "the validation figure that epochs are judged by",
+        "loss": "training loss, with any penalties",
+    }
     for key, title in titles.items():
         if results and key in results[0].epochs[0]:
             ax = new_axes(3.5, 3.0)

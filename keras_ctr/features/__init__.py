@@ -9,6 +9,7 @@ from keras_ctr.features.columns import (
     Numeric,
     Rate,
     Time,
+    Trend,
     Vector,
 )
 from keras_ctr.features.schema import Schema
@@ -23,5 +24,6 @@ __all__ = [
     "Rate",
     "Schema",
     "Time",
+    "Trend",
     "Vector",
 ]

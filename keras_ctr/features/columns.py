@@ -10,12 +10,14 @@ from keras_ctr.features.kinds.multi_valued import MultiValued
 from keras_ctr.features.kinds.numeric import Numeric
 from keras_ctr.features.kinds.rate import Rate
 from keras_ctr.features.kinds.time import Time
+from keras_ctr.features.kinds.trend import Trend
 from keras_ctr.features.kinds.vector import Vector
 
 MAX_COLUMNS = 2_000
 
 KINDS = {
-    kind.kind: kind for kind in (Categorical, MultiValued, Numeric, History, Cross, Rate, Time, Ages, Vector)
+    kind.kind: kind
+    for kind in (Categorical, MultiValued, Numeric, History, Cross, Rate, Trend, Time, Ages, Vector)
 }
 
 

@@ -76,7 +76,7 @@ class Shortlister:
         self._models = [model for model in (retriever, ranker) if model is not None]
         if self._towers:
             with in_float32(*self._models):
-                vectors = self._towers.vectors("item", self.catalog.encoded(tf.range(len(self.catalog))))
+                vectors = self._towers.item_vectors(self.catalog)
             self._vectors = tf.Variable(vectors, trainable=False)
 
     def lists(self, users: Table) -> Iterator[Shortlists]:

@@ -8,6 +8,7 @@ import tensorflow as tf
 from keras_ctr.features import Schema
 from keras_ctr.features.roles import check_two_sided
 from keras_ctr.layers.graph import candidate_columns_of
+from keras_ctr.recommending.catalog import Catalog
 
 
 class Towers:
@@ -42,3 +43,9 @@ class Towers:
         }
         inputs = {symbol.name: (unread | dict(encoded))[symbol.name] for symbol in self.model.inputs}
         return tf.cast(self.model(inputs, training=False)[side], tf.float32)
+
+    def item_vectors(self, catalog: Catalog) -> tf.Tensor:
+        """Traced, so that the user's tower is left out. Its empty histories would fill the memory."""
+        return tf.function(
+            lambda: self.vectors("item", catalog.encoded(tf.range(len(catalog)))), autograph=False
+        )()

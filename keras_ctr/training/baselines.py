@@ -28,7 +28,7 @@ def _linear_model(schema: Schema, task: str) -> keras.Model:
 def fit_linear(trainer: Trainer, schema: Schema) -> tuple[keras.Model, Result]:
     """Logistic or linear regression with a weight for every value."""
     if trainer.recipe.negatives:  # A negative has its positive's history, so that alone tells nothing.
-        schema = schema.only(schema.fields)
+        schema = schema.only(name for name in schema.fields if not schema[name].uses_label)
     build = partial(_linear_model, task=trainer.recipe.task)
     rate = 0.3 / max(len(schema), 10)  # A step moves the score by every column's weight.
     epochs = _LINEAR_EPOCHS if trainer.rows < 1_000_000 else min(trainer.epochs, _LINEAR_EPOCHS)

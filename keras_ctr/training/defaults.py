@@ -42,6 +42,9 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     **{name: {"use_repeats": True, **_TOWER} for name in ("bst", "sim")},
     **{name: {"dropout": 0.1, **_REPEATS, **_PENALTY} for name in SEVERAL_TASKS},
 }
+# Where users buy the same again, counts say the most. What a ranker learns by id goes stale, so it is left to
+# the retriever.
+_FOR_REPEATS = {"minibatch_l2": 100_000.0, "recent_events": 10, "use_product": False}
 RETRIEVER: dict[str, Any] = {
     "embedding_dim": 64,
     "dropout": 0.3,
@@ -66,7 +69,9 @@ def is_auto(model: Any) -> bool:
     return [str(name).strip().lower() for name in names] == [AUTO]
 
 
-def builders(model: Any, tasks: Mapping[str, str], arguments: Mapping[str, Any]) -> dict[str, Builder]:
+def builders(
+    model: Any, tasks: Mapping[str, str], arguments: Mapping[str, Any], repeats: bool = False
+) -> dict[str, Builder]:
     """For each model that the user chose, its name and a function from a schema to it."""
     from keras_ctr import models
 
@@ -104,6 +109,8 @@ def builders(model: Any, tasks: Mapping[str, str], arguments: Mapping[str, Any])
             unset = _TOWER if "binary" not in tasks.values() else _PENALTY if "embedding_l2" in taken else {}
             wanted = {"tasks": dict(tasks)} if len(tasks) > 1 else {"task": next(iter(tasks.values()))}
             preset = {key: value for key, value in presets[name].items() if key not in unset}
+            if repeats and name in NEED_HISTORY:
+                preset |= {key: value for key, value in _FOR_REPEATS.items() if key in preset}
             chosen[name] = partial(build, **wanted | preset | taken)
     if not chosen or len(chosen) < len(given):
         raise ValueError(

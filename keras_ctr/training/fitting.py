@@ -67,7 +67,8 @@ def fit(
         patience: Stop after this many epochs in a row without a gain.
         batch_size: By default, one that suits the number of rows.
         learning_rate: By default, the compiled optimizer's, or else one that suits the model.
-        callbacks: More Keras callbacks. They see the averaged weights and the validation metrics.
+        callbacks: More Keras callbacks. They see the averaged weights and the validation metrics. One with
+            `judges = True` runs before the epoch is judged, and may log `val_merit` to be judged by.
         checkpoint: A file to save training in. If it exists, training goes on from it.
         seed: Fixes the held-out rows and the shuffles.
         verbose: Print a line for each epoch.
@@ -118,7 +119,11 @@ def fit(
     )
     validate.extra = terms
     keep_best, progress, done = KeepBest(patience), ShowProgress(), 0
-    ours = [AverageWeights(), validate, keep_best]
+    judges = [callback for callback in callbacks if getattr(callback, "judges", False)]
+    ours, callbacks = (
+        [AverageWeights(), validate, *judges, keep_best],
+        [c for c in callbacks if c not in judges],
+    )
     if checkpoint is not None:
         ours.append(saver := Checkpoint(checkpoint, keep_best))
         done = epochs if saver.finished else saver.initial_epoch

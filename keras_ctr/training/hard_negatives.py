@@ -29,7 +29,7 @@ class HardNegatives:
         self._recipe, self._towers, self._draws = timeline.recipe, towers, draws
         self._offered, self._items = np.flatnonzero(on_offer), len(on_offer)
         catalog = Catalog(timeline.catalog, towers.schema, towers.item_columns)
-        self._vectors = _SOFTENING * towers.vectors("item", catalog.encoded(tf.range(len(catalog)))).numpy()
+        self._vectors = _SOFTENING * towers.item_vectors(catalog).numpy()
         self.columns = tuple(name for name in towers.schema if name not in towers.item_columns)
         specs = {name: towers.schema.input_spec(name) for name in self.columns}
         names = list(map(towers.schema.input_name, self.columns))

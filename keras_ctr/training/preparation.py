@@ -12,9 +12,10 @@ from keras_ctr.data.holding_out import EventSplit, Part, choose_split, split_row
 from keras_ctr.data.recipe import Recipe
 from keras_ctr.data.timeline import Timeline
 from keras_ctr.evaluation.drift import Drift
-from keras_ctr.features import Categorical, Column, Schema
+from keras_ctr.features import Categorical, Column, Schema, Trend
 from keras_ctr.features.choosing import Survey
 from keras_ctr.tables import Source
+from keras_ctr.tables.source import unused_name
 from keras_ctr.training.defaults import default_history
 from keras_ctr.training.options import Columns, Events
 from keras_ctr.training.planning import Plan
@@ -61,7 +62,10 @@ def prepare(
     rates = survey.rates(columns.exclude, wanted=columns.derive and telling)
     if split == "time":
         rates = {name: dataclasses.replace(rate, time=recipe.time) for name, rate in rates.items()}  # type: ignore[type-var]
-    schema = Schema({**schema, **rates}).adapt(train.source, label=recipe.label)
+    trend = {}
+    if columns.derive and recipe.negatives and recipe.repeats and recipe.item and recipe.item in schema:
+        trend = {unused_name(f"{recipe.item}_trend", schema): Trend(recipe.item, time=recipe.time or "")}
+    schema = Schema({**schema, **rates, **trend}).adapt(train.source, label=recipe.label)
     notes = [*describe_rows(recipe, parts, split if len(given) < len(parts) else None), *plan.notes]
     notes += _of_events(recipe, schema)
     say("\n".join(["", schema.summary(), "", *notes, ""]))

@@ -42,6 +42,10 @@ def can_recommend(recipe: Recipe, schema: Schema, items: int) -> bool:
     return by_id and not recipe.other_labels and 0 < items <= MAX_CATALOG_ITEMS
 
 
+def needs_retriever(events: EventSplit | None) -> bool:
+    return events is not None and len(events.timeline.catalog) > SMALL_CATALOG
+
+
 def shortlister(
     model: keras.Model,
     retriever: keras.Model | None,
@@ -70,7 +74,7 @@ class Ranking:
         self._mixtures: dict[str, tuple[Shortlister, float]] = {}
 
     def fit_retriever(self, schema: Schema, epochs: int, start: keras.Model | None = None) -> None:
-        if len(self._timeline.catalog) <= SMALL_CATALOG and start is None:
+        if not needs_retriever(self._events) and start is None:
             return
         keras.utils.set_random_seed(self._recipe.seed)
         # Given a user's id, a tower learns that user's items by heart and makes less of the history.
@@ -103,12 +107,29 @@ class Ranking:
         sampler = HardNegatives(self._timeline, Towers(self.retriever), draws, self._events.on_offer("train"))
         return EventRows(self._timeline, train, sampler, sampler.columns)
 
+    def judge(self, ranker: keras.Model) -> keras.callbacks.Callback:
+        """With repeats, AUC against uniform negatives still rises when the top of the list is falling."""
+        lister, baskets = self._on_validation(ranker)
+
+        def on_epoch_end(epoch: int, logs: dict[str, float]) -> None:
+            for figures in baskets.of_models(lister, {"": partial(_mixed, 0)}, 2 * self._k).values():
+                logs["val_merit"] = float(figures[:, -1].mean())
+
+        callback = keras.callbacks.LambdaCallback(on_epoch_end=on_epoch_end)
+        callback.judges = True
+        return callback
+
+    def _on_validation(self, ranker: keras.Model) -> tuple[Shortlister, NextBaskets]:
+        lister = shortlister(ranker, self.retriever, self._recipe, self._timeline.catalog, self._k)
+        return lister, NextBaskets(
+            self._timeline, self._events.part("valid"), _VALIDATION_PAIRS / lister.length
+        )
+
     def with_retriever(self, name: str, ranker: keras.Model) -> keras.Model:
         """Adds the retriever's logit to a ranker of sampled rows, in the share that validates best."""
         if self.retriever is None or not self._recipe.negatives or ranker.layers[-1].name != "probability":
             return ranker
-        lister = shortlister(ranker, self.retriever, self._recipe, self._timeline.catalog, self._k)
-        baskets = NextBaskets(self._timeline, self._events.part("valid"), _VALIDATION_PAIRS / lister.length)
+        lister, baskets = self._on_validation(ranker)
         # A deeper list than the one that is reported has more hits to choose by.
         tried = baskets.of_models(
             lister, {str(s): partial(_mixed, s) for s in _RETRIEVER_SHARES}, 2 * self._k

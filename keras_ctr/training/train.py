@@ -24,7 +24,7 @@ from keras_ctr.training.judging import judge
 from keras_ctr.training.options import Columns, Events, Fitting, Split, Task, check_task_weights
 from keras_ctr.training.planning import plan_columns
 from keras_ctr.training.preparation import Prepared, prepare
-from keras_ctr.training.ranking import Ranking, can_recommend
+from keras_ctr.training.ranking import Ranking, can_recommend, needs_retriever
 from keras_ctr.training.run import Run
 from keras_ctr.training.run_folder import REPORT, RunFolder
 from keras_ctr.training.run_tables import CATALOG, join_sides, open_like, open_sides, side_name, with_sides
@@ -131,6 +131,8 @@ def train(
         plan = plan._replace(recipe=recipe)
         prepared = prepare({"train": source, **given}, plan, split, columns, events, counts_repeats(models))
 
+        if recipe.negatives and prepared.recipe.repeats and events.top_k and needs_retriever(prepared.events):
+            models = builders(model, recipe.tasks, fitting.model_options, repeats=True)
         trainer = Trainer(prepared, fitting, devices, folder, list(models))
         run = _train_and_judge(trainer, prepared, models, auto, fitting.budget, events)
         run.tables, run.origin = tables | run.tables, origin_of(prepared, fitting, None)
@@ -165,7 +167,7 @@ def _train_and_judge(
     ):
         ranking = Ranking(prepared.events, events.top_k)
         ranking.fit_retriever(schema, trainer.epochs)
-        trainer.use_rows(ranking.training_rows(events.negatives))
+        trainer.use_rows(ranking.training_rows(events.negatives), ranking.judge if recipe.repeats else None)
 
     def finished(model: keras.Model, result: Result) -> tuple[keras.Model, Result]:
         if ranking and (mixed := ranking.with_retriever(result.name, model)) is not model:

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import time
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -25,6 +26,8 @@ from keras_ctr.training.options import Fitting
 from keras_ctr.training.preparation import Prepared
 from keras_ctr.training.run_folder import RunFolder
 
+Judge = Callable[[keras.Model], keras.callbacks.Callback]
+
 
 class Trainer:
     def __init__(
@@ -38,6 +41,7 @@ class Trainer:
         self.recipe, self.devices, self.rows = prepared.recipe, devices, prepared.parts["train"].rows
         self._parts, self._fitting, self._folder = prepared.parts, fitting, folder
         self.epochs, self._offset = fitting.epochs, None
+        self._judge: Judge | None = None
         self._train, self._valid = (prepared.parts[name].source for name in ("train", "valid"))
         if fitting.negative_sample_rate != 1:
             self._train, self._valid = down_sampled(
@@ -64,10 +68,10 @@ class Trainer:
     def mean_label(self) -> float:
         return self._parts["train"].labels[self.recipe.label].mean
 
-    def use_rows(self, rows: Source | None) -> None:
+    def use_rows(self, rows: Source | None, judge: Judge | None = None) -> None:
         """Later models train on these rows, which have an `OFFSET`. Workers might draw them differently."""
         if rows is not None and self.devices.strategy is None:
-            self._train, self._offset = rows, OFFSET
+            self._train, self._offset, self._judge = rows, OFFSET, judge
 
     def for_label(self, label: str) -> "Trainer":
         """A trainer of one of several labels, on the rows that have it."""
@@ -100,6 +104,8 @@ class Trainer:
             "learning_rate": fitting.learning_rate or default_rate,
         }
         settings = {**own, "verbose": messages.verbose.get(), **settings}
+        if self._judge:
+            settings["callbacks"] = [*settings.get("callbacks", ()), self._judge(model)]
         if folder and fitting.tensorboard and self.devices.is_chief:
             board = keras.callbacks.TensorBoard(str(folder.tensorboard / name), write_graph=False)
             settings["callbacks"] = [*settings.get("callbacks", ()), board]

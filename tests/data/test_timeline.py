@@ -144,3 +144,17 @@ def test_no_rate_holds_a_label_from_its_own_time_or_later(first, second):
             np.interp(np.log1p(len(before)), np.log1p(rates.count_knots), of_count),
         )
         np.testing.assert_allclose(figures[2:], expected, atol=1e-4)
+
+
+@settings(max_examples=15)
+@given(EVENTS)
+def test_a_trend_counts_the_clicks_of_the_period_before(events):
+    log = frame(events)
+    schema = ctr.Schema({"i": ctr.Categorical(), "trend": ctr.Trend("i", time="t")}).adapt(log, label="y")
+    trends, encoded = schema.encoding("trend"), ctr.data.encode(log, schema)[schema.input_name("trend")]
+    counts = np.expm1(encoded / 4 * np.log1p(trends.highest))
+    edges = [0, 0, *(end / 10**9 for end in trends.ends[:-1])]
+    for row, (latest, in_training) in zip(log.itertuples(), counts, strict=True):
+        clicks, (*_, start, end) = log["t"][(log["i"] == row.i) & log["y"]], [e for e in edges if e <= row.t]
+        assert in_training == pytest.approx(clicks.between(start, end, "left").sum(), abs=1e-4)
+        assert latest == pytest.approx((clicks >= edges[-1]).sum(), abs=1e-4)

@@ -66,6 +66,7 @@ CASES = {
     "number as a category": ("derived", ctr.Cross("price"), 0.1),
     "rate of a pair": ("derived", ctr.Rate(["user", "price"]), "A & 0.1"),
     "rate by time": ("derived", ctr.Rate("item", time="now"), "new"),
+    "trend": ("derived", ctr.Trend("item", time="now"), "new"),
     "rate of the user": ("derived", ctr.Rate("user"), "A"),
 }
 

@@ -1,5 +1,6 @@
 """What the kinds share that the encoder computes from other columns."""
 
+import base64
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -61,3 +62,16 @@ class Derived(Column):
             if len(self.sources) == 1
             else np.array([[" & ".join(map(str, row))] for row in cells], object)
         )
+
+
+def stored(value: Any) -> Any:
+    """An array as its bytes, which are smaller than its digits and far quicker to read."""
+    if not isinstance(value, np.ndarray):
+        return value
+    return {"dtype": value.dtype.str, "base64": base64.b64encode(value.data).decode()}
+
+
+def loaded(value: Any) -> Any:
+    return (
+        np.frombuffer(base64.b64decode(value["base64"]), value["dtype"]) if isinstance(value, dict) else value
+    )

@@ -1,6 +1,5 @@
 """The smoothed label mean, and the count, of a value or a combination of values."""
 
-import base64
 import hashlib
 import math
 import warnings
@@ -14,7 +13,7 @@ import numpy as np
 
 from keras_ctr.features.base import Columns, Encode, Encoding, Tensor, digest
 from keras_ctr.features.keys import FOLDS, Cells, KeyCounter, Tally, fold_columns
-from keras_ctr.features.kinds.derived import DEFAULT_MAX_KEYS, Derived
+from keras_ctr.features.kinds.derived import DEFAULT_MAX_KEYS, Derived, loaded, stored
 from keras_ctr.features.knots import quantile_knots
 
 KNOTS = 5  # for the rate, and as many for the count
@@ -93,7 +92,7 @@ class Rates(RateOutline):
     def record(self, outline: bool) -> dict[str, Any]:
         if outline:
             return super().record(outline)
-        return {name: _stored(getattr(self, name)) for name in self.__dataclass_fields__}
+        return {name: stored(getattr(self, name)) for name in self.__dataclass_fields__}
 
     def encoder(self, lookup: Callable[..., Encode]) -> Encode:
         import tensorflow as tf
@@ -214,7 +213,7 @@ class Rate(Derived):
         return _Counter(self, known, label)
 
     def load_encoding(self, record: dict[str, Any]) -> Encoding:
-        return (Rates if "keys" in record else RateOutline)(**{k: _loaded(v) for k, v in record.items()})
+        return (Rates if "keys" in record else RateOutline)(**{k: loaded(v) for k, v in record.items()})
 
     def describe(self, encoding: Encoding) -> str:
         values = f" of {len(encoding.keys):,} values" if isinstance(encoding, Rates) else ""
@@ -299,16 +298,3 @@ class _Counter:
 
 def _smoothed(counts: np.ndarray, sums: np.ndarray, smoothing: float, overall: float) -> np.ndarray:
     return (sums + smoothing * overall) / (counts + smoothing)
-
-
-def _stored(value: Any) -> Any:
-    """An array as its bytes, which are smaller than its digits and far quicker to read."""
-    if not isinstance(value, np.ndarray):
-        return value
-    return {"dtype": value.dtype.str, "base64": base64.b64encode(value.data).decode()}
-
-
-def _loaded(value: Any) -> Any:
-    return (
-        np.frombuffer(base64.b64decode(value["base64"]), value["dtype"]) if isinstance(value, dict) else value
-    )

@@ -27,7 +27,7 @@ class ShowProgress(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self.on_train_end()
         figures = [f"loss {logs['loss']:.4f}"]
-        for metric, name in {**METRIC_NAMES, "loss": "loss"}.items():
+        for metric, name in {**METRIC_NAMES, "merit": "merit", "loss": "loss"}.items():
             for key in (key for key in logs if key.startswith("val_") and key.endswith(f"_{metric}")):
                 if not key.endswith("log_loss") or metric == "log_loss":
                     label = key.removeprefix("val").removesuffix(f"_{metric}").replace("_", " ", 1)
