@@ -50,9 +50,10 @@ def drifting_days(days: int, rows: int, seed: int = 0) -> list[pd.DataFrame]:
     logs = []
     for day in range(days):
         user, item = random.integers(users, size=rows), arriving * day + random.integers(offered, size=rows)
-        price = random.lognormal(2, 0.5, rows) * 1.1**day
+        price = random.lognormal(2, 0.5, rows) * 1.1 ** (day - 4)
         logits = (
-            -0.2 * day
+            0.8
+            - 0.2 * day
             + appeal[item]
             + keenness[user]
             + (favourite[user] == category[item])

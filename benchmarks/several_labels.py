@@ -1,6 +1,6 @@
 """Several labels on Census, ESMM on a generated funnel, and the position on generated pages.
 
-python -m benchmarks.several_labels census funnel position [--seeds 3]
+python -m benchmarks.several_labels census funnel position [--seeds 1]
 """
 
 import argparse
@@ -60,7 +60,7 @@ def main() -> None:
     parts = {part.__name__: part for part in (census, funnel, position)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="+", choices=parts)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--folder", type=Path, default=Path("build/several_labels"))
     options = parser.parse_args()
     for name in options.parts:

@@ -20,8 +20,8 @@ UPDATES = 5
 def periods_of(name: str) -> tuple[list[pd.DataFrame], list[str]]:
     """The first training's rows, those of each update and one period more, and the options of `train`."""
     if name == "generated":
-        days = generated.drifting_days(UPDATES + 4, 100_000)
-        return [pd.concat(days[:3]), *days[3:]], ["--label", "clicked", "--time", "time"]
+        days = generated.drifting_days(UPDATES + 8, 100_000)
+        return [pd.concat(days[:7]), *days[7:]], ["--label", "clicked", "--time", "time"]
     reviews = pd.read_parquet(data_file("tables/amazon_grocery_events.parquet"))
     years = pd.to_datetime(reviews["time"], unit="s").dt.year
     keys = ["--user", "user_id", "--item", "item_id", "--time", "time", "--model", "din"]
@@ -53,7 +53,7 @@ def measure(name: str, folder: Path) -> None:
         for metric in after.index:
             line |= {f"frozen {metric}": after["first"][metric], f"updated {metric}": after["second"][metric]}
         lines.append(line)
-        if number in (1, UPDATES):
+        if number == (UPDATES if is_log else 1):
             afresh = keras_ctr("train", stored(past, "all"), *flags, "--out", folder / "afresh")
             line["afresh"] = afresh.cpu_seconds
         print(pd.DataFrame(lines).round(4).to_string(), flush=True)

@@ -28,7 +28,7 @@ INTERNAL = re.compile(
     r"on_\w+|record|metrics|build|compute_\w+|(get|from)_config|(save|load)_(assets|own_variables)|update_step"
     r"|run|reduce|batches|subset|embed|terms|copy_rows|from_encodings|outline|input_spec|describe"
     r"|raw_columns|without|only|is_within|is_adapted|training_times|comparison|spelled|has"
-    r"|apply|mlp|first_layer|project|stepper|remember|name_positions"
+    r"|apply|mlp|first_layer|project|stepper|start_transparent|remember|name_positions"
 )
 
 INTRODUCTION = """# API reference

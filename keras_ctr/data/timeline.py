@@ -29,9 +29,10 @@ _WITHOUT_COPIES = """
         AND new.at_time = old.at_time)"""
 _CATALOG = """
     CREATE TABLE items AS SELECT (row_number() OVER (ORDER BY what) - 1)::INTEGER AS code, what {described}
-    FROM events WHERE place IN (
-        SELECT arg_max(place, at_time::HUGEINT * 1099511627776 + place) FROM events
-        WHERE what IS NOT NULL GROUP BY what)"""
+    FROM (
+        SELECT what {described}, count(*) AS copies, max(at_time::HUGEINT * 1099511627776 + place) AS latest
+        FROM events WHERE what IS NOT NULL GROUP BY ALL)
+    QUALIFY row_number() OVER (PARTITION BY what ORDER BY {usual} latest DESC) = 1"""
 _SORTED = f"""
     SELECT events.*, coalesce(code, {MISSING_CODE}) AS code FROM events LEFT JOIN items USING (what)
     ORDER BY who NULLS LAST, at_time, place"""
@@ -48,7 +49,8 @@ class Timeline:
         labelled: Whether the rows need their labels.
 
     Attributes:
-        catalog: The item and its columns, from each item's latest row. An item's code is its place here.
+        catalog: The item and its columns, from each item's latest row. An item's code is its place here. With
+            negatives they are its most usual ones, since one row's price may say who bought it.
     """
 
     def __init__(
@@ -80,7 +82,8 @@ class Timeline:
         with self._scratch.connect() as database:
             database.read_parquet(list(map(str, paths)), union_by_name=True).create_view("staged")
             database.sql("FROM staged" if earlier is None else _WITHOUT_COPIES).create_view("events")
-            database.execute(_CATALOG.format(described="".join(f", {self.stored[n]}" for n in described)))
+            stored = "".join(f", {self.stored[name]}" for name in described)
+            database.execute(_CATALOG.format(described=stored, usual="copies DESC," * bool(recipe.negatives)))
             items = pa.table(database.sql("SELECT * EXCLUDE (code) FROM items ORDER BY code"))
             database.sql(_SORTED).write_parquet(str(self._path), row_group_size=STRETCH_ROWS)
         for path in paths:

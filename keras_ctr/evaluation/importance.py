@@ -1,5 +1,7 @@
 """Which columns a model relies on."""
 
+import math
+
 import keras
 import pandas as pd
 
@@ -25,6 +27,8 @@ def permutation_importance(
     groups = [list(dict.fromkeys(with_clocks(columns, schema))) for columns in schema.sequences.values()]
     groups = [[name] for name in schema.raw_columns if not any(name in group for group in groups)] + groups
     every = -(-count // min(_MOST_ROWS, max(_MOST_SCORES // len(groups), 200)))
+    while math.gcd(every, 1 + recipe.negatives) > 1:  # Or else it would take only the positives.
+        every += 1
     facts = filter(None, [*recipe.tasks, recipe.weight])
     sample = sample_rows(rows, every, {**dict.fromkeys(facts, Numeric()), **schema})
     if recipe.weight and not sample[recipe.weight].astype(float).any():

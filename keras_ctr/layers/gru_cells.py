@@ -3,6 +3,7 @@
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_ctr._common.checks import whole_number
@@ -32,6 +33,14 @@ class GRUCell(keras.Layer):
         self.kernel = self.add_weight((features, width), "glorot_uniform", name="kernel")
         self.recurrent_kernel = self.add_weight((self.units, width), "orthogonal", name="recurrent_kernel")
         self.bias = self.add_weight((width,), "zeros", name="bias")
+
+    def start_transparent(self) -> None:
+        """Sets a square cell so that its state starts out as about the latest input."""
+        kernel, bias = np.array(self.kernel.numpy()), np.array(self.bias.numpy())
+        kernel[:, -self.units :] = np.eye(self.units)
+        bias[: self.units * ("u" in self.gates)] = 2
+        self.kernel.assign(kernel)
+        self.bias.assign(bias)
 
     def call(self, inputs: Tensor, states: Any) -> tuple[Tensor, list[Tensor]]:
         state = states[0] if isinstance(states, list | tuple) else states

@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 
 import keras
+import numpy as np
 
 from keras_ctr import layers
 from keras_ctr.features import Schema
 from keras_ctr.models import _histories, _parts
 
+_START = 0.1  # the deviation of what the GRUs first read
 _EVOLVERS = {"augru": layers.AUGRU, "agru": layers.AGRU, "aigru": layers.AIGRU}
 
 
@@ -37,8 +39,10 @@ def DIEN(
         a   = softmax_t(h_t W q)    their relevance to the candidate q
         y   = MLP(concat(e_i, AUGRU(h, a)))
 
-    The schema needs a history. Parallel histories are joined into one vector an event.
-    The model gives `(batch, 1)`. `keras_ctr.models` describes the arguments that the models share.
+    The GRUs start out passing events through, and `W` as a multiple of the identity, so that attention first
+    falls on the events that are like the candidate. The schema needs a history. Parallel histories are joined
+    into one vector an event. The model gives `(batch, 1)`. `keras_ctr.models` describes the arguments that
+    the models share.
 
     Args:
         cell: The second GRU: "augru", "agru" or "aigru".
@@ -54,11 +58,12 @@ def DIEN(
         >>> DIEN(Schema({"item": Categorical(hash_bins=9), "seen": History(of="item")})).output_shape
         (None, 1)
     """
-    read = _histories.Reader(schema, embedding_dim, embedding_l2, minibatch_l2, recent_events)
     if cell not in _EVOLVERS:
         raise ValueError(f"`cell` must be one of {list(_EVOLVERS)}, but got {cell!r}.")
     if not 0 < history_scale < math.inf:
         raise ValueError(f"`history_scale` must be a number above 0, but got {history_scale!r}.")
+    start = keras.initializers.RandomNormal(stddev=_START / history_scale)
+    read = _histories.Reader(schema, embedding_dim, embedding_l2, minibatch_l2, recent_events, start)
     features = read.fields(use_repeats)
     for index, (candidate, events, mask) in enumerate(read.sequences("DIEN")):
         if use_recency:
@@ -74,6 +79,10 @@ def DIEN(
         interests = extractor(events, mask=mask)  # (B, T, D)
         _, scores = attention(query, interests, value_mask=mask, return_attention_scores=True)  # (B, T)
         features.append(evolver(interests, scores, sequences_mask=mask))
+        # From random weights, two GRUs and a bilinear score take many epochs to let anything through.
+        extractor.cell.start_transparent()
+        evolver.cell.start_transparent()
+        attention.kernel.assign(np.eye(events.shape[-1]) / _START)
         if use_mean_history:
             mean = layers.MeanPooling()(events, mask=mask)
             features += [mean, keras.layers.Multiply()([candidate, mean])]

@@ -228,17 +228,21 @@ class Run:
             The user's column and the item's, both as text, then `rank` from 1 and the model's `score`.
         """
         self._check_recommends(k)
-        source, schema = self._open(events), Schema.from_model(self.model)
-        self._warn_of_missing_clicks(source)
-        needless = set(self.recipe.item_columns) - set(self.recipe.histories.values())
-        columns = {name: kind for name, kind in schema.items() if name not in needless or source.has(name)}
-        timeline = Timeline(self.recipe, columns, [source], labelled=False)
-        items = (
-            merged_catalog(self.tables[CATALOG], timeline.catalog) if catalog is None else self._open(catalog)
-        )
+        timeline, items = self._past(self._open(events))
+        items = items if catalog is None else self._open(catalog)
         return top_lists(
             shortlister(self.model, self.retriever, self.recipe, items, k, exclude_seen), timeline, k
         )
+
+    def _past(self, events: Source) -> tuple[Timeline, Table]:
+        """The events, and the catalog that is known after them."""
+        self._warn_of_missing_clicks(events)
+        needless = set(self.recipe.item_columns) - set(self.recipe.histories.values())
+        schema = Schema.from_model(self.model)
+        columns = {name: kind for name, kind in schema.items() if name not in needless or events.has(name)}
+        timeline = Timeline(self.recipe, columns, [events], labelled=False)
+        # A model of sampled rows has only ever seen each item with its stored columns.
+        return timeline, merged_catalog(self.tables[CATALOG], timeline.catalog, not self.recipe.negatives)
 
     def evaluate_top(self, table: Table, *, earlier: Table, k: int = 10) -> pd.DataFrame:
         """Measures the top `k` that follow the `earlier` events against each user's first basket in `table`.
@@ -250,8 +254,7 @@ class Run:
         schema, before = Schema.from_model(self.model), self._open(earlier)
         timeline = Timeline(self.recipe, schema, [self._open(table)], earlier=before)
         logs = np.concatenate([stretch.logs for stretch in timeline.stretches()])
-        items = merged_catalog(self.tables[CATALOG], timeline.catalog)
-        lister = shortlister(self.model, self.retriever, self.recipe, items, k)
+        lister = shortlister(self.model, self.retriever, self.recipe, self._past(before)[1], k)
         top = measure_top(self.metrics["model"], lister, NextBaskets(timeline, logs == 0), logs == EARLIER, k)
         if not top:
             raise ValueError(f"No user of {timeline.name} has earlier events in {before.name}.")

@@ -62,13 +62,13 @@ def newer_sides(recipe: Recipe, tables: Mapping[str, Source], sides: Sequence[So
     return tables
 
 
-def merged_catalog(stored: Source | None, newer: pa.Table) -> pa.Table:
-    """The stored items that `newer` lacks, and then its own."""
-    if stored is None:
-        return newer
+def merged_catalog(stored: Source, newer: pa.Table, prefer_newer: bool = True) -> pa.Table:
+    """The items of both."""
     parts = [pa.table({name: batch.arrow(name) for name in stored.columns}) for batch in stored.batches()]
     older = pa.concat_tables(parts)
     if older.column_names != newer.column_names:
         return older
-    older = older.cast(newer.schema)
-    return pa.concat_tables([older.filter(pc.invert(pc.is_in(older[0], newer[0].combine_chunks()))), newer])
+    other, preferred = (older.cast(newer.schema), newer)[:: 1 if prefer_newer else -1]
+    return pa.concat_tables(
+        [other.filter(pc.invert(pc.is_in(other[0], preferred[0].combine_chunks()))), preferred]
+    )

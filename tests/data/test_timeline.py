@@ -58,7 +58,7 @@ def test_no_history_age_or_count_holds_anything_from_its_own_time_or_later(event
 def test_a_negative_avoids_the_basket_or_all_of_the_users_items_and_keeps_nothing_of_its_positive(
     events, repeats
 ):
-    log = frame(events).assign(price=np.arange(len(events)))
+    log = frame(events).assign(price=np.arange(len(events)))  # Of equally usual prices, the latest counts.
     recipe = Recipe("clicked", **KEYS, item_columns=["price"], negatives=2, repeats=repeats)
     timeline = Timeline(recipe, {"i": ctr.Categorical(), "price": ctr.Numeric()}, [open_table(log)])
     rows = EventRows(timeline, sampler=uniform_negatives).to_frame(["i", "price", "clicked", PLACE])
@@ -158,3 +158,10 @@ def test_a_trend_counts_the_clicks_of_the_period_before(events):
         clicks, (*_, start, end) = log["t"][(log["i"] == row.i) & log["y"]], [e for e in edges if e <= row.t]
         assert in_training == pytest.approx(clicks.between(start, end, "left").sum(), abs=1e-4)
         assert latest == pytest.approx((clicks >= edges[-1]).sum(), abs=1e-4)
+
+
+def test_one_buyers_discount_does_not_become_the_items_price():
+    log = open_table({"u": list("abc"), "i": list("xxx"), "t": [1, 2, 3], "price": [5, 5, 4], "y": [1, 0, 1]})
+    for negatives, price in ((1, 5), (0, 4)):
+        recipe = Recipe("y", **KEYS, item_columns=["price"], negatives=negatives)
+        assert Timeline(recipe, {"price": ctr.Numeric()}, [log]).catalog["price"].to_pylist() == [price]

@@ -1,6 +1,7 @@
 import equations
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 from encoded_arrays import (
     assert_close,
@@ -11,6 +12,7 @@ from encoded_arrays import (
     randomize,
     to_numpy,
 )
+from sklearn.metrics import roc_auc_score
 
 import keras_ctr as ctr
 from keras_ctr import layers, models
@@ -272,3 +274,24 @@ def test_afm_penalises_only_the_attention_matrix():
 def test_the_error_names_the_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.slow
+def test_dien_finds_the_candidates_group_in_the_history_within_two_epochs():
+    random = np.random.default_rng(0)
+    items, seen = (
+        random.integers(400, size=24_000),
+        [random.integers(400, size=n) for n in random.integers(1, 21, 24_000)],
+    )
+    found = np.array([item % 20 in events % 20 for item, events in zip(items, seen, strict=True)])
+    clicked = random.random(len(items)) < np.where(found, 0.85, 0.12)
+    log = pd.DataFrame(
+        {"item": items, "group": items % 20, "items": seen, "groups": [s % 20 for s in seen], "y": clicked}
+    )
+    kinds = {name: ctr.Categorical() for name in ("item", "group")}
+    schema = ctr.Schema(kinds | {f"{name}s": ctr.History(name, 20) for name in kinds}).adapt(log)
+    keras.utils.set_random_seed(0)
+    history = ctr.fit(
+        models.DIEN(schema), log[:20_000], label="y", valid=log[20_000:], epochs=2, verbose=False
+    )
+    assert max(history.history["val_auc"]) > roc_auc_score(clicked[20_000:], found[20_000:]) - 0.02
