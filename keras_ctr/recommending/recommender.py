@@ -6,6 +6,7 @@ from pathlib import Path
 
 import keras
 
+from keras_ctr.export.records import UNSTATED
 from keras_ctr.export.saving import save_with
 from keras_ctr.recommending.shortlists import MAX_SHORTLIST, Shortlister
 from keras_ctr.recommending.towers import Towers
@@ -60,7 +61,7 @@ class Recommender:
         base_path: str | os.PathLike[str],
         *,
         sample: Table | None = None,
-        negative_sample_rate: float | None = None,
+        negative_sample_rate: float = UNSTATED,
     ) -> Path:
         """Exports retriever, catalog and ranker as one version, with the signature `recommend`.
 

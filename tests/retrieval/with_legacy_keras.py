@@ -9,7 +9,8 @@ from scipy.special import logsumexp
 from serving_cases import CANDIDATE_COLUMNS, awkward_rows, http
 
 import keras_ctr as ctr
-from keras_ctr.retrieval import Recommender, TwoTower, catalog, fit
+from keras_ctr.recommending import catalog
+from keras_ctr.retrieval import Recommender, TwoTower, fit
 
 
 @pytest.fixture(scope="module")
