@@ -114,7 +114,8 @@ class UnseenItems:
 
     def __init__(self, users: np.ndarray, items: np.ndarray, weights: np.ndarray) -> None:
         self._item_ends = np.cumsum(weights)
-        self._stride = weights.sum() + 1  # Gives each user a stretch of their own in one sorted array.
+        # Gives each user a stretch of their own in one sorted array. A weight may be 0.
+        self._stride = max(weights.sum(), len(weights)) + 1
         known = items != MISSING_CODE
         user, item = np.divmod(np.unique(users[known] * self._stride + items[known]), self._stride)
         self._cut_before = np.append(0, np.cumsum(weights[item]))

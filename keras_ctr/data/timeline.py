@@ -30,9 +30,9 @@ _WITHOUT_COPIES = """
 _CATALOG = """
     CREATE TABLE items AS SELECT (row_number() OVER (ORDER BY what) - 1)::INTEGER AS code, what {described}
     FROM (
-        SELECT what {described}, count(*) AS copies, max(at_time::HUGEINT * 1099511627776 + place) AS latest
-        FROM events WHERE what IS NOT NULL GROUP BY ALL)
-    QUALIFY row_number() OVER (PARTITION BY what ORDER BY {usual} latest DESC) = 1"""
+        SELECT what {described} FROM events WHERE what IS NOT NULL GROUP BY what {described}
+        QUALIFY 1 = row_number() OVER (
+            PARTITION BY what ORDER BY {usual} max(at_time::HUGEINT * 1099511627776 + place) DESC))"""
 _SORTED = f"""
     SELECT events.*, coalesce(code, {MISSING_CODE}) AS code FROM events LEFT JOIN items USING (what)
     ORDER BY who NULLS LAST, at_time, place"""
@@ -83,7 +83,8 @@ class Timeline:
             database.read_parquet(list(map(str, paths)), union_by_name=True).create_view("staged")
             database.sql("FROM staged" if earlier is None else _WITHOUT_COPIES).create_view("events")
             stored = "".join(f", {self.stored[name]}" for name in described)
-            database.execute(_CATALOG.format(described=stored, usual="copies DESC," * bool(recipe.negatives)))
+            usual = "count(*) DESC," if recipe.negatives else ""
+            database.execute(_CATALOG.format(described=stored, usual=usual))
             items = pa.table(database.sql("SELECT * EXCLUDE (code) FROM items ORDER BY code"))
             database.sql(_SORTED).write_parquet(str(self._path), row_group_size=STRETCH_ROWS)
         for path in paths:

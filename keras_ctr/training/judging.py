@@ -15,6 +15,7 @@ from keras_ctr.evaluation.metrics import concerns, mean_loss, summarize
 from keras_ctr.evaluation.report import render_report
 from keras_ctr.evaluation.results import METRIC_NAMES, Result, compare
 from keras_ctr.features import Schema
+from keras_ctr.training.callbacks.keep_best import MIN_GAIN
 from keras_ctr.training.preparation import Prepared
 from keras_ctr.training.run_folder import FORMAT_VERSION
 
@@ -97,7 +98,8 @@ def _suspicions(
     for (other, baseline), metric in zip(simple.items(), ("log_loss", "auc"), strict=False):
         metric = metric if task == "binary" else "rmse"
         ours, theirs = winner.test[metric], baseline.test[metric]
-        if (ours <= theirs) if metric == "auc" else (ours >= theirs):
+        # A model that has learned nothing is calibrated to about the constant, and may win by a hair.
+        if (ours <= theirs) if metric == "auc" else (ours >= theirs * (1 - MIN_GAIN)):
             sentences.append(
                 f"{name} does not beat the {other} on the test rows: its {METRIC_NAMES[metric]} is "
                 f"{ours:.4f} against {theirs:.4f}. It may need more rows, or more telling columns."

@@ -93,7 +93,8 @@ def test_names_stay_text_in_the_report_and_its_pictures(run):
 
 def test_evaluate_remembers_the_label_the_user_and_the_file_options(cli, run):
     folder, _, metrics = run
-    assert json.loads(cli("evaluate", folder, folder / "test.csv").out) == pytest.approx(metrics["test"])
+    printed = json.loads(cli("evaluate", folder, folder / "test.csv").out)
+    assert {name: printed[name] for name in metrics["test"]} == pytest.approx(metrics["test"])
 
 
 def test_predict_equals_the_export_and_writes_no_formula(cli, run, table, tmp_path):

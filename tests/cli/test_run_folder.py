@@ -103,9 +103,8 @@ def test_a_run_that_fails_at_the_end_damages_nothing_and_resumes(cli, clicks_fil
     resumed = cli(*command, "--resume")
     assert "Resuming fm after epoch 2" in resumed.err
     record = json.loads((earlier_run / METRICS).read_text())["models"]["fm"]
-    assert record["valid"]["rmse"] == pytest.approx(
-        min(epoch["val_rmse"] for epoch in record["epochs"]), rel=1e-2
-    )
+    best = min(epoch["val_rmse"] for epoch in record["epochs"])
+    assert 0.95 * best < record["valid"]["rmse"] < 1.01 * best  # Calibration may still lower it.
     assert keras.config.dtype_policy().name == "float32"
     assert not (earlier_run / ".unfinished").exists()
 

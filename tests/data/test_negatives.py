@@ -6,6 +6,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from keras_ctr.data import add_history, sample_negatives
+from keras_ctr.data.negatives import UnseenItems
 
 KEYS = {"user": "user", "item": "item"}
 
@@ -82,3 +83,8 @@ def test_bad_input_names_its_cause(change, message):
     log = {"user": [1, 2], "item": [1, 2], "bought": [1, 0], "shop": [1, 1], "blank": ["", ""]}
     with pytest.raises(ValueError, match=message):
         sample_negatives(log, **{**KEYS, **change})
+
+
+def test_items_without_weight_are_never_drawn_and_shift_no_user():
+    unseen = UnseenItems(np.array([0, 0, 1]), np.array([5, 1, 4]), np.array([0, 1, 0, 0, 1, 0]))
+    assert unseen.draw(np.array([0, 1] * 9), np.random.default_rng(0)).tolist() == [4, 1] * 9

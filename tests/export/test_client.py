@@ -18,7 +18,7 @@ from keras_ctr.export.description import Description
 
 def schema_reply(*columns):
     schema = ctr.Schema(dict.fromkeys(columns, ctr.Categorical()))
-    return 200, {"outputs": [Description.of(schema, "probability", []).to_json()]}
+    return 200, {"outputs": [Description.of(schema, ["probability"], []).to_json()]}
 
 
 @pytest.fixture

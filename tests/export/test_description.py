@@ -33,7 +33,7 @@ def test_a_valid_name_is_kept_even_if_a_stand_in_would_take_it():
 
 def test_a_description_round_trips_and_a_newer_one_is_refused():
     schema = ctr.Schema({"item": ctr.Categorical(), "seen": ctr.History("item", separator=",")})
-    description = Description.of(schema, "probability", ["item"], 0.5)
+    description = Description.of(schema, ["probability"], ["item"], 0.5)
     assert Description.from_json(description.to_json()) == description
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade keras_ctr"):
-        Description.from_json(json.dumps({"format_version": 2}))
+    with pytest.raises(ValueError, match=r"format version 3.*Upgrade keras_ctr"):
+        Description.from_json(json.dumps({"format_version": 3}))

@@ -23,6 +23,8 @@ BUILDERS = {
     "autoint": lambda schema: ctr.models.AutoInt(schema, **TOWER, num_layers=1, head_dim=4),
     "din": lambda schema: ctr.models.DIN(schema, **TOWER, attention_units=(8,), use_softmax=True),
     "dien": lambda schema: ctr.models.DIEN(schema, **TOWER),
+    "bst": lambda schema: ctr.models.BST(schema, **TOWER, recent_events=3, use_repeats=True),
+    "sim": lambda schema: ctr.models.SIM(schema, **TOWER, attention_units=(8,), searched_events=2),
     "drn": lambda schema: ctr.models.DRN(schema, **TOWER, candidate_columns=CANDIDATE_COLUMNS),
     "custom": serving_cases.custom_model,
 }

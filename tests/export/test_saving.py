@@ -204,7 +204,7 @@ def test_models_of_the_wrong_kind_are_refused(tiny, tmp_path):
     vectors = keras.Model(inputs, ctr.layers.FeatureEmbedding(tiny.schema)(inputs)["user"])
     with pytest.raises(ValueError, match="one number a row"):
         ctr.export.save(vectors, tmp_path)
-    with pytest.raises(ValueError, match="corrects probabilities"):
+    with pytest.raises(ValueError, match="corrects one probability"):
         ctr.export.save(ctr.models.FM(tiny.schema, task="regression"), tmp_path, negative_sample_rate=0.5)
     with pytest.raises(TypeError, match="load_model"):
         ctr.export.save("model.keras", tmp_path)

@@ -238,8 +238,8 @@ def search(by_category):
         return keras.ops.cast(layer([batch["items"], batch["ids"]], **match)[0], layer.compute_dtype)
 
     def reference(_, row):
-        same = (row["ids"] == row["candidate"]) & (row["candidate"] > 1)
-        return np.append(row["items"][same if by_category else row["items"] > 0][-2:], [0, 0])[:2]
+        kept = (row["ids"] == row["candidate"]) & (row["candidate"] > 1) if by_category else row["items"] > 0
+        return np.append(row["items"][kept][-2:], [0, 0])[:2]
 
     uses = ("items", "ids", "candidate")[: 2 + by_category]
     return Case(lambda: layers.HistorySearch(2), apply, reference, id_batch, uses)

@@ -78,11 +78,12 @@ WITHOUT_WEIGHTS = {
     "cell": "aigru",
     "auxiliary_loss_weight": 0.0,
     "history_scale": 2.0,
+    "recent_events": 2,
 }
 WITH_WEIGHTS = {
     *("schema", "candidate_columns", "embedding_dim", "hidden_units", "activation", "batch_norm"),
     *("attention_units", "num_layers", "num_heads", "head_dim", "use_layer_norm", "use_mean_history"),
-    "minibatch_l2",
+    *("minibatch_l2", "use_recency", "use_product", "use_repeats", "click_model"),
 }
 
 

@@ -93,7 +93,7 @@ def test_a_spent_budget_leaves_one_epoch_of_two_models_and_a_leak_tops_the_repor
         run = ctr.train(table, label="clicked", fitting=ctr.Fitting(budget=1e-6), verbose=False)
     assert list(run.metrics["models"]) == ["dnn", "afm", "linear", "auto"]
     assert len(run.metrics["models"]["afm"]["epochs"]) == 1
-    assert re.search(r'</h1>\s*<p class="warning">Column &#39;rating&#39; gives', run.report)
+    assert re.search(r'Not fit to ship</h2>\s*<p class="warning">Column &#39;rating&#39; gives', run.report)
     assert next(iter(run.metrics["importance"])) == "rating"
 
 

@@ -92,7 +92,8 @@ class Rates(RateOutline):
     def record(self, outline: bool) -> dict[str, Any]:
         if outline:
             return super().record(outline)
-        return {name: stored(getattr(self, name)) for name in self.__dataclass_fields__}
+        names = [name for name in self.__dataclass_fields__ if name != "ends" or self.ends]
+        return {name: stored(getattr(self, name)) for name in names}
 
     def encoder(self, lookup: Callable[..., Encode]) -> Encode:
         import tensorflow as tf
