@@ -30,6 +30,14 @@ MODEL_OPTIONS = {
     "DIN": {"embedding_dim": 18, "attention_units": (80, 40), "hidden_units": TOWER, "activation": "dice"},
     "DIEN": {"embedding_dim": 18, "cell": "augru", "auxiliary_loss_weight": 1.0, "hidden_units": TOWER},
     "DNN": {"embedding_dim": 16, "hidden_units": (64,)},
+    "DCN": {"embedding_dim": 16, "num_layers": 3, "hidden_units": TOWER},
+    "MMoE": {
+        "tasks": ("clicked", "bought"),
+        "embedding_dim": 16,
+        "num_experts": 3,
+        "expert_units": (128, 64),
+        "hidden_units": (32,),
+    },
 }
 
 
@@ -44,6 +52,9 @@ class Workload:
         labels: Zeros and ones.
         hashed: Hash the ids into as many bins, for tables too large to list their values quickly.
         rebuilt: Write the model with `rebuild`, in place of calling the built-in one.
+        presets: Add the arguments that `train` gives this model.
+        averaged: Train with `AverageWeights`, as `ctr.fit` does.
+        passes: If set, how often an epoch goes through the rows.
     """
 
     model: str
@@ -53,6 +64,9 @@ class Workload:
     learning_rate: float = 1e-3
     hashed: bool = False
     rebuilt: bool = False
+    presets: bool = False
+    averaged: bool = False
+    passes: int = 0
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -65,6 +79,12 @@ class Workload:
     @property
     def options(self) -> dict:
         return MODEL_OPTIONS[self.model]
+
+    @property
+    def targets(self) -> dict[str, np.ndarray]:
+        """Each task's labels."""
+        tasks = self.options.get("tasks", ["clicked"])
+        return {task: np.roll(self.labels, number) for number, task in enumerate(tasks)}
 
     @property
     def histories(self) -> dict[str, str]:
@@ -88,16 +108,19 @@ class Workload:
             return ctr.Schema(
                 {name: ctr.Categorical(hash_bins=n) for name, n in self.sizes.items()} | histories
             )
-        vocabularies = {name: Vocabulary(map(str, range(1, n + 1))) for name, n in self.sizes.items()}
+        vocabularies = {
+            name: Vocabulary(map(str, range(1, n + 1)), np.bincount(1 + self.ids[name], minlength=n + 2) + 1)
+            for name, n in self.sizes.items()
+        }
         build = getattr(ctr.Schema, "from_encodings", None) or ctr.Schema._with  # as version 0.1 calls it
         return build(dict.fromkeys(self.sizes, ctr.Categorical()) | histories, vocabularies)
 
     def table(self) -> pd.DataFrame:
-        """The rows as a user would hold them: unpadded histories, and the label `clicked`."""
+        """The rows as a user would hold them: unpadded histories, and the labels."""
         import pandas as pd
 
         histories = {name: [row[row > 0] for row in self.ids[name]] for name in self.histories}
-        return pd.DataFrame({**self.ids, **histories, "clicked": self.labels})
+        return pd.DataFrame({**self.ids, **histories, **self.targets})
 
     def build(self, schema: ctr.Schema) -> keras.Model:
         """This library's model, uncompiled."""
@@ -105,7 +128,12 @@ class Workload:
 
         if self.rebuilt:
             return rebuild(self.model, schema, self.options)
-        return getattr(ctr.models, self.model)(schema, **self.options)
+        options = self.options
+        if self.presets:
+            from keras_ctr.training.defaults import ARGUMENTS
+
+            options = options | ARGUMENTS[self.model.lower()]
+        return getattr(ctr.models, self.model)(schema, **options)
 
     def training_flops(self) -> float:
         """Operations a row in the matrix products of the paper's equations, padding left out.
@@ -121,8 +149,14 @@ class Workload:
             width = options["num_heads"] * options["head_dim"]
             inputs = [dim] + [width] * (options["num_layers"] - 1)
             return 6 * sum(4 * fields * size * width + 2 * fields**2 * width for size in inputs)
+        if self.model == "MMoE":
+            experts, (first, second) = options["num_experts"], options["expert_units"]
+            of_task = fields * dim * experts + _mlp_products(second, *options["hidden_units"])
+            return 6 * (experts * first * (fields * dim + second) + len(options["tasks"]) * of_task)
         event = len(self.histories) * dim
         products = _mlp_products(fields * dim + event, *options["hidden_units"])
+        if self.model == "DCN":
+            products += options["num_layers"] * (fields * dim) ** 2
         if self.model == "DIN":
             products += self.lengths.mean() * _mlp_products(4 * event, *options["attention_units"])
         if self.model == "DIEN":  # Two recurrences, each with three gates of two products.
@@ -131,7 +165,7 @@ class Workload:
 
     def save(self, path: Path) -> None:
         # Flags that are off are left out, so that a checkout from before a flag can read the file.
-        facts = {k: v for k, v in vars(self).items() if k not in ("ids", "labels") and v is not False}
+        facts = {k: v for k, v in vars(self).items() if k not in ("ids", "labels") and v}
         np.savez(path, facts=json.dumps(facts), labels=self.labels, **self.ids)
 
     @classmethod

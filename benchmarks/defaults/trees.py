@@ -1,9 +1,10 @@
-"""Trains CatBoost or LightGBM at its defaults on one thread, and prints its test figures as JSON.
+"""Trains CatBoost or LightGBM at its defaults and prints its test figures as JSON.
 
 This file runs in the trees' own environment, so it imports nothing of keras_ctr.
 """
 
 import json
+import os
 import sys
 import time
 
@@ -11,6 +12,7 @@ import pandas as pd
 from sklearn.metrics import log_loss, roc_auc_score
 
 PATIENCE = 50
+THREADS = int(os.environ.get("TREE_THREADS", 1))
 
 
 def main(library: str, seed: str, label: str, all_categories: str, *paths: str) -> None:
@@ -28,7 +30,7 @@ def main(library: str, seed: str, label: str, all_categories: str, *paths: str) 
         import catboost
 
         model = catboost.CatBoostClassifier(
-            iterations=1000, thread_count=1, random_seed=int(seed), verbose=0, allow_writing_files=False
+            iterations=1000, thread_count=THREADS, random_seed=int(seed), verbose=0, allow_writing_files=False
         )
         model.fit(parts[0], labels[0], text, eval_set=(parts[1], labels[1]), early_stopping_rounds=PATIENCE)
     else:
@@ -36,7 +38,7 @@ def main(library: str, seed: str, label: str, all_categories: str, *paths: str) 
 
         known = {name: pd.CategoricalDtype(parts[0][name].unique()) for name in text}
         parts = [part.astype(known) for part in parts]
-        model = lightgbm.LGBMClassifier(n_estimators=2000, n_jobs=1, random_state=int(seed), verbose=-1)
+        model = lightgbm.LGBMClassifier(n_estimators=2000, n_jobs=THREADS, random_state=int(seed), verbose=-1)
         stop = lightgbm.early_stopping(PATIENCE, verbose=False)
         model.fit(parts[0], labels[0], eval_set=[(parts[1], labels[1])], callbacks=[stop])
     figures = {"seconds": time.process_time() - started}

@@ -16,6 +16,8 @@ def requirements(environment: str) -> list[str]:
     if environment == "tensorflow":  # The versions that this library is running on.
         same = [f"{name}=={version(name)}" for name in ("tensorflow", "keras")]
         return ["deepctr==0.9.4", *same, f"tf_keras=={version('tensorflow').rsplit('.', 1)[0]}.*"]
+    if environment == "trees":
+        return ["catboost", "scikit-learn", "pandas", "pyarrow"]
     return ["torch==2.13.0", "deepctr-torch==0.3.0", "torch-rechub==0.9.0"]
 
 

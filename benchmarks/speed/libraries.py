@@ -9,7 +9,9 @@ import types
 
 import numpy as np
 
-from benchmarks.workloads import BATCH_SIZE, Workload
+from benchmarks.workloads import BATCH_SIZE, TOWER, Workload
+
+LOSS = "binary_crossentropy"
 
 
 def disable_version_check(package: str) -> None:
@@ -32,14 +34,17 @@ class KerasCTR:
         keras.utils.set_random_seed(0)
         self.ctr, self.schema = ctr, workload.schema()
         self.model = workload.build(self.schema)
-        self.model.compile(ctr.optimizers.LazyAdam(workload.learning_rate), "binary_crossentropy")
+        self.callbacks = [ctr.callbacks.AverageWeights()] if workload.averaged else []
+        losses = dict.fromkeys(workload.targets, LOSS) if workload.model == "MMoE" else LOSS
+        self.model.compile(ctr.optimizers.LazyAdam(workload.learning_rate), losses)
 
     def prepare(self, rows: Workload):
-        table = rows.table()
-        return table, self.ctr.data.make_dataset(table, self.schema, label="clicked", batch_size=BATCH_SIZE)
+        table, label = rows.table(), list(rows.targets) if rows.model == "MMoE" else "clicked"
+        dataset = self.ctr.data.make_dataset(table, self.schema, label=label, batch_size=BATCH_SIZE)
+        return table, dataset.repeat(rows.passes) if rows.passes and len(rows) > BATCH_SIZE else dataset
 
     def fit(self, data) -> None:
-        self.model.fit(data[1], shuffle=False, verbose=0)
+        self.model.fit(data[1], shuffle=False, verbose=0, callbacks=self.callbacks)
 
     def predict(self, data):
         return self.ctr.predict(self.model, data[0])
@@ -65,9 +70,12 @@ class DeepCTR:
                 dnn_hidden_units=(),
                 l2_reg_embedding=0,
             )
+        elif workload.model in ("DCN", "MMoE"):
+            self.model = _deepctr_on_fields(models, columns, workload)
         else:
             self.model = _deepctr_din(models, columns, workload, tower_activation="dice")
-        self.model.compile(tf.keras.optimizers.Adam(workload.learning_rate), "binary_crossentropy")
+        losses = [LOSS] * len(workload.targets)
+        self.model.compile(tf.keras.optimizers.Adam(workload.learning_rate), losses)
 
     def prepare(self, rows: Workload):
         """Ready batches. Given arrays, Keras turns on tf.data's autotuner, which idles at an epoch's end."""
@@ -75,7 +83,7 @@ class DeepCTR:
 
         batches = tf.nest.map_structure(
             lambda array: array.reshape(-1, BATCH_SIZE, *(array.shape[1:] or (1,))),
-            (_deepctr_inputs(rows), rows.labels),
+            (_deepctr_inputs(rows), tuple(rows.targets.values()) if rows.model == "MMoE" else rows.labels),
         )
         options = tf.data.Options()
         options.autotune.enabled = False
@@ -100,6 +108,8 @@ class DeepCTRTorch:
             self.model = _deepctr_afm(models, columns, options)
         elif workload.model == "DIN":  # Its Dice fails in the tower, so the tower gets the cheaper ReLU.
             self.model = _deepctr_din(models, columns, workload, tower_activation="relu")
+        elif workload.model in ("DCN", "MMoE"):
+            self.model = _deepctr_on_fields(models, columns, workload)
         else:
             self.model = models.DIEN(
                 columns,
@@ -110,10 +120,10 @@ class DeepCTRTorch:
                 l2_reg_embedding=0,
             )
         optimizer = torch.optim.Adam(self.model.parameters(), workload.learning_rate)
-        self.model.compile(optimizer, "binary_crossentropy")
+        self.model.compile(optimizer, [LOSS] * 2 if workload.model == "MMoE" else LOSS)
 
     def prepare(self, rows: Workload):
-        return _deepctr_inputs(rows), rows.labels
+        return _deepctr_inputs(rows), _label_matrix(rows)
 
     def fit(self, data) -> None:
         self.model.fit(*data, batch_size=BATCH_SIZE, shuffle=False, verbose=0)
@@ -129,8 +139,8 @@ class TorchRecHub:
 
     def __init__(self, workload: Workload) -> None:
         from torch_rechub.basic.features import SequenceFeature, SparseFeature
-        from torch_rechub.models import ranking
-        from torch_rechub.trainers import CTRTrainer
+        from torch_rechub.models import multi_task, ranking
+        from torch_rechub.trainers import CTRTrainer, MTLTrainer
 
         options, sizes = workload.options, workload.sizes
         dim, tower = options["embedding_dim"], {"dims": list(options["hidden_units"])}
@@ -144,14 +154,21 @@ class TorchRecHub:
         fields = {name: SparseFeature(name, size + 1, dim, padding_idx=0) for name, size in sizes.items()}
         targets = [fields.pop(name) for name in workload.histories.values()]
         others = list(fields.values())
-        if workload.model == "DIN":
+        settings = {"optimizer_params": {"lr": workload.learning_rate}}
+        self.several = workload.model == "MMoE"
+        if self.several:
+            kinds, experts = ["classification"] * 2, {"dims": list(options["expert_units"])}
+            model = multi_task.MMOE(others, kinds, options["num_experts"], experts, [tower] * 2)
+            self.trainer = MTLTrainer(model, kinds, **settings)
+            return
+        if workload.model == "DCN":
+            model = ranking.DCNv2(others, options["num_layers"], tower, use_low_rank_mixture=False)
+        elif workload.model == "DIN":
             attention = {"dims": list(options["attention_units"])}
             model = ranking.DIN(others, sequences(""), targets, tower, attention)
         else:
             model = ranking.DIEN(others, sequences(""), sequences("negative_"), targets, tower, alpha=1.0)
-        self.trainer = CTRTrainer(
-            model, optimizer_params={"lr": workload.learning_rate}, loss_mode=workload.model == "DIN"
-        )
+        self.trainer = CTRTrainer(model, **settings, loss_mode=workload.model != "DIEN")
 
     def prepare(self, rows: Workload):
         import torch
@@ -160,19 +177,38 @@ class TorchRecHub:
         columns = {name: torch.from_numpy(values).long().split(BATCH_SIZE) for name, values in ids.items()}
         return [
             ({name: batches[step] for name, batches in columns.items()}, labels)
-            for step, labels in enumerate(torch.from_numpy(rows.labels).split(BATCH_SIZE))
+            for step, labels in enumerate(torch.from_numpy(_label_matrix(rows)).split(BATCH_SIZE))
         ]
 
     def fit(self, data) -> None:
         self.trainer.train_one_epoch(data)
 
     def predict(self, data):
-        return self.trainer.predict(self.trainer.model, data)
+        return self.trainer.predict(self.trainer.model, [x for x, _ in data] if self.several else data)
 
 
 def _deepctr_afm(models, columns: list, options: dict):
     penalties = dict.fromkeys(("l2_reg_linear", "l2_reg_embedding", "l2_reg_att"), 0)
     return models.AFM(columns, columns, attention_factor=options["attention_units"], **penalties)
+
+
+def _deepctr_on_fields(models, columns: list, workload: Workload):
+    options, free = workload.options, {"l2_reg_embedding": 0}
+    if workload.model == "DCN":  # It needs a linear term, so it gets the smallest.
+        free |= {"l2_reg_linear": 0, "l2_reg_cross": 0}
+        return models.DCN(columns[:1], columns, options["num_layers"], "matrix", TOWER, **free)
+    return models.MMOE(
+        columns,
+        options["num_experts"],
+        expert_dnn_hidden_units=options["expert_units"],
+        tower_dnn_hidden_units=options["hidden_units"],
+        gate_dnn_hidden_units=(),
+        **free,
+    )
+
+
+def _label_matrix(rows: Workload) -> np.ndarray:
+    return np.stack(list(rows.targets.values()), 1) if rows.model == "MMoE" else rows.labels
 
 
 def _deepctr_din(models, columns: list, workload: Workload, tower_activation: str):

@@ -11,6 +11,7 @@ from functools import partial
 
 import numpy as np
 
+from benchmarks.speed.commands import whole_commands
 from benchmarks.speed.contenders import OURS, ROOT, Process, WorkerFailed
 from benchmarks.workloads import BATCH_SIZE, Workload, field_workload, history_workload
 
@@ -22,11 +23,15 @@ PEERS = {
     "autoint": ([KERAS_2, KERAS_3], []),
     "din": ([KERAS_2], [TORCH, RECHUB]),
     "dien": ([TORCH], [RECHUB]),
+    "dcn": ([KERAS_2, KERAS_3], [TORCH, RECHUB]),
+    "mmoe": ([KERAS_2, KERAS_3], [TORCH, RECHUB]),
     "din-full": ([KERAS_2], []),
     "dien-full": ([TORCH], [RECHUB]),
 }
+RACED = ["AFM", "AutoInt", "DIN", "DIEN", "DCN", "MMoE"]
 STEPS_BETWEEN_CHECKS = 32
 VALIDATION_STEPS = 16
+PASSES = 20
 
 
 def throughput(part: str, options: Namespace, *, model: str, full: bool = False) -> dict:
@@ -49,22 +54,27 @@ def throughput(part: str, options: Namespace, *, model: str, full: bool = False)
 
 
 def table_sizes(part: str, options: Namespace) -> dict:
-    """A small network, so that any cost of the table's size shows."""
-    entries = {}
+    """A small network, so that any cost of the table's size shows. Averaging is paid for by the epoch."""
+    entries, long = {}, Namespace(**vars(options) | {"steps": 10 * options.steps, "rounds": 3})
     for ids in (10_000, 10_000_000):
-        workload = field_workload("DNN", options.steps * BATCH_SIZE, total_ids=ids, hashed=True)
+        workload = field_workload("DNN", long.steps * BATCH_SIZE, total_ids=ids, hashed=True)
+        workload = replace(workload, averaged=True, passes=PASSES)
         entries[f"{ids:,}"] = (OURS, _save(workload, f"{part}-{ids}", options))
-    return {"runs": _take_turns(entries, options, next_round=list)}
+    return {"runs": _take_turns(entries, long, next_round=list, passes=PASSES)}
 
 
-def rebuilt_models(part: str, options: Namespace) -> dict:
-    """Each built-in model, and then the same one written with public layers."""
+def duels(
+    part: str, options: Namespace, *, models: list[str], sides: dict[str, dict], passes: int = 1
+) -> dict:
+    """Each model in two forms, which `sides` gives as changes to its workload."""
     races = {}
-    for model in ("AFM", "DIN", "DIEN"):
-        workload = _workload(model, options)
-        sides = {"built in": workload, "rebuilt": replace(workload, rebuilt=True)}
-        entries = {side: (OURS, _save(each, f"{model} {side}", options)) for side, each in sides.items()}
-        races[model] = _take_turns(entries, options, next_round=_in_reverse_every_other_round)
+    for model in models:
+        workload = replace(_workload(model, options), passes=passes)
+        entries = {
+            side: (OURS, _save(replace(workload, **changes), f"{model} {side}", options))
+            for side, changes in sides.items()
+        }
+        races[model] = _take_turns(entries, options, _in_reverse_every_other_round, passes)
     return {"races": races}
 
 
@@ -132,13 +142,19 @@ def time_to_auc(part: str, options: Namespace, *, model: str, learning_rate: flo
 
 
 PARTS: dict[str, Callable[[str, Namespace], dict]] = {
-    **{model.lower(): partial(throughput, model=model) for model in ("AFM", "AutoInt", "DIN", "DIEN")},
+    **{model.lower(): partial(throughput, model=model) for model in RACED},
     "din-full": partial(throughput, model="DIN", full=True),
     "dien-full": partial(throughput, model="DIEN", full=True),
-    "rebuilt": rebuilt_models,
+    "rebuilt": partial(
+        duels, models=["AFM", "DIN", "DIEN"], sides={"built in": {}, "rebuilt": {"rebuilt": True}}
+    ),
+    "defaults": partial(
+        duels, models=RACED, sides={"bare": {}, "defaults": {"presets": True, "averaged": True}}, passes=3
+    ),
     "checkout": other_checkout,
     "tables": table_sizes,
     "dien-200": long_histories,
+    "commands": whole_commands,
     "frappe": partial(time_to_auc, model="AFM", learning_rate=1e-2, target=0.95),
     "beauty": partial(time_to_auc, model="DIN", learning_rate=2e-3, target=0.77),
 }
@@ -173,7 +189,9 @@ def _in_reverse_every_other_round(runs: dict) -> list[str]:
     return list(runs)[:: -1 if rounds % 2 else 1]
 
 
-def _take_turns(entries: dict, options: Namespace, next_round: Callable[[dict], list[str]]) -> dict:
+def _take_turns(
+    entries: dict, options: Namespace, next_round: Callable[[dict], list[str]], passes: int = 1
+) -> dict:
     """Starts each `label: (contender, workload file[, checkout])`, then times an epoch of each in turn."""
     rows = options.steps * BATCH_SIZE
     with ExitStack() as stack:
@@ -193,7 +211,7 @@ def _take_turns(entries: dict, options: Namespace, next_round: Callable[[dict], 
         for _ in range(options.rounds):
             for label in labels:
                 run, process = runs[label], processes[label]
-                run["train"].append(rows / process.ask("fit", 0, options.steps))
+                run["train"].append(passes * rows / process.ask("fit", 0, options.steps))
                 run["predict"].append(rows / process.ask("predict", 0, options.steps))
                 run["peak"] = process.ask("peak")
                 print(f"  {label}: {run['train'][-1]:,.0f} / {run['predict'][-1]:,.0f}", file=sys.stderr)

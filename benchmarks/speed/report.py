@@ -12,6 +12,8 @@ TITLES = {
     "autoint": "AutoInt",
     "din": "DIN",
     "dien": "DIEN",
+    "dcn": "DCN",
+    "mmoe": "MMoE",
     "din-full": "DIN, full histories",
     "dien-full": "DIEN, full histories",
 }
@@ -22,6 +24,8 @@ def to_markdown(records: dict) -> str:
     sections = {
         "Against the peers": _ratios(races),
         "Rows a second": _rates(races),
+        "Whole commands": _commands(records.get("commands", {}).get("commands", {})),
+        "The defaults of `train`": _duels(records.get("defaults"), "bare", "defaults"),
         "Rebuilt from public layers": _duels(records.get("rebuilt"), "built in", "rebuilt"),
         "Against another checkout": _duels(records.get("checkout"), "other", "this"),
         "Table size": _table_sizes(records["tables"]["runs"]) if "tables" in records else "",
@@ -98,6 +102,13 @@ def _duels(record: dict | None, base: str, rival: str) -> str:
         rows.append([model, *steps, *ratios])
     header = [f"Milliseconds a step, {side}" for side in (base, rival)]
     return _table(["Model", *header, "Ratio of training times", "Ratio of prediction times"], rows)
+
+
+def _commands(lines: dict) -> str:
+    rows = [
+        [name, f"{seconds:.1f}", f"{auc[0]:.4f}" if auc else ""] for name, (seconds, *auc) in lines.items()
+    ]
+    return _table(["Command", "Seconds", "Test AUC"], rows)
 
 
 def _table_sizes(runs: dict) -> str:
