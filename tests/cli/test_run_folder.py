@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import keras_ctr as ctr
 from keras_ctr.training import hardware
 from keras_ctr.training.run_folder import METRICS, MODEL, RECORD, REPORT, RunFolder
 
@@ -29,6 +30,15 @@ def test_a_version_1_run_still_scores(cli, tmp_path):
     )
     scored = pd.read_csv(io.StringIO(cli("predict", VERSION_1, tmp_path / "log.csv").out))
     np.testing.assert_allclose(scored["probability"], [3 / 4, 3 / 4, 9 / 10, 1 / 2], atol=1e-6)
+
+
+def test_a_version_2_run_still_joins_scores_and_recommends():
+    # The odds are 1 to 2 by calibration, times 3 for a drink in the side table, times 3 for "ale".
+    run = ctr.Run.load(VERSION_1.with_name("run_v2"))
+    log = {"user": ["ann"] * 3, "item": ["jam", "tea", "ale"], "time": [1, 2, 3]}
+    np.testing.assert_allclose(run.predict(log), [1 / 3, 3 / 5, 9 / 11], atol=1e-6)
+    assert run.recommend(log, k=2)["item"].tolist() == ["ale", "tea"]
+    assert run.retriever.weights
 
 
 @pytest.mark.parametrize(

@@ -217,3 +217,10 @@ def test_an_export_of_format_1_is_still_served_and_read():
         rows = {"item id": ["a", "b", "c"], "seen": [[], "a|b", ["b", "a", "a"]]}
         assert client.predict(rows).tolist() == [1, 7, 10]
         assert client.rank({"seen": ["a"]}, {"item id": ["b", "a"]}).tolist() == [12, 11]
+
+
+def test_a_version_2_export_still_serves_its_outputs():
+    # "tea" has odds of 3 and 2 minutes, and "jam" even odds and 6 minutes. The score is their product.
+    with ctr.export.local_server(FIXTURE.with_name("export_v2")) as url:
+        scores = ctr.export.Client(url, "ctr").predict({"item": ["tea", "jam"]})
+    np.testing.assert_allclose(scores[["clicked", "minutes", "score"]], [[0.75, 2, 1.5], [0.5, 6, 3]], 1e-6)
