@@ -1,5 +1,6 @@
 """A schema with every kind of column, and batches for it, made without TensorFlow for JAX's sake."""
 
+import inspect
 from contextlib import contextmanager
 
 import keras
@@ -100,3 +101,9 @@ def policy(name):
         yield
     finally:
         keras.config.set_dtype_policy("float32")
+
+
+def arguments_of(model_name):
+    """What a built-in model needs beside its schema."""
+    takes_tasks = "tasks" in inspect.signature(getattr(ctr.models, model_name)).parameters
+    return {"tasks": ["clicked", "bought"]} if takes_tasks else {}

@@ -33,6 +33,11 @@ def import_tensorflow_quietly() -> None:
         import tensorflow as tf
 
         tf.config.list_physical_devices()
+        # Before 2.21, the first session to run announces itself whatever the setting.
+        with tf.compat.v1.Session(
+            graph=tf.Graph(), config=tf.compat.v1.ConfigProto(device_count={"GPU": 0})
+        ) as session:
+            session.run(tf.no_op())
     finally:
         os.dup2(standard_error, 2)
         os.close(standard_error)

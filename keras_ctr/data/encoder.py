@@ -11,7 +11,8 @@ from keras_ctr.data.tracing import traced
 from keras_ctr.features import Schema
 from keras_ctr.features.base import Encode
 from keras_ctr.features.keys import combine, hashes
-from keras_ctr.features.reading import read_cells, rows_per_batch, with_clocks
+from keras_ctr.features.reading import read_cells, rows_per_batch
+from keras_ctr.features.roles import with_clocks
 from keras_ctr.tables import Batch, Table, open_table
 from keras_ctr.tables.ahead import map_ahead
 from keras_ctr.tables.categories import SPELLING_RULES

@@ -9,7 +9,7 @@ from keras_ctr.data.recipe import Recipe, sample_rows
 from keras_ctr.evaluation.metrics import mean_loss
 from keras_ctr.evaluation.outcomes import collect_outcomes
 from keras_ctr.features import Numeric, Schema
-from keras_ctr.features.reading import with_clocks
+from keras_ctr.features.roles import with_clocks
 from keras_ctr.tables import Source
 
 _MOST_ROWS, _MOST_SCORES = 10_000, 100_000

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from keras_ctr.features.base import Columns, Encoding
-from keras_ctr.features.reading import read_cells, rows_per_batch, with_clocks
+from keras_ctr.features.reading import read_cells, rows_per_batch
+from keras_ctr.features.roles import with_clocks
 from keras_ctr.tables import Table, open_table
 
 

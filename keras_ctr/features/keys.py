@@ -64,7 +64,13 @@ class Cells(dict[str, Any]):
         if time not in batch.cells:
             return None
         if time not in self._times:
-            self._times[time] = batch.times(time)
+            # A schema's own column may be empty in rows to score, which then count as the latest.
+            known = np.flatnonzero(~np.isnan(batch.numbers(time))) if time in self._columns else None
+            if known is None or len(known) == len(batch):
+                self._times[time] = batch.times(time)
+            else:
+                self._times[time] = np.full(len(batch), np.iinfo(np.int64).max)
+                self._times[time][known] = batch.take(known).times(time)
         return np.searchsorted(ends, self._times[time], side="right")
 
     @cached_property

@@ -1,9 +1,14 @@
 """Which columns of a schema describe the request, and which its candidates."""
 
-from collections.abc import Iterable, Sequence
+from __future__ import annotations
 
-from keras_ctr.features.reading import with_clocks
-from keras_ctr.features.schema import Schema
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from keras_ctr.features.base import Columns
+
+if TYPE_CHECKING:
+    from keras_ctr.features.schema import Schema
 
 
 def split_state_and_candidates(
@@ -41,3 +46,9 @@ def check_two_sided(schema: Schema, item_columns: Sequence[str]) -> None:
                 f"Column {name!r} is derived from {list(column.sources)}, which belong to both the user and "
                 "the item, and each tower sees only one side. Leave it out of the retriever's schema."
             )
+
+
+def with_clocks(names: Iterable[str], columns: Columns) -> list[str]:
+    """The names, and the columns that any ages among them are measured from."""
+    names = list(names)
+    return [*names, *(columns[name].owner(name) for name in names if columns[name].raw_dtype == "int64")]

@@ -1,5 +1,6 @@
 """A temporary folder with a DuckDB database, for sorts and joins that are larger than memory."""
 
+import contextlib
 import shutil
 import tempfile
 import weakref
@@ -27,7 +28,8 @@ class Scratch:
 
         settings: dict[str, Any] = {"memory_limit": _MEMORY, "threads": _THREADS}
         database = duckdb.connect(self.folder / "scratch.duckdb", config=settings)
-        database.execute("SET enable_progress_bar = false")
+        with contextlib.suppress(duckdb.InvalidInputException):  # A notebook without widgets has no bar.
+            database.execute("SET enable_progress_bar = false")
         return database
 
 

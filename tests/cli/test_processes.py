@@ -41,6 +41,7 @@ def start():
 def finish(process):
     out, err = process.communicate(timeout=900)
     assert process.returncode == 0, err
+    err = re.sub(r"WARNING: All log.*\n.*Started server with target.*\n", "", err)  # as old TensorFlows do
     assert not re.search(
         r"^[IWEF]\d{4} |absl|oneDNN|cuda|XLA|Traceback|WARNING|Warning", err, re.MULTILINE
     ), err

@@ -10,6 +10,7 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+from encoded_arrays import arguments_of
 from serving_cases import spread_embeddings
 from sklearn.metrics import roc_auc_score
 
@@ -230,7 +231,10 @@ def test_every_model_trains_on_the_new_kinds_and_ranks_as_it_scores(name, tmp_pa
     kinds = {"seen": ctr.History("item", 2), "price": ctr.Numeric(knots=4), "pair": ctr.Cross(PAIR)}
     schema = adapted(table, **kinds, x=ctr.Rate(["user", "price"]), of_user=ctr.Rate("user"))
     candidates = {"candidate_columns": ["item", "price"]}
-    model = spread_embeddings(getattr(ctr.models, name)(schema, **candidates if name == "DRN" else {}))
+    model = getattr(ctr.models, name)(schema, **candidates if name == "DRN" else arguments_of(name))
+    if isinstance(model.output, dict):
+        model = keras.Model(model.input, model.output["bought"])
+    spread_embeddings(model)
     model.compile(ctr.optimizers.LazyAdam(), "mse")
     model.fit(ctr.data.make_dataset(table, schema, label="y"), shuffle=False, verbose=0)
     users, items = table[["user", "seen"]][:2], log(6, seed=1)[["item", "price"]]
@@ -288,3 +292,12 @@ def test_version_2_files_still_encode_and_score_as_they_did(tmp_path, monkeypatc
     np.testing.assert_allclose(model(inputs, training=True)[:, 0], stored["training_scores"], atol=1e-5)
     schema.save(tmp_path / "schema.json")
     assert (tmp_path / "schema.json").read_text() == (FIXTURES / "schema_v2" / "schema.json").read_text()
+
+
+def test_a_row_without_a_time_gets_the_latest_trend():
+    table = {"item": list("xxyy"), "at": [1, 2, 3, 4], "y": [1, 0, 1, 1]}
+    kinds = {"item": ctr.Categorical(), "at": ctr.Time(), "lately": ctr.Trend("item", time="at")}
+    schema = ctr.Schema(kinds).adapt(table, label="y")
+    trend = ctr.data.encode({"item": ["y", "y"], "at": [None, 99]}, schema)[schema.input_name("lately")]
+    assert trend[0].tolist() == trend[1].tolist()
+    assert trend.min() > 0

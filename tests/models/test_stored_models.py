@@ -8,7 +8,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
-from encoded_arrays import make_batch, make_schema, randomize
+from encoded_arrays import arguments_of, make_batch, make_schema, randomize
 
 import keras_ctr as ctr
 from keras_ctr import layers
@@ -71,7 +71,7 @@ inputs = dict(np.load(sys.argv[1]))
 for path in sys.argv[2:]:
     model = keras.models.load_model(path, safe_mode=True)
     assert keras_ctr.Schema.from_model(model).encoding("items").values[3] == "item3"
-    np.save(path + ".npy", model(inputs))
+    np.save(path + ".npy", keras.tree.flatten(model(inputs)))
 """
 
 
@@ -84,7 +84,7 @@ def test_models_load_in_a_fresh_process_in_either_import_order(imports, tmp_path
     built_in = [name for name in ctr.models.__all__ if name != "DRN"] if imports.endswith("keras") else []
     models = [
         every_layer(schema),
-        *(randomize(getattr(ctr.models, name)(schema), scale=0.1) for name in built_in),
+        *(randomize(getattr(ctr.models, name)(schema, **arguments_of(name)), scale=0.1) for name in built_in),
     ]
     paths = [str(tmp_path / f"{index}.keras") for index in range(len(models))]
     for model, path in zip(models, paths, strict=True):
@@ -92,7 +92,7 @@ def test_models_load_in_a_fresh_process_in_either_import_order(imports, tmp_path
     command = [sys.executable, "-c", f"import {imports}{LOAD_AND_SCORE}", tmp_path / "inputs.npz", *paths]
     subprocess.run(command, check=True)
     for model, path in zip(models, paths, strict=True):
-        np.testing.assert_allclose(np.load(path + ".npy"), model(inputs), atol=1e-6)
+        np.testing.assert_allclose(np.load(path + ".npy"), keras.tree.flatten(model(inputs)), atol=1e-6)
 
 
 def test_importing_the_package_loads_no_heavy_library():
