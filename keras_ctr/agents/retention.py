@@ -17,9 +17,9 @@ from scipy.sparse.linalg import lsqr
 from keras_ctr.agents.layout import Layout
 from keras_ctr.agents.memory import PATIENCE, Memory, Request
 
-MOST_OUTCOMES, FEWEST_OUTCOMES, REFIT_SHARE = 10_000, 100, 0.1
+MOST_OUTCOMES, FEWEST_OUTCOMES, FEWEST_DEPARTURES, REFIT_SHARE = 10_000, 100, 30, 0.1
 # A column is kept if it explains this many deviations more of the returns than of shuffled ones.
-SHUFFLES, EVIDENCE = 64, 5.0
+SHUFFLES, EVIDENCE, FEW_DEPARTURES = 64, 5.0, 1.0
 REQUESTS_A_VALUE, ROUNDS = 50, 3
 # Each value's prior deviation is refitted this often, and stays above this share of its column's.
 REWEIGHTINGS, FLOOR = 5, 0.4
@@ -78,7 +78,8 @@ class Retention:
         self.unfitted, self.pull, self.sensitivity = 0, [], []
         rows, ends = np.concatenate(self.outcomes), np.cumsum([0, *map(len, self.outcomes)])
         returned = rows[ends[:-1], _RETURNED]
-        if (stay := float(returned.mean())) in (0, 1):
+        stay = float(returned.mean())
+        if min(stay, 1 - stay) * len(returned) < FEWEST_DEPARTURES:
             return
         # All of a returning user's later clicks, less those that the discounted future already counts.
         clicks, discount = rows[:, _CLICKED].sum(), self._discount
@@ -142,6 +143,9 @@ def _spread(counts: sparse.csr_array, residuals: Array, shuffles: Array) -> floa
     """The deviation of a term's true effects, by the method of moments. 0 if chance explains them."""
     sizes = counts.power(2).sum(axis=0) - counts.sum(axis=0) ** 2 / len(residuals) + 1e-6
     trials = np.column_stack([residuals, residuals[shuffles]])
-    explained = (1 / sizes) @ (counts.T @ (trials - residuals.mean())) ** 2
+    # One departure under a rare value would look like strong evidence, so such values count for less.
+    damped = sizes + np.mean(counts.data**2) * FEW_DEPARTURES / (residuals.var() + 1e-9) + 1e-12
+    explained = (1 / damped) @ (counts.T @ (trials - residuals.mean())) ** 2
     excess = explained[0] - explained[1:].mean()
-    return float(np.sqrt(excess / sizes.sum())) if excess > EVIDENCE * explained[1:].std() + 1e-9 else 0.0
+    stands_out = excess > EVIDENCE * explained[1:].std() + 1e-9
+    return float(np.sqrt(excess / np.sum(sizes**2 / damped))) if stands_out else 0.0

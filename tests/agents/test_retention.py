@@ -53,6 +53,15 @@ def test_an_item_is_not_blamed_for_the_users_who_are_shown_it():
     assert retention.rewards(requests.replay[0]) == 0
 
 
+def test_the_departure_after_a_rare_item_is_no_evidence():
+    log = generated_log(lambda group, item: 0.97, 40, lambda rng, group: rng.integers(3))
+    last_visits = log.groupby("user").tail(1)
+    log.loc[last_visits["at"].idxmin(), "item"] = 3
+    retention, _ = fitted(log)
+    assert retention.worth > 0
+    assert not retention.pull
+
+
 def test_a_request_waits_for_its_outcome_even_in_heavy_traffic(monkeypatch):
     monkeypatch.setattr(memory, "MOST_WATCHED", 2)
     traffic, retention = memory.Memory(1, 10), Retention(LAYOUT, 0.4)
