@@ -103,7 +103,7 @@ def __dir__() -> list[str]:
 
 def _register_with_keras(_keras: object) -> None:
     """Let `keras.models.load_model` find our classes, whichever package was imported first."""
-    for part in ("layers", "optimizers", "_refusals"):
+    for part in ("layers", "optimizers", "_keras_hooks"):
         importlib.import_module(f"{__name__}.{part}")
 
 

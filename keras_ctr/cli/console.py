@@ -1,5 +1,7 @@
 """What the commands print on standard output, and what TensorFlow must not print."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -30,6 +32,7 @@ def import_tensorflow_quietly() -> None:
     try:
         with open(os.devnull, "wb") as nowhere:
             os.dup2(nowhere.fileno(), 2)
+        gc.disable()  # Its objects last until the end, so looking for garbage only costs time.
         import tensorflow as tf
 
         tf.config.list_physical_devices()
@@ -39,6 +42,9 @@ def import_tensorflow_quietly() -> None:
         ) as session:
             session.run(tf.no_op())
     finally:
+        gc.freeze()
+        gc.enable()
+        atexit.register(gc.freeze)
         os.dup2(standard_error, 2)
         os.close(standard_error)
     for logger in (tf.get_logger(), logging.getLogger("absl")):

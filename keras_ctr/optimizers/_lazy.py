@@ -36,6 +36,10 @@ class LazyOptimizer(_compat.OptimizerOverrides, keras.optimizers.Optimizer):
         """The direction to descend in, to be multiplied by the learning rate, and the slots' new values."""
         raise NotImplementedError
 
+    def _update_in_one_operation(self, gradient: Tensor, variable: Any, slots: list[Any], rate: Any) -> bool:
+        """Applies the rule to a whole variable on a CPU, if TensorFlow has an operation for it."""
+        return False
+
     def build(self, variables: list[keras.Variable]) -> None:
         if self.built:
             return
@@ -75,7 +79,15 @@ class LazyOptimizer(_compat.OptimizerOverrides, keras.optimizers.Optimizer):
         step = self.iterations + 1
         learning_rate = ops.cast(learning_rate, variable.dtype)
 
-        slots = self._slots[index]
+        slots, decayed = self._slots[index], _compat.is_decayed(self, variable)
+        is_simple = (
+            type(rows) is AllRows
+            and not decayed
+            and switch.use_cpu_path()
+            and not tf.distribute.has_strategy()
+        )
+        if is_simple and self._update_in_one_operation(gradient, variable, slots, learning_rate):
+            return
         direction, new_slots = self._rule(
             ops.cast(rows.gradient, variable.dtype),
             [rows.read(slot) for slot in slots],
@@ -85,7 +97,7 @@ class LazyOptimizer(_compat.OptimizerOverrides, keras.optimizers.Optimizer):
             self.assign(slot, rows.written(slot, value))
 
         weights = rows.read(variable)
-        if _compat.is_decayed(self, variable):
+        if decayed:
             kept = ops.maximum(1 - learning_rate * self.weight_decay, 0.0)
             if (last_step := self._last_steps[index]) is not None:
                 waited = step - rows.read(last_step)

@@ -1,7 +1,9 @@
 """Adam that leaves unread embedding rows alone."""
 
+from functools import partial
 from typing import Any
 
+import keras
 from keras import ops
 
 from keras_ctr.layers.common import Tensor, register
@@ -51,6 +53,27 @@ class LazyAdam(LazyOptimizer):
         velocity = self.beta_2 * slots[1] + (1 - self.beta_2) * ops.square(gradient)
         correction = ops.sqrt(1 - ops.power(self.beta_2, step)) / (1 - ops.power(self.beta_1, step))
         return correction * momentum / (ops.sqrt(velocity) + self.epsilon), [momentum, velocity]
+
+    def _update_in_one_operation(self, gradient: Tensor, variable: Any, slots: list[Any], rate: Any) -> bool:
+        import tensorflow as tf
+
+        weights = variable.value if isinstance(variable, keras.Variable) else variable
+        number = partial(tf.cast, dtype=weights.dtype)
+        step = number(self.iterations.value + 1)
+        beta_1, beta_2 = (tf.constant(beta, weights.dtype) for beta in (self.beta_1, self.beta_2))
+        tf.raw_ops.ResourceApplyAdam(
+            var=weights.handle,
+            m=slots[0].value.handle,
+            v=slots[1].value.handle,
+            beta1_power=beta_1**step,
+            beta2_power=beta_2**step,
+            lr=rate,
+            beta1=beta_1,
+            beta2=beta_2,
+            epsilon=tf.constant(self.epsilon, weights.dtype),
+            grad=number(gradient),
+        )
+        return True
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "beta_1": self.beta_1, "beta_2": self.beta_2, "epsilon": self.epsilon}

@@ -1,6 +1,6 @@
-"""Has Keras refuse two things that cannot work for a model on a schema. Other models are left alone.
+"""What Keras does differently for a model on a schema: two refusals and a quicker step.
 
-Both fail before any layer runs, and a functional model has no class of ours, so Keras's own are wrapped.
+A functional model has no class of ours, so Keras's own methods are wrapped. Other models are left alone.
 """
 
 from functools import wraps
@@ -10,6 +10,7 @@ import keras
 import pandas as pd
 
 from keras_ctr import _compat
+from keras_ctr._cpu import switch
 from keras_ctr.features import Schema
 
 
@@ -41,6 +42,23 @@ def _refuse_frames(name: str) -> None:
     setattr(keras.Model, name, checked)
 
 
+def _quicken_steps() -> None:
+    from keras_ctr._cpu import train_step
+
+    method = keras.Model.make_train_function
+
+    @wraps(method)
+    def make(self: keras.Model, force: bool = False) -> Any:
+        before, result = self.train_function, method(self, force)
+        if self.train_function is not before and train_step.applies(self) and _columns_of(self):
+            self.train_function = train_step.WholeBatchStep(self, self.train_function)
+        return result and self.train_function
+
+    keras.Model.make_train_function = make
+
+
+if switch.on_tensorflow():
+    _quicken_steps()
 _compat.before_saving_h5(_refuse_h5)
 for _name in ("fit", "evaluate", "predict"):
     _refuse_frames(_name)
