@@ -2,6 +2,7 @@
 
 python -m benchmarks.streaming rate [--rows 2000000]
 python -m benchmarks.streaming memory [--rows 2000000 20000000]
+python -m benchmarks.streaming train [--rows 1000000 10000000]
 
 A row has a label, 13 counts and 26 eight-character ids, with gaps. There are a million distinct ids, and
 the first rows hold them all, so that files of every size have the same vocabulary.
@@ -20,12 +21,14 @@ import pyarrow as pa
 import pyarrow.parquet
 
 import keras_ctr as ctr
+from benchmarks.commands import keras_ctr
 from benchmarks.measuring import peak_megabytes
 
 COUNTS = [f"I{i}" for i in range(1, 14)]
 SHARES = np.geomspace(1, 20_000, 26)
 SIZES = {f"C{i}": round(1_000_000 * share / SHARES.sum()) for i, share in enumerate(SHARES, 1)}
 ROW_GROUP = 500_000
+ROWS = {"rate": [2_000_000], "memory": [2_000_000, 20_000_000], "train": [1_000_000, 10_000_000]}
 
 
 def write_log(path: Path, rows: int) -> None:
@@ -86,7 +89,7 @@ def train(path: Path) -> tuple[int, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("measure", choices=["rate", "memory"])
+    parser.add_argument("measure", choices=list(ROWS))
     parser.add_argument("--rows", type=int, nargs="+")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
@@ -95,11 +98,18 @@ def main() -> None:
     fresh = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
     with fresh, tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "log.parquet")
-        for rows in options.rows or {"rate": [2_000_000], "memory": [2_000_000, 20_000_000]}[options.measure]:
+        for rows in options.rows or ROWS[options.measure]:
             fresh.submit(write_log, path, rows).result()
             print(f"{rows:,} rows, {path.stat().st_size / 1e6:,.0f} MB of Parquet", flush=True)
             if options.measure == "rate":
                 fresh.submit(measure_rate, path, rows, options.repeats).result()
+            elif options.measure == "train":
+                flags = ["--label", "label", "--model", "dnn", "--epochs", 1]
+                ran = keras_ctr("train", path, *flags, "--out", Path(folder, str(rows)))
+                print(
+                    f"{ran.seconds:,.0f} s, {ran.cpu_seconds:,.0f} CPU s, peak {ran.megabytes:,.0f} MB",
+                    flush=True,
+                )
             else:
                 values, peak = fresh.submit(train, path).result()
                 print(f"FM on {values:,} ids: peak {peak:,.0f} MB", flush=True)

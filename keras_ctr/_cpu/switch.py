@@ -19,6 +19,7 @@ if (_setting := os.environ.get("KERAS_CTR_KERNELS") or "1") not in ("0", "1"):
     raise ValueError(f"KERAS_CTR_KERNELS is {_setting!r}. Set it to 0 to turn the kernels off, or to 1.")
 _enabled = _setting == "1"
 _kernels_in_inference = ContextVar("kernels_in_inference", default=False)
+_too_little_work = ContextVar("too_little_work", default=False)
 _plain = ContextVar("plain", default=False)
 
 release_buffers = buffers.release
@@ -43,7 +44,7 @@ def use_kernels(enabled: bool) -> None:
 
 def kernels_enabled() -> bool:
     """The switch's position. A cache of traced functions must have it in its key."""
-    return _enabled
+    return _enabled and not _too_little_work.get()
 
 
 @contextmanager
@@ -58,6 +59,11 @@ def _switched_on(switch: ContextVar[bool]) -> Iterator[None]:
 def kernels_in_inference() -> AbstractContextManager[None]:
     """Allow our kernels outside training. Never around an export: the server cannot run them."""
     return _switched_on(_kernels_in_inference)
+
+
+def without_kernels() -> AbstractContextManager[None]:
+    """For a run that would be over before compiling them had paid."""
+    return _switched_on(_too_little_work)
 
 
 def plain() -> AbstractContextManager[None]:
@@ -78,4 +84,4 @@ def use_cpu_path() -> bool:
 
 
 def kernels_apply(training: bool | None) -> bool:
-    return _enabled and (bool(training) or _kernels_in_inference.get()) and use_cpu_path()
+    return kernels_enabled() and (bool(training) or _kernels_in_inference.get()) and use_cpu_path()

@@ -109,6 +109,6 @@ def _forward_pass(model: keras.Model) -> Callable[..., Any]:
             inputs |= {name: each for name, each in model.input.items() if name.startswith("training_")}
         signature = {name: tf.TensorSpec(tensor.shape, tensor.dtype) for name, tensor in inputs.items()}
         traced[model] = tf.function(
-            lambda inputs: reference()(inputs, training=False), input_signature=[signature]
+            lambda inputs: reference()(inputs, training=False), input_signature=[signature], autograph=False
         )
     return traced[model]

@@ -166,6 +166,11 @@ def default_batch_size(rows: int) -> int:
     return min(max(1 << (rows // 100).bit_length() >> 1, 32), 1024)
 
 
+def repays_kernels(rows: int, columns: int, has_histories: bool) -> bool:
+    """Whether they save more than loading them costs. Going by the work alone lets a seed fix the result."""
+    return has_histories or rows * columns**2 > 5_000_000
+
+
 def default_draws(events: int) -> int:
     """Negatives for each training event: as many as keep an epoch near a million rows."""
     return min(max(1_000_000 // events - 1, 1), 4)

@@ -11,6 +11,7 @@ import keras
 
 from keras_ctr._common import messages
 from keras_ctr._common.messages import option, options, say
+from keras_ctr._cpu.switch import without_kernels
 from keras_ctr.data.labels import by_label
 from keras_ctr.evaluation.metrics import mean_loss
 from keras_ctr.evaluation.results import Result, add_attention, winner_of
@@ -18,7 +19,15 @@ from keras_ctr.features import Schema
 from keras_ctr.tables import Table, open_table
 from keras_ctr.training.auto import search
 from keras_ctr.training.baselines import fit_linear, simple_baselines, single_task_baselines
-from keras_ctr.training.defaults import AUTO, NEED_HISTORY, Builder, builders, counts_repeats, is_auto
+from keras_ctr.training.defaults import (
+    AUTO,
+    NEED_HISTORY,
+    Builder,
+    builders,
+    counts_repeats,
+    is_auto,
+    repays_kernels,
+)
 from keras_ctr.training.hardware import Devices
 from keras_ctr.training.judging import judge
 from keras_ctr.training.options import Columns, Events, Fitting, Split, Task, check_task_weights
@@ -134,6 +143,8 @@ def train(
         if recipe.negatives and prepared.recipe.repeats and events.top_k and needs_retriever(prepared.events):
             models = builders(model, recipe.tasks, fitting.model_options, repeats=True)
         trainer = Trainer(prepared, fitting, devices, folder, list(models))
+        if not repays_kernels(trainer.rows, len(prepared.schema), bool(prepared.schema.sequences)):
+            stack.enter_context(without_kernels())
         run = _train_and_judge(trainer, prepared, models, auto, fitting.budget, events)
         run.tables, run.origin = tables | run.tables, origin_of(prepared, fitting, None)
         for sentence in run.metrics["warnings"][len(prepared.giveaways) :]:

@@ -87,11 +87,12 @@ def test_a_run_killed_with_sigkill_resumes_and_finishes(start, clicks_file, tmp_
     assert (tmp_path / "serving/1/saved_model.pb").exists()
 
 
-def test_two_workers_match_one_process_and_only_the_chief_writes(start, cli, clicks_file, tmp_path):
+@pytest.mark.parametrize("more", [["--model", "fm"], ["--label", "price>20", "--set", "dropout=0"]])
+def test_two_workers_match_one_process_and_only_the_chief_writes(start, cli, clicks_file, tmp_path, more):
     with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
         cluster = {"worker": [f"127.0.0.1:{listener.getsockname()[1]}" for listener in (first, second)]}
     # One batch holds every row, since a distributed `fit` shuffles in another order than a plain one.
-    command = ["train", clicks_file, "--label", "clicked", "--model", "fm"]
+    command = ["train", clicks_file, "--label", "clicked", *more]
     command += ["--epochs", 8, "--batch-size", 4096]
     workers = [
         start(
@@ -103,9 +104,8 @@ def test_two_workers_match_one_process_and_only_the_chief_writes(start, cli, cli
     cli(*command, "--out", tmp_path / "alone")
     (chief_out, _), (other_out, _) = map(finish, workers)
     assert (bool(chief_out), other_out, (tmp_path / "1").exists()) == (True, "", False)
-    assert metrics_in(tmp_path / "0")["test"] == pytest.approx(
-        metrics_in(tmp_path / "alone")["test"], abs=1e-3
-    )
+    together, alone = (ctr.Run.load(tmp_path / name).predict(clicks_file) for name in ("0", "alone"))
+    np.testing.assert_allclose(together, alone, atol=1e-3)
 
 
 @pytest.mark.parametrize(

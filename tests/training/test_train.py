@@ -9,6 +9,7 @@ import pytest
 
 import keras_ctr as ctr
 from keras_ctr._common.atomic import replacing
+from keras_ctr._cpu import switch
 from keras_ctr.cli import main
 
 LOG = ctr.datasets.generate_clicks(2000)
@@ -88,3 +89,19 @@ def test_a_full_disk_names_the_file_and_leaves_the_old_one(tmp_path):
     with pytest.raises(OSError, match=r"No space left on device: .*model\.keras"):
         fill_the_disk()
     assert (path.read_text(), os.listdir(tmp_path)) == ("old", ["model.keras"])
+
+
+@pytest.mark.parametrize(("repays", "expected"), [(None, False), (True, True)])
+def test_a_small_run_does_not_wait_for_kernels(monkeypatch, repays, expected):
+    class Seen(Exception):
+        pass
+
+    def look(*_):
+        raise Seen(switch.kernels_apply(training=True))
+
+    monkeypatch.setattr("keras_ctr.training.train._train_and_judge", look)
+    if repays:
+        monkeypatch.setattr("keras_ctr.training.train.repays_kernels", lambda *_: True)
+    with pytest.raises(Seen, match=str(expected)):
+        ctr.train(ctr.datasets.generate_clicks(300), label="clicked", model="afm", verbose=False)
+    assert switch.kernels_apply(training=True)
