@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
 _LABEL_LENGTH = 32
 _INCHES_PER_LABEL = 0.2
 _INCHES_PER_CHARACTER = 0.07
+
+_off_screen = ContextVar("off_screen", default=False)
 
 
 def plot_fields(
@@ -127,8 +131,23 @@ def plot_calibration(
     return ax
 
 
+@contextmanager
+def off_screen() -> Iterator[None]:
+    """Keeps new figures from pyplot. Started inside an `rc_context`, it would lose a notebook's display."""
+    token = _off_screen.set(True)
+    try:
+        yield
+    finally:
+        _off_screen.reset(token)
+
+
 def new_axes(width: float, height: float) -> Axes:
-    import matplotlib.pyplot as plt  # slow to import, and `predict` has no use for it
+    # Slow to import, and `predict` has no use for them.
+    if _off_screen.get():
+        from matplotlib.figure import Figure
+
+        return Figure(figsize=(width, height), layout="constrained").subplots()
+    import matplotlib.pyplot as plt
 
     return plt.subplots(figsize=(width, height), layout="constrained")[1]
 

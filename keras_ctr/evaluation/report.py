@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import jinja2
 import matplotlib
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -17,7 +16,7 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
 
 from keras_ctr._common import __version__
-from keras_ctr.evaluation.plots import new_axes, plot_calibration, plot_fields, plot_history
+from keras_ctr.evaluation.plots import new_axes, off_screen, plot_calibration, plot_fields, plot_history
 from keras_ctr.evaluation.results import METRIC_NAMES, Result, results_table, slice_table, top_table
 from keras_ctr.features import Schema
 
@@ -41,7 +40,8 @@ def render_report(
 ) -> str:
     winner = next(result for result in results if result.name == metrics["model"])
     # Text stays text in the SVG, so the browser's fonts draw the scripts that matplotlib's lack.
-    with matplotlib.rc_context({"svg.fonttype": "none", "text.usetex": False}), warnings.catch_warnings():
+    as_text = matplotlib.rc_context({"svg.fonttype": "none", "text.usetex": False})
+    with as_text, off_screen(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         sections = [_section(label, [r.of(label) for r in results], by_label[label]) for label in by_label]
         curves = list(_learning_curves([result for result in results if result.epochs and not result.blend]))
@@ -83,7 +83,6 @@ def _picture(ax: Axes, caption: str) -> Picture:
     figure: Any = ax.figure
     svg = io.BytesIO()
     figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-    plt.close(figure)
     return Picture(base64.b64encode(svg.getvalue()).decode(), caption)
 
 
