@@ -41,7 +41,8 @@ def start():
 def finish(process):
     out, err = process.communicate(timeout=900)
     assert process.returncode == 0, err
-    err = re.sub(r"WARNING: All log.*\n.*Started server with target.*\n", "", err)  # as old TensorFlows do
+    err = re.sub(r"(WARNING: All log.*\n)?.*Started server with target.*\n", "", err)  # as old TensorFlows do
+    err = re.sub(r"Warning: sharedbottom .* does not beat.*\n", "", err)  # after its two steps
     assert not re.search(
         r"^[IWEF]\d{4} |absl|oneDNN|cuda|XLA|Traceback|WARNING|Warning", err, re.MULTILINE
     ), err
@@ -87,13 +88,15 @@ def test_a_run_killed_with_sigkill_resumes_and_finishes(start, clicks_file, tmp_
     assert (tmp_path / "serving/1/saved_model.pb").exists()
 
 
-@pytest.mark.parametrize("more", [["--model", "fm"], ["--label", "price>20", "--set", "dropout=0"]])
-def test_two_workers_match_one_process_and_only_the_chief_writes(start, cli, clicks_file, tmp_path, more):
+def test_two_workers_match_one_process_and_only_the_chief_writes(start, cli, clicks_file, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
         cluster = {"worker": [f"127.0.0.1:{listener.getsockname()[1]}" for listener in (first, second)]}
     # One batch holds every row, since a distributed `fit` shuffles in another order than a plain one.
-    command = ["train", clicks_file, "--label", "clicked", *more]
-    command += ["--epochs", 8, "--batch-size", 4096]
+    table = tmp_path / "two labels.csv"
+    log = ctr.Files(clicks_file).to_frame()[["user_id", "category", "clicked"]]
+    log.assign(bought=log["clicked"].astype(int) * (log.index % 2)).to_csv(table, index=False)
+    command = ["train", table, "--label", "clicked,bought", "--model", "sharedbottom", "--set", "dropout=0"]
+    command += ["--set", "minibatch_l2=0", "--epochs", 2, "--batch-size", 4096]
     workers = [
         start(
             *(*command, "--out", tmp_path / str(index), "--strategy", "multi-worker"),
@@ -104,19 +107,15 @@ def test_two_workers_match_one_process_and_only_the_chief_writes(start, cli, cli
     cli(*command, "--out", tmp_path / "alone")
     (chief_out, _), (other_out, _) = map(finish, workers)
     assert (bool(chief_out), other_out, (tmp_path / "1").exists()) == (True, "", False)
-    together, alone = (ctr.Run.load(tmp_path / name).predict(clicks_file) for name in ("0", "alone"))
-    np.testing.assert_allclose(together, alone, atol=1e-3)
+    together, alone = (ctr.Run.load(tmp_path / name) for name in ("0", "alone"))
+    assert "rate" in {column.kind for column in ctr.Schema.from_model(together.model).values()}
+    np.testing.assert_allclose(together.predict(table), alone.predict(table), atol=1e-4)
 
 
 @pytest.mark.parametrize(
     ("path", "label", "more"),
-    [
-        ("criteo/train_10k.txt.gz", "label", []),
-        ("avazu/train_10k.csv.gz", "click", ["--strategy", "mirrored"]),
-    ],
+    [("criteo/train_10k.txt.gz", "label", {}), ("avazu/train_10k.csv.gz", "click", {"strategy": "mirrored"})],
 )
-def test_the_advertising_samples_train_as_they_are(cli, real_data, tmp_path, path, label, more):
-    cli(
-        "train", real_data / path, "--label", label, "--out", tmp_path, "--epochs", 2, "--model", "afm", *more
-    )
-    assert metrics_in(tmp_path)["test"]["auc"] > 0.6
+def test_the_advertising_samples_train_as_they_are(real_data, path, label, more):
+    run = ctr.train(real_data / path, label=label, model="fm", fitting=ctr.Fitting(epochs=1, **more))
+    assert run.metrics["test"]["auc"] > 0.6

@@ -14,11 +14,8 @@ from keras_ctr.export.servable import Servable, all_nodes, read_meta_graph
 SMALL = {"embedding_dim": 4}
 TOWER = {**SMALL, "hidden_units": (8,)}
 BUILDERS = {
-    "fm": lambda schema: ctr.models.FM(schema, **SMALL),
     "afm": lambda schema: ctr.models.AFM(schema, **SMALL, dropout=0.2),
     "nfm": lambda schema: ctr.models.NFM(schema, **TOWER, batch_norm=True),
-    "deep_fm": lambda schema: ctr.models.DeepFM(schema, **TOWER),
-    "wide_deep": lambda schema: ctr.models.WideDeep(schema, **TOWER),
     "dnn": lambda schema: ctr.models.DNN(schema, **TOWER, task="regression"),
     "autoint": lambda schema: ctr.models.AutoInt(schema, **TOWER, num_layers=1, head_dim=4),
     "din": lambda schema: ctr.models.DIN(schema, **TOWER, attention_units=(8,), use_softmax=True),

@@ -154,6 +154,7 @@ def test_explain_shows_the_raw_value(case):
     assert lines.query(f"row == 0 and kind == 'linear' and column == {name!r}")["value"].tolist() == [shown]
 
 
+@pytest.mark.slow
 def test_the_client_gets_the_offline_scores(case, tmp_path):
     _, schema, model, _ = case
     candidates = [column for column in schema.raw_columns if column != "user"]

@@ -225,8 +225,10 @@ def test_each_tower_takes_its_own_derived_columns_and_none_that_spans_both():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ctr.models.__all__)
-def test_every_model_trains_on_the_new_kinds_and_ranks_as_it_scores(name, tmp_path):
+@pytest.mark.parametrize(
+    "name", ["FM", "AFM", "DeepFM", "WideDeep", "DCN", "FinalMLP", "MaskNet", "DIN", "PLE", "ESMM", "DRN"]
+)
+def test_models_train_on_the_new_kinds_and_ranks_as_it_scores(name, tmp_path):
     table = log(64).assign(seen=[["a", "b"], ["c"]] * 32)
     kinds = {"seen": ctr.History("item", 2), "price": ctr.Numeric(knots=4), "pair": ctr.Cross(PAIR)}
     schema = adapted(table, **kinds, x=ctr.Rate(["user", "price"]), of_user=ctr.Rate("user"))

@@ -440,6 +440,7 @@ def test_config_and_file_round_trip(case, tmp_path):
 
 @every_case
 @pytest.mark.filterwarnings("ignore:The model does not have any trainable weights")
+@pytest.mark.slow
 def test_trains_under_xla(case):
     model, layer = case.model()
     batch = case.inputs()

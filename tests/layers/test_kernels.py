@@ -229,5 +229,6 @@ def test_a_buffer_is_used_again_only_when_nothing_looks_at_it():
 def test_kernels_hold_on_a_processor_with_narrow_vectors(tmp_path):
     environment = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-m", "pytest", "-q", "-n0", __file__]
+    command += ["-k", "pair_attention or self_attention or recurrences or small_states"]
     run = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout

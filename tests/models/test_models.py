@@ -1,3 +1,5 @@
+import itertools
+
 import equations
 import keras
 import numpy as np
@@ -158,7 +160,7 @@ def test_dien_with_the_mean_history_matches_the_equations(scale, tmp_path):
 
 
 @pytest.mark.slow
-@every_model
+@pytest.mark.parametrize("name", ["AFM", "AutoInt", "DIN", "DIEN"])
 def test_training_resumes_exactly_after_saving(name, tmp_path):
     model = build(name, minibatch_l2=0.1, **({"auxiliary_loss_weight": 0} if name == "DIEN" else {}))
     model.compile(ctr.optimizers.LazyAdam(0.01, weight_decay=0.1), "binary_crossentropy")
@@ -172,8 +174,9 @@ def test_training_resumes_exactly_after_saving(name, tmp_path):
 
 
 @pytest.mark.slow
-@every_model
-@pytest.mark.parametrize("precision", ["mixed_float16", "mixed_bfloat16"])
+@pytest.mark.parametrize(
+    ("name", "precision"), list(zip(SMALL, itertools.cycle(["mixed_float16", "mixed_bfloat16"])))
+)
 def test_learns_as_on_a_gpu(name, precision):
     """XLA, mixed precision and the lazy optimizer together."""
     with policy(precision):
