@@ -103,7 +103,9 @@ class Joined(Source):
             total, lost = total + len(batch), lost + len(missed)
             example = example or (missed[0].as_py() if len(missed) else None)
             cells = {n: to_arrow(found[added[n]]) if n in added else batch.cells[own[n]] for n in columns}
-            yield Batch(cells, batch.row_names, batch.origin, batch.decimal)
+            yield Batch(
+                cells, batch.row_names, f"{batch.origin} joined with {self._side.name}", batch.decimal
+            )
         if example and not self._checked:
             self._checked = True
             warnings.warn(

@@ -93,3 +93,10 @@ def test_a_comparison_that_cannot_be_made_says_why(table, label, message):
 
 def test_a_column_that_is_named_like_a_comparison_is_read_as_it_stands():
     assert open_table({"age>30": [0], "age": [40]}).to_frame(["age>30"]).iloc[0, 0] == 0
+
+
+def test_a_bad_cell_of_a_side_table_names_that_table(tmp_path):
+    (tmp_path / "films.csv").write_text("film,price\na,1.5\nb,about 2\n")
+    source, _ = join_sides(open_table(RATINGS), [Files(tmp_path / "films.csv")])
+    with pytest.raises(ValueError, match=r"row 1 of the DataFrame joined with films\.csv holds 'about 2'"):
+        next(source.batches(["price"])).numbers("price")
