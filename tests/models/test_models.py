@@ -1,5 +1,3 @@
-import itertools
-
 import equations
 import keras
 import numpy as np
@@ -175,7 +173,9 @@ def test_training_resumes_exactly_after_saving(name, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "precision"), list(zip(SMALL, itertools.cycle(["mixed_float16", "mixed_bfloat16"])))
+    ("name", "precision"),
+    [(name, "mixed_float16") for name in ("AFM", "DIN", "DCN")]
+    + [(name, "mixed_bfloat16") for name in ("AutoInt", "DIEN", "NFM")],
 )
 def test_learns_as_on_a_gpu(name, precision):
     """XLA, mixed precision and the lazy optimizer together."""
