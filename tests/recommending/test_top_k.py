@@ -99,8 +99,7 @@ def test_from_a_shops_files_to_a_served_top_ten_that_survives_an_update(tmp_path
         table.to_csv(tmp_path / f"{name}.csv", index=False)
     items.to_parquet(tmp_path / "items.parquet")
     old, new, folder = tmp_path / "old.csv", tmp_path / "new.csv", tmp_path / "run"
-    keys = ["--user", "user_id", "--item", "item_id", "--time", "timestamp", "--ages", "--epochs", 2]
-    keys += ["--max-history", 50]
+    keys = ["--user", "user_id", "--item", "item_id", "--time", "timestamp", "--ages", "--epochs", 3]
     cli("train", old, "--join", tmp_path / "items.parquet", *keys, "--model", "din", "--out", folder)
     (tmp_path / "items.parquet").unlink()
 

@@ -142,7 +142,7 @@ def test_the_default_on_an_event_log_tries_din_and_serves(tmp_path):
         ctr.datasets.generate_clicks(4000),
         ctr.Events(user="user_id", item="item_id", time="timestamp"),
     )
-    run = ctr.train(log, label="clicked", events=events, fitting=ctr.Fitting(epochs=2), out=tmp_path)
+    run = ctr.train(log, label="clicked", events=events, fitting=ctr.Fitting(epochs=3), out=tmp_path)
     assert "din" in run.metrics["models"]["auto"]["blend"]
     assert run.metrics["test"]["auc"] > 0.65
     np.testing.assert_allclose(ctr.Run.load(tmp_path).predict(log), run.predict(log), atol=1e-6)
@@ -155,5 +155,5 @@ def test_the_default_learns_a_number_far_from_zero():
     table = LOG.drop(columns="clicked").assign(
         spend=5000 + 3 * LOG["price"] + 40 * (LOG["device"] == "phone") + noise
     )
-    metrics = ctr.train(table[["price", "device", "spend"]], label="spend", task="regression").metrics
+    metrics = ctr.train(table, label="spend", task="regression").metrics
     assert metrics["test"]["rmse"] < metrics["baselines"]["constant mean"]["test"]["rmse"] / 3
