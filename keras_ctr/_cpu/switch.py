@@ -6,12 +6,12 @@ A CPU gains from doing less work on shapes that vary. XLA and GPUs want static s
 
 import gc
 import os
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
 import keras
 
+from keras_ctr._common.contexts import switched_on
 from keras_ctr._compat import under_xla
 from keras_ctr._cpu.kernels import buffers
 
@@ -47,28 +47,19 @@ def kernels_enabled() -> bool:
     return _enabled and not _too_little_work.get()
 
 
-@contextmanager
-def _switched_on(switch: ContextVar[bool]) -> Iterator[None]:
-    token = switch.set(True)
-    try:
-        yield
-    finally:
-        switch.reset(token)
-
-
 def kernels_in_inference() -> AbstractContextManager[None]:
     """Allow our kernels outside training. Never around an export: the server cannot run them."""
-    return _switched_on(_kernels_in_inference)
+    return switched_on(_kernels_in_inference)
 
 
 def without_kernels() -> AbstractContextManager[None]:
     """For a run that would be over before compiling them had paid."""
-    return _switched_on(_too_little_work)
+    return switched_on(_too_little_work)
 
 
 def plain() -> AbstractContextManager[None]:
     """Turn the fast paths off, the packing of events included."""
-    return _switched_on(_plain)
+    return switched_on(_plain)
 
 
 def on_tensorflow() -> bool:

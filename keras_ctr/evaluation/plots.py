@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.calibration import calibration_curve
+
+from keras_ctr._common.contexts import switched_on
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -131,14 +133,9 @@ def plot_calibration(
     return ax
 
 
-@contextmanager
-def off_screen() -> Iterator[None]:
+def off_screen() -> AbstractContextManager[None]:
     """Keeps new figures from pyplot. Started inside an `rc_context`, it would lose a notebook's display."""
-    token = _off_screen.set(True)
-    try:
-        yield
-    finally:
-        _off_screen.reset(token)
+    return switched_on(_off_screen)
 
 
 def new_axes(width: float, height: float) -> Axes:

@@ -91,10 +91,10 @@ def test_a_run_killed_with_sigkill_resumes_and_finishes(start, clicks_file, tmp_
 def test_two_workers_match_one_process_and_only_the_chief_writes(start, cli, clicks_file, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
         cluster = {"worker": [f"127.0.0.1:{listener.getsockname()[1]}" for listener in (first, second)]}
-    # One batch holds every row, since a distributed `fit` shuffles in another order than a plain one.
     table = tmp_path / "two labels.csv"
     log = ctr.Files(clicks_file).to_frame()[["user_id", "category", "clicked"]]
     log.assign(bought=log["clicked"].astype(int) * (log.index % 2)).to_csv(table, index=False)
+    # One batch holds every row, since a distributed `fit` shuffles in another order than a plain one.
     command = ["train", table, "--label", "clicked,bought", "--model", "sharedbottom", "--set", "dropout=0"]
     command += ["--set", "minibatch_l2=0", "--epochs", 2, "--batch-size", 4096]
     workers = [
