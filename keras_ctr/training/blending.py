@@ -67,3 +67,11 @@ def blend(
     total = Blend(list(weights), list(weights.values()), dtype="float32", name="logit")(logits)
     output = keras.layers.Activation(last.activation, dtype="float32", name=model.layers[-1].name)(total)
     return keras.Model(inputs, output, name=name)
+
+
+def set_member(blended: keras.Model, member: str, model: keras.Model) -> None:
+    """Gives a blend's copy of a member that model's weights. A blend without that member stays as it is."""
+    copies = {layer.name: layer for layer in blended.layers}
+    for layer in model.layers:
+        if (name := f"{member}_{layer.name}") in copies:
+            copies[name].set_weights(layer.get_weights())

@@ -9,17 +9,19 @@ from scipy.special import logit
 
 from keras_ctr._common import messages
 from keras_ctr._common.messages import say
-from keras_ctr.data.event_rows import EventRows
+from keras_ctr.data.event_rows import EventRows, uniform_negatives
 from keras_ctr.data.holding_out import PARTS, EventSplit
 from keras_ctr.data.recipe import Recipe
-from keras_ctr.features import Schema
+from keras_ctr.features import Schema, Trend
+from keras_ctr.features.fitting import fit_encodings
+from keras_ctr.models.regrowing import regrown
 from keras_ctr.models.two_tower import TwoTower
 from keras_ctr.recommending.catalog import MAX_CATALOG_ITEMS
 from keras_ctr.recommending.measuring import NextBaskets, summarized
 from keras_ctr.recommending.shortlists import SEEN_BONUS, Shortlister, Shortlists
 from keras_ctr.recommending.towers import Towers
 from keras_ctr.tables import Table
-from keras_ctr.training.blending import blend
+from keras_ctr.training.blending import blend, set_member
 from keras_ctr.training.callbacks import KeepBest, ShowProgress
 from keras_ctr.training.defaults import RETRIEVER, default_batch_size, default_draws
 from keras_ctr.training.hard_negatives import HardNegatives
@@ -28,7 +30,7 @@ from keras_ctr.training.retrieving import fit_towers, softmax_task
 SHORTLIST, SMALL_CATALOG = 100, 500
 _TEST_PAIRS, _VALIDATION_PAIRS = 2_500_000, 500_000
 _RETRIEVER_SHARES = np.linspace(0, 0.9, 10)
-_RATE = 0.01
+_RATE, _LATER_RATE = 0.01, 0.003
 
 
 def item_columns_of(recipe: Recipe, schema: Schema) -> list[str]:
@@ -84,12 +86,13 @@ class Ranking:
         self.retriever = start or TwoTower(plain, candidate_columns=columns, **RETRIEVER)
         counts = np.concatenate([stretch.counts for stretch in self._timeline.stretches()])
         train, valid = (self._events.part(name) & counts for name in PARTS[:2])
+        self._batch_size = min(2 * default_batch_size(int(train.sum())), 1024)
         fit_towers(
             self.retriever,
             softmax_task,
             EventRows(self._timeline, train),
             EventRows(self._timeline, valid),
-            min(2 * default_batch_size(int(train.sum())), 1024),
+            self._batch_size,
             _RATE,
             self._recipe.seed,
             epochs=epochs,
@@ -151,6 +154,24 @@ class Ranking:
         )
         baskets = NextBaskets(self._timeline, self._events.part("test"), _TEST_PAIRS / lister.length)
         return measure_top(name, lister, baskets, self._events.part("train"), self._k, share)
+
+    def refreshed(self, model: keras.Model) -> keras.Model:
+        """Teaches the held-out events to the retriever, to its copy in a measured model, and to any trend.
+
+        The ranker's own weights stay: one more epoch of it takes three times as long, and ranks no better.
+        """
+        assert self.retriever is not None
+        events, seed = EventRows(self._timeline), self._recipe.seed
+        fit_towers(self.retriever, softmax_task, events, None, self._batch_size, _LATER_RATE, seed, verbose=0)
+        set_member(model, "retriever", self.retriever)
+        schema = Schema.from_model(model)
+        trends = [column for column in schema if isinstance(schema[column], Trend)]
+        if not trends or not isinstance(model, keras.Function):
+            return model
+        rows = EventRows(self._timeline, sampler=uniform_negatives)
+        encodings = {column: schema.encoding(column) for column in schema.fields}
+        encodings |= fit_encodings(schema, rows, dict.fromkeys(trends), self._recipe.label)
+        return regrown(model, Schema.from_encodings(schema, encodings))
 
 
 def measure_top(

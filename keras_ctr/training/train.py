@@ -41,6 +41,10 @@ from keras_ctr.training.trainer import Trainer
 from keras_ctr.training.updating import origin_of
 
 Model = str | Callable[[Schema], keras.Model]
+_REFRESHED = (
+    "Once the model is measured, the retriever and any trend also learn the held-out events, since those are "
+    "the latest. If you choose the split or the held-out rows, they do not."
+)
 
 
 def train(
@@ -79,7 +83,8 @@ def train(
         position: The column of where a row was shown. It is used in training only, as in `fit`.
         join: Side tables, such as users and items. Each is joined on the columns that it shares with `table`,
             and the run keeps a copy.
-        split: Hold out "random" rows, the latest ("time"), or each user's "last" events.
+        split: Hold out "random" rows, the latest ("time"), or each user's "last" events. Without `split`,
+            `valid`, `test` and `label`, a run's retriever and trend learn the held-out events in the end.
         columns: Kinds to use in place of the inferred ones, and columns to leave out.
         events: The user, item and time columns of an event log.
         fitting: Settings for the models and their training.
@@ -145,7 +150,9 @@ def train(
         trainer = Trainer(prepared, fitting, devices, folder, list(models))
         if not repays_kernels(trainer.rows, len(prepared.schema), bool(prepared.schema.sequences)):
             stack.enter_context(without_kernels())
-        run = _train_and_judge(trainer, prepared, models, auto, fitting.budget, events)
+        # Whoever chooses the held-out rows may mean to measure on them again.
+        may_refresh = bool(recipe.negatives) and not (split or held_out or devices.strategy)
+        run = _train_and_judge(trainer, prepared, models, auto, fitting.budget, events, may_refresh)
         run.tables, run.origin = tables | run.tables, origin_of(prepared, fitting, None)
         for sentence in run.metrics["warnings"][len(prepared.giveaways) :]:
             warnings.warn(sentence, stacklevel=2)
@@ -162,6 +169,7 @@ def _train_and_judge(
     auto: bool,
     budget: float | None,
     events: Events,
+    may_refresh: bool,
 ) -> Run:
     """With `auto` the models are candidates for a blend, and otherwise they are rivals."""
     recipe, notes, schema = prepared.recipe, list(prepared.notes), prepared.schema
@@ -202,10 +210,14 @@ def _train_and_judge(
                 best = model
 
     top = ranking.measure(winner.name, best) if ranking else None
+    if refreshes := may_refresh and ranking and ranking.retriever:
+        notes.append(_REFRESHED)
+        say(_REFRESHED)
     run = Run(
         best, recipe, *judge(prepared, best, winner, results, baselines, notes, {"top_k": top} if top else {})
     )
     if ranking and prepared.events:
+        run.model = ranking.refreshed(best) if refreshes else best
         run.retriever, run.tables[CATALOG] = ranking.retriever, open_table(prepared.events.timeline.catalog)
     return run
 

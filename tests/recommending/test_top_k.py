@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import logit
 from sklearn.metrics import ndcg_score
 
 import keras_ctr as ctr
@@ -17,6 +18,7 @@ from keras_ctr.data.timeline import Timeline
 from keras_ctr.recommending.measuring import NextBaskets, top_metrics
 from keras_ctr.recommending.towers import Towers
 from keras_ctr.tables import open_table
+from keras_ctr.training.blending import blend, set_member
 from keras_ctr.training.hard_negatives import HardNegatives
 
 KEYS = {"user": "u", "item": "i", "time": "t"}
@@ -81,6 +83,38 @@ def test_a_small_labelled_log_is_ranked_whole_with_its_rates(tmp_path):
     scores = pd.Series(run.predict(pairs, earlier=log), pairs["item_id"]).nlargest(3)
     assert (top["item_id"].tolist(), top["rank"].tolist()) == (scores.index.tolist(), [1, 2, 3])
     np.testing.assert_allclose(top["score"], scores, atol=1e-5)
+
+
+def test_a_blend_takes_a_members_new_weights_and_keeps_the_others():
+    rows = {"i": list("abcd")}
+    schema = ctr.Schema({"i": ctr.Categorical()}).adapt(rows)
+    members = {name: ctr.models.DNN(schema, hidden_units=(2,)) for name in ("first", "second")}
+    mixture = blend(members, {"first": 0.25, "second": 0.75}, "mixture", "second")
+    members["first"].set_weights([weight + 0.1 for weight in members["first"].get_weights()])
+    set_member(mixture, "first", members["first"])
+    encoded = ctr.data.encode(rows, schema)
+    first, second, mixed = (logit(model(encoded).numpy()) for model in (*members.values(), mixture))
+    np.testing.assert_allclose(mixed, 0.25 * first + 0.75 * second, atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*not beat")
+def test_held_out_events_are_learned_after_measuring_unless_the_user_chose_them(monkeypatch):
+    monkeypatch.setattr("keras_ctr.training.ranking.SMALL_CATALOG", 20)
+    orders, _ = ctr.datasets.generate_orders(rows=1200)
+    events = ctr.Events(user="user_id", item="item_id", time="timestamp", max_history=5)
+    refreshed, kept = (
+        ctr.train(orders, model="fm", events=events, split=split, fitting=ctr.Fitting(epochs=1))
+        for split in (None, "last")
+    )
+    assert all(refreshed.metrics[name] == kept.metrics[name] for name in ("test", "top_k"))
+    counted = [
+        ctr.Schema.from_model(r.model).encoding("item_id_trend").clicks.sum() for r in (refreshed, kept)
+    ]
+    assert counted == [len(orders), kept.origin["data"]["train"]["positives"]]
+    assert not np.allclose(refreshed.retriever.get_weights()[0], kept.retriever.get_weights()[0])
+    tables = (run.model.get_layer("embedding").get_weights()[0] for run in (refreshed, kept))
+    np.testing.assert_array_equal(*tables)
 
 
 @pytest.mark.slow

@@ -40,8 +40,8 @@ class TrendOutline(Encoding):
         return encoded[:, [1, 1]]
 
     def matching_rows(self, old: Encoding) -> np.ndarray | None:
-        same = isinstance(old, TrendOutline) and old.highest == self.highest
-        return super().matching_rows(self) if same else None
+        """A row stands for a share of the highest count, however many clicks that is."""
+        return super().matching_rows(self) if isinstance(old, TrendOutline) else None
 
 
 @dataclass(frozen=True, eq=False)
