@@ -49,6 +49,32 @@ def dice(layer: Any, signal: Tensor) -> Tensor | None:
     return dice_in_training(signal, layer)
 
 
+def dropout(layer: Any, inputs: Tensor) -> Tensor | None:
+    """Dropout in training. Its draws differ from those of the plain form."""
+    if not 0 < layer.rate < 1 or layer.noise_shape or not switch.kernels_apply(training=True):
+        return None
+    from keras_ctr._cpu.kernels.dropout import dropout
+
+    return dropout(inputs, layer.rate, layer.seed_generator.next())
+
+
+def recency(layer: Any, events: Tensor, ago: Tensor, edges: Any, training: bool | None) -> Tensor | None:
+    """For packed events, of which each is in the step whose two `edges` hold its `ago`."""
+    if not switch.kernels_apply(training):
+        return None
+    import tensorflow as tf
+
+    from keras_ctr._cpu.kernels.recency import scale_and_shift
+
+    steps = tf.raw_ops.Bucketize(input=ago, boundaries=edges[1:-1].tolist())
+    return scale_and_shift(events, steps, layer.scales, layer.shifts)
+
+
+def softmax(events: Any, logits: Tensor, training: bool | None) -> Tensor | None:
+    """Over each row's packed events, which then need no padding on the way."""
+    return events.softmax(logits) if switch.kernels_apply(training) else None
+
+
 def tower(layers: list[Any], inputs: Tensor, training: bool | None) -> Tensor | None:
     if not _fit_dice_network(layers, training):
         return None

@@ -84,6 +84,12 @@ class PackedEvents(PaddedEvents):
     def sum(self, packed: Tensor) -> Tensor:
         return _linear(self._sum, self._spread, packed)
 
+    def softmax(self, packed: Tensor) -> Tensor:
+        """Over each row's events, in float32."""
+        packed = tf.cast(packed, tf.float32)
+        powers = tf.exp(packed - self._spread(tf.math.segment_max(tf.stop_gradient(packed), self._rows)))
+        return powers / self.spread(self.sum(powers))
+
     def weighted_sum(self, packed: Tensor, weights: Tensor, training: bool | None) -> Tensor:
         if not switch.kernels_apply(training):
             return super().weighted_sum(packed, weights, training)

@@ -8,6 +8,7 @@ import keras
 from keras_ctr._cpu import fusing
 from keras_ctr.layers.common import Shape, Tensor, check_shape, dropout_rate, register, widths
 from keras_ctr.layers.dice import Dice
+from keras_ctr.layers.dropout import Dropout
 
 
 @register
@@ -36,7 +37,7 @@ class DiceTower(keras.Layer):
                 keras.layers.Dense(width, dtype=self.dtype_policy, name=f"{self.name}_dense_{depth}"),
                 Dice(dtype=self.dtype_policy, name=f"{self.name}_activation_{depth}"),
             ]
-            self.layers += [keras.layers.Dropout(dropout, dtype=self.dtype_policy)] if dropout else []
+            self.layers += [Dropout(dropout, dtype=self.dtype_policy)] if dropout else []
         self.layers.append(keras.layers.Dense(1, dtype="float32", name=f"{self.name}_logit"))
 
     def build(self, input_shape: Shape) -> None:
@@ -46,7 +47,7 @@ class DiceTower(keras.Layer):
             input_shape = layer.compute_output_shape(input_shape)
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        layers = [layer for layer in self.layers if training or not isinstance(layer, keras.layers.Dropout)]
+        layers = [layer for layer in self.layers if training or not isinstance(layer, Dropout)]
         if (fused := fusing.tower(layers, inputs, training)) is not None:
             return fused
         for layer in layers:

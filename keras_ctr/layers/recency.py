@@ -6,10 +6,12 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_ctr._cpu import fusing
 from keras_ctr._cpu.events import events_of
 from keras_ctr.layers.common import Shape, Tensor, check_shape, events_ago, non_negative, register
 
 _STEPS = 12
+_EDGES = np.array([0, *2 ** np.arange(_STEPS - 1), np.inf], "float32")
 
 
 @register
@@ -48,14 +50,15 @@ class Recency(keras.Layer):
         )
         self.shifts = self.add_weight(shape, "zeros", name="shifts")
 
-    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+    def call(self, inputs: Tensor, mask: Tensor | None = None, training: bool | None = None) -> Tensor:
         events = events_of(inputs, mask)
-        ago = ops.expand_dims(events.pack(events_ago(events.mask)[1]), -1)
-        edges = np.array([0, *2 ** np.arange(_STEPS - 1), np.inf], "float32")
+        keys, ago = events.pack(inputs), events.pack(events_ago(events.mask)[1])
+        if (fused := fusing.recency(self, keys, ago, _EDGES, training)) is not None:
+            return events.unpack(fused)
         # A product with one-hot rows has a far cheaper gradient than a gather of so few rows.
-        steps = ops.cast(ops.logical_and(ago >= edges[:-1], ago < edges[1:]), self.compute_dtype)
-        keys = events.pack(inputs) * ops.matmul(steps, self.scales) + ops.matmul(steps, self.shifts)
-        return events.unpack(keys)
+        ago = ops.expand_dims(ago, -1)
+        steps = ops.cast(ops.logical_and(ago >= _EDGES[:-1], ago < _EDGES[1:]), self.compute_dtype)
+        return events.unpack(keys * ops.matmul(steps, self.scales) + ops.matmul(steps, self.shifts))
 
     def compute_output_shape(self, inputs_shape: Shape) -> Shape:
         return inputs_shape

@@ -97,7 +97,9 @@ class TargetAttention(keras.Layer):
         logits, pooled = fused or (self._logits(query, keys, events, training), None)
         scores = events.unpack(logits)  # (B, T)
         if self.use_softmax:
-            scores = ops.cast(masked_softmax(scores, events.mask), self.compute_dtype)
+            packed = fusing.softmax(events, logits, training)
+            scores = masked_softmax(scores, events.mask) if packed is None else events.unpack(packed)
+            scores = ops.cast(scores, self.compute_dtype)
         if self.use_softmax or pooled is None:
             pooled = events.weighted_sum(keys, events.pack(scores) if self.use_softmax else logits, training)
         return (pooled, scores) if return_attention_scores else pooled

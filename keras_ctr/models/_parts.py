@@ -9,6 +9,7 @@ from keras_ctr import layers
 from keras_ctr.features import Schema
 from keras_ctr.layers.activations import activation_layer
 from keras_ctr.layers.common import Tensor, dropout_rate, widths
+from keras_ctr.layers.dropout import Dropout
 from keras_ctr.models._loading import load_weights
 
 Tensors = Mapping[str, Tensor]
@@ -51,7 +52,7 @@ def join(tensors: Sequence[Tensor]) -> Tensor:
 
 
 def drop(tensor: Tensor, dropout: float) -> Tensor:
-    return keras.layers.Dropout(dropout)(tensor) if dropout_rate(dropout) else tensor
+    return Dropout(dropout)(tensor) if dropout_rate(dropout) else tensor
 
 
 def tower(

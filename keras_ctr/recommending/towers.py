@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import keras
 import tensorflow as tf
 
+from keras_ctr.data.tracing import traced
 from keras_ctr.features import Schema
 from keras_ctr.features.roles import check_two_sided
 from keras_ctr.layers.graph import candidate_columns_of
@@ -46,6 +47,4 @@ class Towers:
 
     def item_vectors(self, catalog: Catalog) -> tf.Tensor:
         """Traced, so that the user's tower is left out. Its empty histories would fill the memory."""
-        return tf.function(
-            lambda: self.vectors("item", catalog.encoded(tf.range(len(catalog)))), autograph=False
-        )()
+        return traced(lambda: self.vectors("item", catalog.encoded(tf.range(len(catalog)))))()

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 
 import keras
 import numpy as np
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 from keras_ctr import layers
 from keras_ctr._cpu import switch
 from keras_ctr.layers import DiceTower
+from keras_ctr.layers.dropout import Dropout
 
 pytestmark = needs_tensorflow
 
@@ -133,8 +135,34 @@ def test_recurrences(name, rows, dim, units, sequences):
     )
 
 
+@few
+@given(batches, st.sampled_from([1, 9, 1100]), widths)
+def test_recency(rows, time, dim):
+    rows = min(rows, 8000 // time)
+    assert_same_as_plain(layers.Recency, normal(rows, time, dim), mask=ragged(rows, time))
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5, 0.999999])
+def test_dropout_keeps_the_mean_and_draws_anew_from_its_seed(rate):
+    import tensorflow as tf
+
+    ones, (layer, twin) = tf.ones((401, 251)), (Dropout(rate, seed=1) for _ in range(2))
+    with tf.GradientTape() as tape:
+        tape.watch(ones)
+        first = layer(ones, training=True)
+    np.testing.assert_array_equal(tape.gradient(first, ones), first)
+    np.testing.assert_array_equal(twin(ones, training=True), first)
+    np.testing.assert_array_equal(layer(ones), ones)
+    kept, kept_next = first.numpy() > 0, layer(ones, training=True).numpy() > 0
+    assert [kept.mean(), np.mean(kept & kept_next)] == pytest.approx([1 - rate, (1 - rate) ** 2], abs=0.005)
+    np.testing.assert_allclose(first.numpy()[kept], min(1 / (1 - rate), 2**16), rtol=1e-4)
+
+
 def test_a_batch_without_any_event():
     nothing = np.zeros((3, 4), bool)
+    assert_same_as_plain(layers.Recency, normal(3, 4, 5), mask=nothing)
+    softmax = partial(layers.TargetAttention, use_softmax=True)
+    assert_same_as_plain(softmax, normal(3, 5), normal(3, 4, 5), value_mask=nothing)
     assert_same_as_plain(layers.TargetAttention, normal(3, 5), normal(3, 4, 5), value_mask=nothing)
     assert_same_as_plain(lambda: layers.AUGRU(2), normal(3, 4, 5), normal(3, 4), sequences_mask=nothing)
 

@@ -38,7 +38,7 @@ class AverageWeights(keras.callbacks.Callback):
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._steps_before = self._steps
         if self._latest:
-            now = self.model.get_weights()
+            now = self._weights()
             if all(map(np.array_equal, now, self._average)):
                 self.model.set_weights(self._latest)
             self._average, self._latest = [np.array(weight) for weight in now], []
@@ -46,15 +46,19 @@ class AverageWeights(keras.callbacks.Callback):
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._steps = self._steps_before + batch + 1
         if self._steps - self._read_at >= self._every:
-            self._add(self.model.get_weights())
+            self._add(self._weights())
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self._latest = self.model.get_weights()
+        self._latest = self._weights()
         self._add(self._latest)
         self.model.set_weights(self._average)
 
     def on_train_end(self, logs: Any = None) -> None:
         self._average = self._latest = []
+
+    def _weights(self) -> list[np.ndarray]:
+        """Read-only, which spares the second copy of each table that `get_weights` makes."""
+        return [np.asarray(keras.ops.convert_to_tensor(weight.value)) for weight in self.model.weights]
 
     def _add(self, weights: list[np.ndarray]) -> None:
         kept = (self._read_at / self._steps) ** 3
