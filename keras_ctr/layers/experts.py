@@ -44,9 +44,11 @@ class Experts(keras.Layer):
             self.biases.append(self.add_weight((self.count, width), "zeros", name=f"bias_{depth}"))
 
     def call(self, inputs: Tensor) -> Tensor:
-        # Plain products, one an expert, are what a CPU fuses with their bias and activation.
-        hidden = [inputs] * self.count
-        for kernels, biases in zip(self.kernels, self.biases, strict=True):
+        # Plain products are what a CPU fuses with their bias and activation. The first is shared.
+        joined = ops.concatenate(ops.unstack(self.kernels[0]), axis=1)
+        first = ops.relu(ops.matmul(inputs, joined) + ops.reshape(self.biases[0], (-1,)))
+        hidden = ops.split(first, self.count, axis=1)
+        for kernels, biases in zip(self.kernels[1:], self.biases[1:], strict=True):
             weights = zip(hidden, ops.unstack(kernels), ops.unstack(biases), strict=True)
             hidden = [ops.relu(ops.matmul(x, kernel) + bias) for x, kernel, bias in weights]
         return ops.stack(hidden, axis=1)

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_ctr._cpu import switch
 from keras_ctr.layers.common import Shape, Tensor, register
 
 
@@ -50,7 +51,9 @@ class StackFields(keras.Layer):
                     f"shape {shape}. Pool a history first, with MeanPooling or TargetAttention."
                 )
 
-    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+    def call(self, inputs: Sequence[Tensor], training: bool | None = None) -> Tensor:
+        if switch.kernels_apply(training):  # Whole blocks are copied, and the gradient's parts are views.
+            return ops.transpose(ops.stack(list(inputs)), (1, 0, 2))
         return ops.stack(list(inputs), axis=1)
 
     def name_positions(self, fields: list[str]) -> list[tuple[str, ...]]:

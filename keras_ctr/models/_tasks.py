@@ -26,7 +26,8 @@ def bottom(
 ) -> tuple[_parts.Tensors, Tensor]:
     """The inputs, and `x`: the fields joined with what DIN's attention makes of each sequence."""
     read = _histories.Reader(schema, dim, l2, minibatch_l2, recent)
-    features = read.fields(use_repeats)
+    fields = layers.StackFields(schema.fields, name="fields")(read.embedded)
+    features = [_parts.flatten(fields), *read.fields(use_repeats)[len(schema.fields) :]]
     for index, (candidate, events, mask) in enumerate(read.sequences()):
         attention = layers.TargetAttention(name=f"target_attention_{index}")
         features.append(attention(candidate, events, value_mask=mask))

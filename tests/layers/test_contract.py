@@ -359,6 +359,7 @@ CASES = {
         recency,
         id_batch,
         ("x", "ids"),
+        kernels=1,
     ),
     "HistorySearch": search(by_category=False),
     "HistorySearch by category": search(by_category=True),
