@@ -33,8 +33,11 @@ class PairwiseInteraction(keras.Layer):
             )
 
     def call(self, inputs: Tensor) -> Tensor:
-        # Slices rather than gathers, whose gradient is a slow scatter.
-        products = [inputs[:, i : i + 1] * inputs[:, i + 1 :] for i in range(inputs.shape[1] - 1)]
+        # A split's gradient is one copy. A slice's fills a whole tensor, and a gather's is a slow scatter.
+        products, later = [], inputs
+        while later.shape[1] > 1:
+            field, later = ops.split(later, [1], axis=1)
+            products.append(field * later)
         return fusing.note_pairs(ops.concatenate(products, axis=1), inputs) if products else inputs[:, :0]
 
     def name_positions(self, fields: list[str]) -> list[tuple[str, ...]]:
