@@ -53,11 +53,10 @@ def test_built_in_models_hold_public_layers_only(name):
 
 @needs_tensorflow
 @pytest.mark.parametrize(
-    ("name", "kernels", "skipped", "left"),
-    [("AFM", 1, "Softmax", 0), ("DIN", 3, "ScatterNd", 0), ("DIEN", 5, "ScatterNd", 1)],
+    ("name", "kernels", "skipped"), [("AFM", 1, "Softmax"), ("DIN", 3, "ScatterNd"), ("DIEN", 5, "ScatterNd")]
 )
-def test_a_rebuilt_model_runs_the_kernels(name, kernels, skipped, left):
-    """Each Dice of the tower has its own. DIEN pads only its scores, for their softmax."""
+def test_a_rebuilt_model_runs_the_kernels(name, kernels, skipped):
+    """Each Dice of the tower has its own. No history is padded again."""
     _, rebuilt, inputs = both(name)
     operations = operations_run(partial(rebuilt, training=True), inputs)
-    assert (operations.count("PyFuncStateless"), operations.count(skipped)) == (kernels, left)
+    assert (operations.count("PyFuncStateless"), operations.count(skipped)) == (kernels, 0)

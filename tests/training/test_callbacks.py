@@ -110,7 +110,7 @@ def test_training_goes_on_from_the_best_average_after_a_rewind():
 def test_a_larger_table_is_read_less_often(rows, reads, monkeypatch):
     model = keras.Sequential([keras.Input(()), keras.layers.Embedding(rows, 1)])
     model.compile(ctr.optimizers.LazyAdam(), "mse")
-    calls, get_weights = [], model.get_weights
-    monkeypatch.setattr(model, "get_weights", lambda: calls.append(1) or get_weights())
+    calls, read = [], AverageWeights._weights
+    monkeypatch.setattr(AverageWeights, "_weights", lambda self: calls.append(1) or read(self))
     model.fit(np.zeros(32), np.ones(32), batch_size=1, callbacks=[AverageWeights(0.5)], verbose=0)
     assert len(calls) == reads
