@@ -21,7 +21,7 @@ def is_sparse(gradient: Any) -> bool:
     return switch.on_tensorflow() and isinstance(gradient, tf.IndexedSlices)
 
 
-def _is_table(variable: keras.Variable) -> bool:
+def is_table(variable: keras.Variable) -> bool:
     # The name that our layers and keras.layers.Embedding give their tables.
     return bool(variable.name == "embeddings" and len(variable.shape) == 2)
 
@@ -54,7 +54,7 @@ class LazyOptimizer(_compat.OptimizerOverrides, keras.optimizers.Optimizer):
         # "int" is int64 on TensorFlow, which keeps int32 variables on the host, out of XLA's reach.
         self._last_steps = [
             self.add_variable((variable.shape[0], 1), dtype="int", name="last_step")
-            if self.weight_decay and _is_table(variable)
+            if self.weight_decay and is_table(variable)
             else None
             for variable in variables
         ]
@@ -75,7 +75,7 @@ class LazyOptimizer(_compat.OptimizerOverrides, keras.optimizers.Optimizer):
         if is_sparse(gradient):
             rows: AllRows = ListedRows(gradient)
         else:
-            rows = (RowsWithGradient if _is_table(_compat.variables_of(self)[index]) else AllRows)(gradient)
+            rows = (RowsWithGradient if is_table(_compat.variables_of(self)[index]) else AllRows)(gradient)
         step = self.iterations + 1
         learning_rate = ops.cast(learning_rate, variable.dtype)
 

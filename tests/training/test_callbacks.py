@@ -106,11 +106,30 @@ def test_training_goes_on_from_the_best_average_after_a_rewind():
     np.testing.assert_equal(starts[2], seen[0])
 
 
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_table_in_pieces_is_averaged_and_goes_on_from_itself_unless_edited(edited, monkeypatch):
+    monkeypatch.setattr("keras_ctr.training.callbacks._pieces._NUMBERS_PER_PIECE", 2)
+    table = keras.layers.Embedding(5, 1, embeddings_initializer="zeros")
+    model, seen, starts = keras.Sequential([keras.Input(()), table]), [], []
+    model.compile(keras.optimizers.SGD(5.0), "mae")  # Each step adds 1 to every row.
+
+    def edit(epoch, logs):
+        table.embeddings.assign_add(np.eye(5, dtype="float32")[:, 4:] * 1e-3 * edited)
+
+    watch = keras.callbacks.LambdaCallback(lambda *_: starts.append(model.get_weights()[0]), edit)
+    callbacks = [AverageWeights(), scripted(model, [0, 0], seen), watch]
+    ids, far = np.tile(np.arange(5), 2), np.full(10, 99.0)
+    model.fit(ids, far, batch_size=5, epochs=2, shuffle=False, callbacks=callbacks, verbose=0)
+    average = 1 / 8 * 1 + 7 / 8 * 2
+    np.testing.assert_allclose(seen[0][0], average, rtol=1e-6)
+    np.testing.assert_allclose(starts[1][:, 0], [average] * 4 + [average + 1e-3] if edited else 2, rtol=1e-6)
+
+
 @pytest.mark.parametrize(("rows", "reads"), [(10, 32 + 1), (1_600_000, 1 + 1)])
 def test_a_larger_table_is_read_less_often(rows, reads, monkeypatch):
     model = keras.Sequential([keras.Input(()), keras.layers.Embedding(rows, 1)])
     model.compile(ctr.optimizers.LazyAdam(), "mse")
-    calls, read = [], AverageWeights._weights
-    monkeypatch.setattr(AverageWeights, "_weights", lambda self: calls.append(1) or read(self))
+    calls, read = [], AverageWeights._blocks
+    monkeypatch.setattr(AverageWeights, "_blocks", lambda self: calls.append(1) or read(self))
     model.fit(np.zeros(32), np.ones(32), batch_size=1, callbacks=[AverageWeights(0.5)], verbose=0)
     assert len(calls) == reads

@@ -1,9 +1,13 @@
 """A moving average of a model's weights."""
 
+import zlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 import numpy as np
+
+from keras_ctr.training.callbacks._pieces import pieces
 
 _SAMPLES_PER_SPAN = 16
 _NUMBERS_PER_STEP = 50_000
@@ -31,44 +35,48 @@ class AverageWeights(keras.callbacks.Callback):
     def on_train_begin(self, logs: Any = None) -> None:
         self._span = self.epochs * (self.params.get("steps") or _STEPS_IF_UNKNOWN)
         self._every = max(self._span // _SAMPLES_PER_SPAN, self.model.count_params() // _NUMBERS_PER_STEP, 1)
-        self._average: list[np.ndarray] = []
-        self._latest: list[np.ndarray] = []
+        # The one copy of the weights: their average during an epoch, and themselves between epochs.
+        self._spare = [np.zeros(weight.shape, weight.dtype) for weight in self.model.weights]
+        self._left_in_model: list[int] = []
         self._steps = self._read_at = 0
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._steps_before = self._steps
-        if self._latest:
-            now = self._weights()
-            if all(map(np.array_equal, now, self._average)):
-                self.model.set_weights(self._latest)
-            self._average, self._latest = [np.array(weight) for weight in now], []
+        if self._left_in_model:
+            untouched = self._left_in_model == [zlib.crc32(now.tobytes()) for _, now, _ in self._blocks()]
+            for spare, now, write in self._blocks():
+                if untouched:
+                    write(spare.copy())
+                spare[...] = now
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._steps = self._steps_before + batch + 1
         if self._steps - self._read_at >= self._every:
-            self._add(self._weights())
+            kept = self._share_kept()
+            for average, now, _ in self._blocks():
+                average[...] = _mixed(average, now, kept)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self._latest = self._weights()
-        self._add(self._latest)
-        self.model.set_weights(self._average)
+        kept, self._left_in_model = self._share_kept(), []
+        for spare, now, write in self._blocks():
+            write(average := _mixed(spare, now, kept))
+            self._left_in_model.append(zlib.crc32(average.tobytes()))
+            spare[...] = now
 
     def on_train_end(self, logs: Any = None) -> None:
-        self._average = self._latest = []
+        self._spare = []
 
-    def _weights(self) -> list[np.ndarray]:
-        """Read-only, which spares the second copy of each table that `get_weights` makes."""
-        return [np.asarray(keras.ops.convert_to_tensor(weight.value)) for weight in self.model.weights]
+    def _share_kept(self) -> float:
+        """How much of the average outlasts a reading of the weights now."""
+        last, self._read_at = self._read_at, self._steps
+        return min((last / self._steps) ** 3, float(np.exp((last - self._steps) / self._span)))
 
-    def _add(self, weights: list[np.ndarray]) -> None:
-        kept = (self._read_at / self._steps) ** 3
-        kept = min(kept, float(np.exp((self._read_at - self._steps) / self._span)))
-        self._read_at = self._steps
-        self._average = self._average or [np.array(weight) for weight in weights]
-        for average, weight in zip(self._average, weights, strict=True):
-            if average.dtype.kind == "f":  # In place, since a table may take gigabytes.
-                average -= weight
-                average *= kept
-                average += weight
-            else:
-                average[...] = weight
+    def _blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray, Callable[[np.ndarray], Any]]]:
+        """For each piece of the weights: its spare copy, its values, and a function that sets them."""
+        for spare, weight in zip(self._spare, self.model.weights, strict=True):
+            for rows, values, write in pieces(weight):
+                yield spare[rows], values, write
+
+
+def _mixed(average: np.ndarray, now: np.ndarray, kept: float) -> np.ndarray:
+    return np.asarray((average - now) * kept + now, now.dtype) if now.dtype.kind == "f" else now
