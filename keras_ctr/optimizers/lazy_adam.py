@@ -14,7 +14,7 @@ from keras_ctr.optimizers._lazy import LazyOptimizer
 class LazyAdam(LazyOptimizer):
     """Adam (Kingma and Ba, 2015) that updates only the embedding rows that a batch reads, and their moments.
 
-    A step then costs the same whatever the size of the tables. Other weights get ordinary Adam.
+    A step's work then goes with the batch, not with the size of the tables. Other weights get ordinary Adam.
 
     Args:
         learning_rate: A number or a Keras schedule.

@@ -19,7 +19,7 @@ class AverageWeights(keras.callbacks.Callback):
 
     The callbacks after it judge and save the average, and it is what training leaves behind. The next epoch
     goes on from the weights themselves, unless a callback has set others. Unlike Keras's `use_ema`, it also
-    averages the statistics of Dice and batch normalisation, and a step costs the same whatever the size
+    averages the statistics of Dice and batch normalisation, and it stays cheap whatever the size
     of the tables: the larger the model, the less often its weights are read.
 
     Args:
