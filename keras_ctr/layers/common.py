@@ -59,3 +59,8 @@ def events_ago(mask: Tensor) -> tuple[Tensor, Tensor]:
     """For rows whose real events come first: how many each has, and how many follow each position."""
     events = ops.sum(ops.cast(mask, "float32"), axis=1)
     return events, ops.relu(events[:, None] - 1 - ops.arange(ops.shape(mask)[1], dtype="float32"))
+
+
+def is_table(variable: keras.Variable) -> bool:
+    # The name that our layers and keras.layers.Embedding give their tables.
+    return bool(variable.name == "embeddings" and len(variable.shape) == 2)

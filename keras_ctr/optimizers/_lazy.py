@@ -8,7 +8,7 @@ from keras import ops
 
 from keras_ctr import _compat
 from keras_ctr._cpu import switch
-from keras_ctr.layers.common import Tensor
+from keras_ctr.layers.common import Tensor, is_table
 from keras_ctr.optimizers._rows import AllRows, RowsWithGradient
 
 if switch.on_tensorflow():
@@ -19,11 +19,6 @@ if switch.on_tensorflow():
 
 def is_sparse(gradient: Any) -> bool:
     return switch.on_tensorflow() and isinstance(gradient, tf.IndexedSlices)
-
-
-def is_table(variable: keras.Variable) -> bool:
-    # The name that our layers and keras.layers.Embedding give their tables.
-    return bool(variable.name == "embeddings" and len(variable.shape) == 2)
 
 
 class LazyOptimizer(_compat.OptimizerOverrides, keras.optimizers.Optimizer):

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from keras_ctr._cpu import switch
-from keras_ctr.optimizers._lazy import is_table
+from keras_ctr.layers.common import is_table
 
 _NUMBERS_PER_PIECE = 2**18
 
