@@ -129,7 +129,7 @@ def test_a_table_in_pieces_is_averaged_and_goes_on_from_itself_unless_edited(edi
 def test_a_larger_table_is_read_less_often(rows, reads, monkeypatch):
     model = keras.Sequential([keras.Input(()), keras.layers.Embedding(rows, 1)])
     model.compile(ctr.optimizers.LazyAdam(), "mse")
-    calls, read = [], AverageWeights._blocks
-    monkeypatch.setattr(AverageWeights, "_blocks", lambda self: calls.append(1) or read(self))
+    calls, read = [], AverageWeights._pieces
+    monkeypatch.setattr(AverageWeights, "_pieces", lambda self: calls.append(1) or read(self))
     model.fit(np.zeros(32), np.ones(32), batch_size=1, callbacks=[AverageWeights(0.5)], verbose=0)
     assert len(calls) == reads

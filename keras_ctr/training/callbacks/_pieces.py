@@ -10,6 +10,9 @@ import numpy as np
 from keras_ctr._cpu import switch
 from keras_ctr.layers.common import is_table
 
+if switch.on_tensorflow():
+    import tensorflow as tf
+
 _NUMBERS_PER_PIECE = 2**18
 
 
@@ -18,10 +21,10 @@ def pieces(weight: keras.Variable) -> Iterator[tuple[Any, np.ndarray, Callable[[
 
     TensorFlow copies a table whenever it is read or assigned whole, and a table may take gigabytes.
     """
-    if not (switch.on_tensorflow() and is_table(weight) and _has_one_copy(weight)):
+    has_one_copy = switch.on_tensorflow() and not isinstance(weight.value, tf.distribute.DistributedValues)
+    if not (has_one_copy and is_table(weight)):
         yield ..., np.asarray(keras.ops.convert_to_tensor(weight.value)), weight.assign
         return
-    import tensorflow as tf
 
     def write(rows: Any, values: np.ndarray) -> None:
         weight.value.scatter_update(tf.IndexedSlices(tf.convert_to_tensor(values), rows))
@@ -31,9 +34,3 @@ def pieces(weight: keras.Variable) -> Iterator[tuple[Any, np.ndarray, Callable[[
     for start in range(0, length, step):
         rows = tf.range(start, min(start + step, length))
         yield slice(start, start + step), np.asarray(tf.gather(weight.value, rows)), partial(write, rows)
-
-
-def _has_one_copy(weight: keras.Variable) -> bool:
-    import tensorflow as tf
-
-    return not isinstance(weight.value, tf.distribute.DistributedValues)

@@ -43,22 +43,22 @@ class AverageWeights(keras.callbacks.Callback):
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._steps_before = self._steps
         if self._left_in_model:
-            untouched = self._left_in_model == [zlib.crc32(now.tobytes()) for _, now, _ in self._blocks()]
-            for spare, now, write in self._blocks():
+            untouched = self._left_in_model == [zlib.crc32(now.tobytes()) for _, now, _ in self._pieces()]
+            for spare, now, write in self._pieces():
                 if untouched:
-                    write(spare.copy())
+                    write(spare.copy())  # A backend may keep the array that it is given.
                 spare[...] = now
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._steps = self._steps_before + batch + 1
         if self._steps - self._read_at >= self._every:
             kept = self._share_kept()
-            for average, now, _ in self._blocks():
+            for average, now, _ in self._pieces():
                 average[...] = _mixed(average, now, kept)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         kept, self._left_in_model = self._share_kept(), []
-        for spare, now, write in self._blocks():
+        for spare, now, write in self._pieces():
             write(average := _mixed(spare, now, kept))
             self._left_in_model.append(zlib.crc32(average.tobytes()))
             spare[...] = now
@@ -71,7 +71,7 @@ class AverageWeights(keras.callbacks.Callback):
         last, self._read_at = self._read_at, self._steps
         return min((last / self._steps) ** 3, float(np.exp((last - self._steps) / self._span)))
 
-    def _blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray, Callable[[np.ndarray], Any]]]:
+    def _pieces(self) -> Iterator[tuple[np.ndarray, np.ndarray, Callable[[np.ndarray], Any]]]:
         """For each piece of the weights: its spare copy, its values, and a function that sets them."""
         for spare, weight in zip(self._spare, self.model.weights, strict=True):
             for rows, values, write in pieces(weight):
