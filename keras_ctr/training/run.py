@@ -5,7 +5,6 @@ import dataclasses
 import html
 import json
 import os
-import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -20,21 +19,22 @@ from keras_ctr import evaluation
 from keras_ctr._common import messages
 from keras_ctr._common.checks import whole_number
 from keras_ctr._common.messages import option, options, say
-from keras_ctr.data.event_rows import PLACE, EventRows, uniform_negatives
+from keras_ctr.data.event_rows import PLACE, EventRows
 from keras_ctr.data.recipe import Recipe
 from keras_ctr.data.timeline import EARLIER, Timeline
 from keras_ctr.evaluation.results import outcomes_of, paired_table
 from keras_ctr.evaluation.scoring import as_prediction, scored_batches
 from keras_ctr.export.records import fingerprint, remembered_rate
 from keras_ctr.export.saving import save_with
-from keras_ctr.features import Categorical, Schema
+from keras_ctr.features import Schema
 from keras_ctr.recommending.measuring import NextBaskets
 from keras_ctr.tables import Source, Table, open_table
 from keras_ctr.training import run_tables, updating
 from keras_ctr.training.options import MAX_TOP_K, Fitting
 from keras_ctr.training.ranking import item_columns_of, measure_top, shortlister
 from keras_ctr.training.run_folder import METRICS, REPORT, RunFolder
-from keras_ctr.training.run_tables import CATALOG, IDLE, merged_catalog, open_like, with_sides
+from keras_ctr.training.run_reader import RunReader
+from keras_ctr.training.run_tables import CATALOG, IDLE, merged_catalog
 from keras_ctr.training.top_lists import top_lists
 
 
@@ -161,7 +161,7 @@ class Run:
             table: The rows. A path is read with the CSV options of the training file.
             earlier: For a run on an event log, older events that fill the histories.
         """
-        rows = self._rows(table, earlier, labelled=False)
+        rows = self._reader.rows(table, earlier, labelled=False)
         if not isinstance(rows, EventRows):
             return evaluation.predict(self.model, rows)
         batches = (
@@ -177,7 +177,7 @@ class Run:
         """As `ctr.evaluate`, with the run's labels, weight and user. The other arguments are `predict`'s."""
         recipe, rows = (
             self.recipe,
-            self._rows(table, earlier, labelled=True, extra=list(filter(None, (group, by)))),
+            self._reader.rows(table, earlier, labelled=True, extra=list(filter(None, (group, by)))),
         )
         return evaluation.evaluate(
             self.model,
@@ -207,7 +207,7 @@ class Run:
         return paired_table(self._in_order(table, earlier), other._in_order(table, earlier), ours.tasks)
 
     def _in_order(self, table: Table, earlier: Table | None) -> Any:
-        rows = self._rows(table, earlier if self.recipe.is_event_log else None, labelled=True)
+        rows = self._reader.rows(table, earlier if self.recipe.is_event_log else None, labelled=True)
         if not isinstance(rows, EventRows):
             return outcomes_of(self.model, rows, self.recipe)
         places = np.concatenate([batch.cells[PLACE].to_numpy() for batch in rows.batches([PLACE])])
@@ -228,21 +228,11 @@ class Run:
             The user's column and the item's, both as text, then `rank` from 1 and the model's `score`.
         """
         self._check_recommends(k)
-        timeline, items = self._past(self._open(events))
-        items = items if catalog is None else self._open(catalog)
+        timeline, items = self._reader.past(self._reader.open(events))
+        items = items if catalog is None else self._reader.open(catalog)
         return top_lists(
             shortlister(self.model, self.retriever, self.recipe, items, k, exclude_seen), timeline, k
         )
-
-    def _past(self, events: Source) -> tuple[Timeline, Table]:
-        """The events, and the catalog that is known after them."""
-        self._warn_of_missing_clicks(events)
-        needless = set(self.recipe.item_columns) - set(self.recipe.histories.values())
-        schema = Schema.from_model(self.model)
-        columns = {name: kind for name, kind in schema.items() if name not in needless or events.has(name)}
-        timeline = Timeline(self.recipe, columns, [events], labelled=False)
-        # A model of sampled rows has only ever seen each item with its stored columns.
-        return timeline, merged_catalog(self.tables[CATALOG], timeline.catalog, not self.recipe.negatives)
 
     def evaluate_top(self, table: Table, *, earlier: Table, k: int = 10) -> pd.DataFrame:
         """Measures the top `k` that follow the `earlier` events against each user's first basket in `table`.
@@ -251,10 +241,10 @@ class Run:
             The `hit_rate`, `precision`, `recall` and `ndcg`, with a row for the model and each baseline.
         """
         self._check_recommends(k)
-        schema, before = Schema.from_model(self.model), self._open(earlier)
-        timeline = Timeline(self.recipe, schema, [self._open(table)], earlier=before)
+        schema, before = Schema.from_model(self.model), self._reader.open(earlier)
+        timeline = Timeline(self.recipe, schema, [self._reader.open(table)], earlier=before)
         logs = np.concatenate([stretch.logs for stretch in timeline.stretches()])
-        lister = shortlister(self.model, self.retriever, self.recipe, self._past(before)[1], k)
+        lister = shortlister(self.model, self.retriever, self.recipe, self._reader.past(before)[1], k)
         top = measure_top(self.metrics["model"], lister, NextBaskets(timeline, logs == 0), logs == EARLIER, k)
         if not top:
             raise ValueError(f"No user of {timeline.name} has earlier events in {before.name}.")
@@ -298,8 +288,11 @@ class Run:
             if folder:
                 stack.enter_context(folder.writing())
             rows = {"train": table, "valid": valid, "test": test}
-            given = {name: self._open(each) for name, each in rows.items() if each is not None}
-            before, idle = self._earlier(earlier, given["train"]), updating.read_idle(self.tables.get(IDLE))
+            given = {name: self._reader.open(each) for name, each in rows.items() if each is not None}
+            before, idle = (
+                self._reader.earlier(earlier, given["train"]),
+                updating.read_idle(self.tables.get(IDLE)),
+            )
             done = updating.update(
                 self.model, self.retriever, self.recipe, given, before, idle, forget_after, fitting
             )
@@ -323,34 +316,9 @@ class Run:
                 f"with {options('user', 'item', 'time')}."
             )
 
-    def _open(self, table: Table) -> Source:
-        return with_sides(open_like(table, self.recipe.file_options), self.recipe, self.tables)
-
-    def _earlier(self, earlier: Table | None, source: Source) -> Source | None:
-        if earlier is not None and not self.recipe.is_event_log:
-            raise ValueError(f"{option('earlier')} fills histories, but this run has none. Drop it.")
-        if earlier is None and self.recipe.histories and not self.recipe.lacks_clicks(source):
-            say(f"Histories come from {source.name} alone. {option('earlier')} adds older events.")
-        return None if earlier is None else self._open(earlier)
-
-    def _warn_of_missing_clicks(self, source: Source, advice: str = "Add that column.") -> None:
-        if self.recipe.histories and self.recipe.lacks_clicks(source):
-            warnings.warn(
-                f"{source.name} has no column {self.recipe.label!r}, so every history of clicks is empty. "
-                f"{advice}",
-                stacklevel=4,
-            )
-
-    def _rows(self, table: Table, earlier: Table | None, labelled: bool, extra: Sequence[str] = ()) -> Source:
-        recipe, source = self.recipe, self._open(table)
-        before = self._earlier(earlier, source)
-        if not recipe.is_event_log:
-            return source
-        if before is None and not labelled:
-            self._warn_of_missing_clicks(source, f"Pass the log of past events with {option('earlier')}.")
-        columns = {**dict.fromkeys(extra, Categorical()), **Schema.from_model(self.model)}
-        timeline = Timeline(recipe, columns, [source], earlier=before, labelled=labelled)
-        return EventRows(timeline, sampler=uniform_negatives if labelled and recipe.negatives else None)
+    @property
+    def _reader(self) -> RunReader:
+        return RunReader(self.recipe, Schema.from_model(self.model), self.tables)
 
     def __repr__(self) -> str:
         return f"<Run of {self.metrics.get('model', self.model.name)}: test {self.metrics.get('test')}>"
