@@ -125,9 +125,10 @@ def _learning_curves(results: list[Result]) -> Iterator[Picture]:
         "loss": "training loss, with any penalties",
     }
     for key, title in titles.items():
-        if results and key in results[0].epochs[0]:
+        # The members of a blend may each be judged by another figure.
+        if logged := [result for result in results if key in result.epochs[0]]:
             ax = new_axes(3.5, 3.0)
-            for result in results:
+            for result in logged:
                 values = [epoch[key] for epoch in result.epochs]
                 kept = [result.best_epoch - 1]
                 ax.plot(range(1, len(values) + 1), values, marker="o", markevery=kept, label=result.name)

@@ -1,7 +1,8 @@
 """What a run says of its model: `metrics.json`, the verdict on whether to ship it, and the report."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 from warnings import catch_warnings
 
@@ -33,8 +34,8 @@ def judge(
     baselines: Baselines,
     notes: list[str],
     extra: Mapping[str, Any],
-) -> tuple[dict[str, Any], str]:
-    """Returns the metrics, which `extra` joins, and the report."""
+) -> tuple[dict[str, Any], Callable[[], str]]:
+    """Returns the metrics, which `extra` joins, and a function that draws the report."""
     recipe, test = prepared.recipe, prepared.parts["test"]
     importance = permutation_importance(model, test.source, test.rows, recipe)
     by_label, warnings, doubts, merits = {}, list(prepared.giveaways), [], []
@@ -66,8 +67,8 @@ def judge(
     }
     metrics["verdict"] = {"fit_to_ship": not against, "reasons": against or merits}
     slices = {} if winner.others else _slices(prepared, winner, list(importance[recipe.label]))
-    report = render_report(prepared.name, notes, Schema.from_model(model), results, metrics, by_label, slices)
-    return json.loads(to_json(metrics)), report
+    contents = prepared.name, notes, Schema.from_model(model), results, metrics, by_label, slices
+    return json.loads(to_json(metrics)), partial(render_report, *contents)
 
 
 def _merit(name: str, test: Mapping[str, float]) -> str:

@@ -63,6 +63,7 @@ def train(
     events: Events | None = None,
     fitting: Fitting | None = None,
     out: str | os.PathLike[str] | None = None,
+    force: bool = False,
     seed: int = 0,
     verbose: bool = True,
 ) -> Run:
@@ -89,6 +90,7 @@ def train(
         events: The user, item and time columns of an event log.
         fitting: Settings for the models and their training.
         out: A folder to save the run in, as `Run.save` does, and to keep checkpoints in meanwhile.
+        force: Replace the run in `out` even with one that is not fit to ship.
         seed: Fixes splits, sampling and weights. It is given to `keras.utils.set_random_seed`.
         verbose: Print the schema and progress on standard error.
 
@@ -157,7 +159,7 @@ def train(
         for sentence in run.metrics["warnings"][len(prepared.giveaways) :]:
             warnings.warn(sentence, stacklevel=2)
         if folder and devices.is_chief:
-            version = run._write(folder)
+            version = run._write(folder, force)
             say(f"\nExported {run.metrics['model']} to {version}. The report is {folder.file(REPORT)}.")
         return run
 
