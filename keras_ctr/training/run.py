@@ -5,7 +5,8 @@ import dataclasses
 import html
 import json
 import os
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -46,7 +47,6 @@ class Run:
         retriever: For an event log with a large catalog, the `TwoTower` that shortlists items.
         metrics: The content of `metrics.json`: the `model`'s name, its `test` and `valid` metrics, and
             under `models` the same for each model that was trained.
-        report: The content of `report.html`.
         path: The folder that the run was last saved in or loaded from, if any.
         version: The number of its export there.
     """
@@ -56,15 +56,34 @@ class Run:
         model: keras.Model,
         recipe: Recipe,
         metrics: dict[str, Any],
-        report: str,
+        report: str | Callable[[], str],
         path: Path | None = None,
     ) -> None:
-        self.model, self.recipe, self.metrics, self.report = model, recipe, metrics, report
+        self.model, self.recipe, self.metrics, self._report = model, recipe, metrics, report
         self.path = path
         self.retriever: keras.Model | None = None
         self.version: int | None = None
         self.tables: dict[str, Source] = {}
         self.origin: dict[str, Any] = {}
+
+    @property
+    def report(self) -> str:
+        """The content of `report.html`. It is drawn when first needed."""
+        if callable(self._report):
+            try:
+                self._report = self._report()
+            except Exception as error:  # No fault in a plot is worth a trained model.
+                sentence = f"The report could not be drawn ({error!r}). The model and its metrics are whole."
+                self._report = f"<p>{html.escape(sentence)}</p>"
+                warnings.warn(sentence, stacklevel=2)
+        return self._report
+
+    @report.setter
+    def report(self, text: str) -> None:
+        self._report = text
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_report": self.report}
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Run":

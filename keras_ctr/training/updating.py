@@ -1,7 +1,7 @@
 """Goes on from a trained model with new rows, and judges the result beside that model."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import keras
@@ -38,7 +38,7 @@ class Update(NamedTuple):
     prepared: Prepared
     idle: Idle
     metrics: dict[str, Any]
-    report: str
+    report: Callable[[], str]
 
 
 def update(
