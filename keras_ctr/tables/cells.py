@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+NO_NUMBER = r"^(?i:|na|n/a|n\.a\.|#n/a|<na>|nan|nat|null|none|\\n|[-?\x{2013}\x{2014}])$"
 _SEQUENCES = (list, tuple, set, frozenset, np.ndarray, pd.Series)
 
 

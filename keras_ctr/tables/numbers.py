@@ -7,11 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from keras_ctr.tables.categories import to_categories
-from keras_ctr.tables.cells import CellError, is_text, matches, one_value_each, refuse
+from keras_ctr.tables.cells import NO_NUMBER, CellError, is_text, matches, one_value_each, refuse
 from keras_ctr.tables.times import DATE, TIME_ADVICE, epoch_nanoseconds, is_time, nanoseconds, parse_dates
 
 NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity))$"
-NO_NUMBER = r"^(?i:|na|n/a|n\.a\.|#n/a|<na>|nan|nat|null|none|\\n|[-?\x{2013}\x{2014}])$"
 _NUMBER_ADVICE = "Write a plain number, empty the cell if it is missing, or make the column categorical."
 _WORDS = {"true": "1", "yes": "1", "y": "1", "t": "1", "false": "0", "no": "0", "n": "0", "f": "0"}
 

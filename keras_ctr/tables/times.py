@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from keras_ctr.tables.cells import matches, refuse
+from keras_ctr.tables.cells import NO_NUMBER, is_text, matches, refuse
 
 _CLOCK = r"([ T].*)?$"
 _YEAR = r"(?:1[6-9]|2[0-2])\d\d"  # Other digits in this shape are ids, and are not rewritten.
@@ -26,6 +26,14 @@ _MAX_NANOSECONDS = 9e18
 
 def is_time(kind: pa.DataType) -> bool:
     return pa.types.is_timestamp(kind) or pa.types.is_date(kind)
+
+
+def holds_times(array: pa.Array) -> bool:
+    """Whether cells are timestamps or dates, or text that is mostly dates. Plain numbers are not."""
+    if not is_text(array.type):
+        return is_time(array.type)
+    text = pc.utf8_trim_whitespace(array)
+    return bool(2 * matches(text, DATE).sum() > np.sum(matches(text, ".") & ~matches(text, NO_NUMBER)))
 
 
 def year_first(text: pa.Array, dayfirst: bool) -> pa.Array:
