@@ -1,4 +1,7 @@
-"""Divides the user's files into training, validation and test rows."""
+"""Divides the user's files into training, validation and test rows, so that the last stand for fresh rows.
+
+Rows with a time are split by it. Others are split at random, with copies and groups kept on one side.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -15,6 +18,8 @@ from keras_ctr.data.labels import labels_or_nan
 from keras_ctr.data.recipe import Recipe
 from keras_ctr.data.splits import later_moments, periods
 from keras_ctr.data.timeline import Timeline
+from keras_ctr.features.dependence import Dependence
+from keras_ctr.features.keys import NO_TIME, times_of
 from keras_ctr.tables import Batch, Source
 
 PARTS = ("train", "valid", "test")
@@ -37,8 +42,6 @@ class Part(NamedTuple):
 
 
 def choose_split(split: str | None, recipe: Recipe) -> str:
-    if split not in (None, "random", "time", "last"):
-        raise ValueError(f"Got split={split!r}. Pass 'random', 'time' or 'last'.")
     if split == "time" and not recipe.time:
         raise ValueError(
             f"{option('split', 'time')} needs the column of times. Name it with {option('time')}."
@@ -50,7 +53,11 @@ def choose_split(split: str | None, recipe: Recipe) -> str:
 
 
 def split_rows(
-    recipe: Recipe, given: dict[str, Source], split: str, wanted: Sequence[str] = PARTS
+    recipe: Recipe,
+    given: dict[str, Source],
+    split: str,
+    wanted: Sequence[str] = PARTS,
+    dependence: Dependence | None = None,
 ) -> dict[str, Part]:
     """Returns the wanted parts. Those that `given` lacks are taken out of its training rows.
 
@@ -58,7 +65,7 @@ def split_rows(
     """
     sources, whole = dict(given), given["train"]
     if held_out := [name for name in wanted if name not in given]:
-        parts = _parts(whole, recipe, held_out, split)
+        parts = _parts(whole, recipe, held_out, split, dependence)
         sources |= {name: _rows_in(whole, parts, n) for n, name in enumerate(["train", *held_out])}
     return {name: count_rows(sources[name], recipe, name, name in held_out) for name in wanted}
 
@@ -96,15 +103,25 @@ class EventSplit:
         return offered[:-1]
 
 
-def _parts(whole: Source, recipe: Recipe, held_out: list[str], split: str) -> np.ndarray:
+def _parts(
+    whole: Source, recipe: Recipe, held_out: list[str], split: str, dependence: Dependence | None = None
+) -> np.ndarray:
     """For each row 0 if it stays, and otherwise the number of its held-out part."""
     count = len(held_out)
-    if split == "random":
-        parts = _at_random(whole, recipe, count)
+    if split == "random" and dependence and (groups := dependence.keys(whole)) is not None:
+        is_first = np.zeros(len(groups), bool)
+        is_first[np.unique(groups, return_index=True)[1]] = True
+        parts = _at_random(whole.subset(is_first.__getitem__), recipe, count)[0][groups]
+    elif split == "random":
+        parts, clicks = _at_random(whole, recipe, count)
+        advice = f"Check that {option('label')} names the right column."
+        if not recipe.negatives:
+            _check_classes(recipe, recipe.label, clicks, len(parts), whole.name, advice)
     elif split == "time":
         assert recipe.time
-        times = np.concatenate([batch.times(recipe.time) for batch in whole.batches([recipe.time])])
-        parts = periods(times, [1 - count / 10, *[0.1] * count], recipe.time)
+        times = np.concatenate([times_of(batch, recipe.time) for batch in whole.batches([recipe.time])])
+        parts, known = np.zeros(len(times), np.uint8), times != NO_TIME
+        parts[known] = periods(times[known], [1 - count / 10, *[0.1] * count], recipe.time)
     else:
         parts = _last_moments(whole, recipe, count)
     for number, name in enumerate(["train", *held_out]):
@@ -125,15 +142,18 @@ def _rows_in(whole: Source, parts: np.ndarray, number: int) -> Source:
     return whole.subset(keep)
 
 
-def _at_random(source: Source, recipe: Recipe, held_out: int) -> np.ndarray:
-    """Of each ten rows of a class, gives one to each held-out part, so rare clicks reach them all."""
+def _at_random(source: Source, recipe: Recipe, held_out: int) -> tuple[np.ndarray, int]:
+    """Of each ten rows of a class, gives one to each held-out part, so rare clicks reach them all.
+
+    Returns each row's part, and the number of clicks.
+    """
     if recipe.negatives:  # There is one class, and a basket stays whole.
         assert recipe.user and recipe.time  # noqa: PT018
         baskets = (batch.frame() for batch in source.batches([recipe.user, recipe.time]))
         tenths = np.concatenate(
             [_draws(pd.util.hash_pandas_object(b, index=False), recipe) * 10 // 1 for b in baskets]
         )
-        return np.where(tenths < held_out, tenths + 1, 0).astype(np.uint8)
+        return np.where(tenths < held_out, tenths + 1, 0).astype(np.uint8), len(tenths)
     seen: Counter[bool] = Counter()
     parts = []
     for batch in source.batches([recipe.label]):
@@ -150,9 +170,7 @@ def _at_random(source: Source, recipe: Recipe, held_out: int) -> np.ndarray:
         parts.append(
             np.select([turn % 10 == first, turn % 10 == second], [1, 2 * (held_out - 1)]).astype(np.uint8)
         )
-    advice = f"Check that {option('label')} names the right column."
-    _check_classes(recipe, recipe.label, seen[True], seen.total(), source.name, advice)
-    return np.concatenate(parts)
+    return np.concatenate(parts), seen[True]
 
 
 def _draws(keys: Any, recipe: Recipe) -> np.ndarray:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from keras_ctr.features.base import Columns, Encoding
+from keras_ctr.features.keys import times_of
 from keras_ctr.features.reading import read_cells, rows_per_batch
 from keras_ctr.features.roles import with_clocks
 from keras_ctr.tables import Table, open_table
@@ -31,7 +32,7 @@ def fit_encodings(
     names = [name for name, column in columns.items() if name in needed or column.sequence in sequences]
     source, times = open_table(table), {columns[name].ordered_by or "" for name in learners} - {""}
     for time in times:
-        ordered = np.sort(np.concatenate([batch.times(time) for batch in source.batches([time])]))
+        ordered = np.sort(np.concatenate([times_of(batch, time) for batch in source.batches([time])]))
         for name in (name for name in learners if columns[name].ordered_by == time):
             learners[name].begin(ordered)
     read = [*with_clocks(names, columns), *times, *([label] if labelled and label else [])]

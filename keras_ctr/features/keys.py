@@ -10,6 +10,7 @@ from keras_ctr.features.base import Columns, Tensor
 from keras_ctr.features.quantiles import MISSING_NUMBER
 
 FOLDS = 10
+NO_TIME = np.iinfo(np.int64).min
 _MULTIPLIER = 0x5851F42D4C957F2D
 _FEWEST_TO_MERGE = 2**18
 
@@ -40,6 +41,14 @@ def fold_columns(columns: Columns) -> list[str]:
     return sorted(name for name, column in columns.items() if not column.is_list and not column.sources)
 
 
+def times_of(batch: Any, column: str) -> np.ndarray:
+    """Nanoseconds since 1970. A row with no time counts as the earliest, so it sees no later row's label."""
+    known = np.flatnonzero(~np.isnan(batch.numbers(column)))
+    times = np.full(len(batch), NO_TIME)
+    times[known] = (batch if len(known) == len(batch) else batch.take(known)).times(column)
+    return times
+
+
 class Cells(dict[str, Any]):
     """One batch's cells by column. It hashes a column's distinct values once, however many keys use them."""
 
@@ -64,13 +73,7 @@ class Cells(dict[str, Any]):
         if time not in batch.cells:
             return None
         if time not in self._times:
-            # A schema's own column may be empty in rows to score, which then count as the latest.
-            known = np.flatnonzero(~np.isnan(batch.numbers(time))) if time in self._columns else None
-            if known is None or len(known) == len(batch):
-                self._times[time] = batch.times(time)
-            else:
-                self._times[time] = np.full(len(batch), np.iinfo(np.int64).max)
-                self._times[time][known] = batch.take(known).times(time)
+            self._times[time] = times_of(batch, time)
         return np.searchsorted(ends, self._times[time], side="right")
 
     @cached_property

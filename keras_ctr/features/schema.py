@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 from keras_ctr import _compat
 from keras_ctr._common.atomic import replacing
-from keras_ctr._common.messages import say
 from keras_ctr.features import storage
 from keras_ctr.features.base import Column, Encoding, digest, unknown_column
 from keras_ctr.features.columns import checked_columns
@@ -69,6 +67,8 @@ class Schema(Mapping[str, Column]):
         exclude: Iterable[str] = (),
         columns: Mapping[str, Column] | None = None,
         label: str | None = None,
+        time: str | None = None,
+        split: str | None = None,
     ) -> Schema:
         """Guess each column's kind from a table, and adapt to it.
 
@@ -77,9 +77,13 @@ class Schema(Mapping[str, Column]):
             exclude: Columns to leave out. With `label`, a chosen rate may be named here too.
             columns: Kinds to use in place of the guess, or derived columns to add, by name.
             label: The column to predict, which is left out. With it, numbers get knots, and the columns and
-                combinations that tell most about it get a `Rate`. The choice is printed.
+                combinations that tell most about it get a `Rate`. The choice is printed. A column that gives
+                the label away is left out too, unless `columns` names it.
+            time: With `label`, the column of when each row happened. It orders the rates, and is left out
+                unless `columns` names it. By default, the column that evidently says so, if any.
+            split: "random" if no column says when the rows happened.
         """
-        from keras_ctr.features.choosing import Survey, in_table, with_knots
+        from keras_ctr.features.choosing import choose_columns
         from keras_ctr.features.inference import infer_columns
         from keras_ctr.tables import open_table
 
@@ -87,17 +91,7 @@ class Schema(Mapping[str, Column]):
         exclude = [exclude] if isinstance(exclude, str) else list(exclude)
         if label is None:
             return cls(infer_columns(source, exclude=exclude, columns=columns)).adapt(source)
-        unused = [source.spelled(label), *in_table(exclude, source)]
-        kinds = with_knots(infer_columns(source, exclude=unused, columns=columns), columns)
-        survey = Survey(kinds, source, label)
-        for sentence in survey.giveaways():
-            warnings.warn(sentence, stacklevel=2)
-        rates = survey.rates(exclude)
-        chosen = [
-            f"{name} (knots)" for name in kinds if getattr(kinds[name], "knots", None) and name not in columns
-        ]
-        say(f"Chose {', '.join([*chosen, *rates]) or 'no knots or rates'}.")
-        return cls(kinds | rates).adapt(source, label=label)
+        return cls(choose_columns(source, label, exclude, columns, time, split)).adapt(source, label=label)
 
     def adapt(self, table: Table, *, label: str | None = None) -> Schema:
         """Return a schema with vocabularies, scales and rates learned from `table`.

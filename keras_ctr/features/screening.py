@@ -11,7 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
+from keras_ctr.features.dependence import label_correlation
 from keras_ctr.features.keys import FOLDS
+from keras_ctr.features.knots import quantile_knots
 
 MOST_GROUPS = 16
 _MOST_IN_MODEL, _MOST_TO_COMBINE = 32, 16  # columns
@@ -19,9 +21,29 @@ _MOST_JUDGED = 80_000  # rows that the model is fitted to. All are counted.
 _ROUNDS = 3
 _KEPT = 24  # groups that are judged again in the next round
 _LEAST_SHARE_OF_LOSS = 1e-3
-_LEAST_GAIN = 6.0  # in nats. Noise gives about 1.5.
+_LEAST_GAIN = 10.0  # in nats. Noise gives up to 3, since each pair of rows is counted from both sides.
+_BALANCED = 3.0  # standard errors
+_BINS = 16
 
 Group = tuple[str, ...]
+
+
+def out_of_fold(
+    keys: np.ndarray, labels: np.ndarray, folds: np.ndarray, rows: slice = slice(None)
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each of `rows`, the count and the smoothed mean label of its key in the other folds."""
+    cells = keys * FOLDS + folds
+    counts, sums = (
+        (np.bincount(keys, values)[keys[rows]] - np.bincount(cells, values)[cells[rows]]).astype(np.float32)
+        for values in (None, labels)
+    )
+    return counts, (sums + 2 * float(labels.mean())) / (counts + 2)
+
+
+def quantile_bins(numbers: np.ndarray) -> np.ndarray:
+    """Missing numbers have a bin of their own."""
+    present = numbers[~np.isnan(numbers)]
+    return np.searchsorted([*(quantile_knots(present, _BINS) if len(present) else ()), np.inf], numbers)
 
 
 class Screen:
@@ -49,11 +71,12 @@ class Screen:
         Args:
             exact: For each number among the columns, its distinct values numbered from 0.
         """
-        self._add((name,) for name in self.columns[:_MOST_IN_MODEL])
+        self._add((name,) for name in self.columns[:_MOST_IN_MODEL] if not self.is_balanced((name,)))
         self._codes.update(exact)
         categories = [name for name in self.columns if name not in exact][:_MOST_TO_COMBINE]
         waiting: list[Group] = [(name,) for name in self.columns[:_MOST_IN_MODEL] if name in exact]
         waiting += itertools.combinations(categories, 2)
+        waiting = [group for group in waiting if not self.is_balanced(group)]
         chosen: list[Group] = []
         for done in range(1, _ROUNDS + 1):
             waiting.sort(key=lambda group: -self._gain(group))
@@ -67,22 +90,26 @@ class Screen:
                 tuple(n for n in categories if n in (*pair, third)) for pair in pairs for third in categories
             )
             waiting = [group for group in dict.fromkeys([*waiting[:_KEPT], *triples]) if group not in chosen]
+            waiting = [group for group in waiting if not self.is_balanced(group)]
         return chosen
 
     def counts_and_rates(self, group: Group, rows: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         """What a `Rate` of these columns would give each row in training."""
+        return out_of_fold(self.keys(group), self._labels, self._folds, rows)
+
+    def keys(self, group: Group) -> np.ndarray:
         keys = self._codes[group[0]]
         for name in group[1:]:
             keys = keys * (self._codes[name].max() + 1) + self._codes[name]
             keys = pd.factorize(keys)[0] if keys.max() > len(keys) else keys
-        cells = keys * FOLDS + self._folds
-        counts, sums = (
-            (np.bincount(keys, values)[keys[rows]] - np.bincount(cells, values)[cells[rows]]).astype(
-                np.float32
-            )
-            for values in (None, self._labels)
-        )
-        return counts, (sums + 2 * float(self._labels.mean())) / (counts + 2)
+        return keys
+
+    def is_balanced(self, group: Group) -> bool:
+        """Whether one row's click makes another's less likely, as in a list that was kept for its one click.
+
+        Such a rate tells a row's label by the labels of the rest of its list, which a fresh row never has.
+        """
+        return label_correlation(self.keys(group), self._labels).z < -_BALANCED
 
     def _terms(self, group: Group) -> np.ndarray:
         counts, rates = self.counts_and_rates(group, self._judged)

@@ -10,6 +10,7 @@ from keras_ctr.evaluation.metrics import summarize
 from keras_ctr.evaluation.results import Result
 from keras_ctr.features import Schema
 from keras_ctr.layers import Linear
+from keras_ctr.training.calibrating import fit_platt
 from keras_ctr.training.defaults import builders
 from keras_ctr.training.trainer import Trainer
 
@@ -43,13 +44,26 @@ def constant_baseline(like: Result, mean_label: float, task: str) -> dict[str, R
         for each in (like.valid_outcomes, like.outcomes)
     )
     constant = Result("constant", summarize(valid, task), summarize(test, task), 1, 0, 0, [], test, valid)
-    return {"constant rate" if task == "binary" else "constant mean": constant}
+    return {"constant rate" if task == "binary" else "constant mean": _calibrated(constant, task)}
 
 
 def simple_baselines(trainer: Trainer, linear: Result) -> dict[str, Result]:
     task = trainer.recipe.task
     name = "logistic regression" if task == "binary" else "linear regression"
-    return {**constant_baseline(linear, trainer.mean_label, task), name: dataclasses.replace(linear)}
+    return {**constant_baseline(linear, trainer.mean_label, task), name: _calibrated(linear, task)}
+
+
+def _calibrated(result: Result, task: str) -> Result:
+    """As the model is, so that it does not win by that alone."""
+    fit = fit_platt(result.valid_outcomes, task)
+    if not fit.helps:
+        return dataclasses.replace(result)
+    valid, test = (
+        dataclasses.replace(each, scores=fit.applied(each.scores, task))
+        for each in (result.valid_outcomes, result.outcomes)
+    )
+    figures = {"valid": summarize(valid, task), "test": summarize(test, task, intervals=True)}
+    return dataclasses.replace(result, valid_outcomes=valid, outcomes=test, **figures)  # type: ignore[arg-type]
 
 
 def single_task_baselines(trainer: Trainer, schema: Schema) -> dict[str, dict[str, Result]]:

@@ -29,6 +29,11 @@ class Platt(NamedTuple):
     shift: float = 0.0
     helps: bool = False
 
+    def applied(self, scores: np.ndarray, task: str) -> np.ndarray:
+        if task == "regression":
+            return self.slope * scores + self.shift
+        return expit(self.slope * _logits(scores) + self.shift)
+
 
 def calibrate(
     model: keras.Model,
@@ -83,7 +88,7 @@ def fit_platt(outcomes: Outcomes, task: str) -> Platt:
     weights = np.ones(len(labels)) if outcomes.weights is None else outcomes.weights / outcomes.weights.mean()
     if task == "regression":
         return _fit_line(scores, labels, weights)
-    x = logit(scores.clip(1e-12, 1 - 1e-7))
+    x = _logits(scores)
     centre = x.mean()
 
     def loss_and_slopes(point: np.ndarray) -> tuple[float, np.ndarray]:
@@ -98,9 +103,13 @@ def fit_platt(outcomes: Outcomes, task: str) -> Platt:
     return Platt(slope, float(centre * (1 - slope) + best.x[1]), bool(helps))
 
 
+def _logits(scores: np.ndarray) -> np.ndarray:
+    return logit(scores.astype(np.float64).clip(1e-12, 1 - 1e-7))
+
+
 def _fit_line(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Platt:
     (variance, covariance), _ = np.cov(scores, labels, aweights=weights, bias=True)
-    slope = max(float(covariance / variance), 1e-4) if variance else 1.0
+    slope = max(float(covariance / variance), 1e-4) if np.ptp(scores) else 1.0
     shift = float(np.average(labels - slope * scores, weights=weights))
     before, after = (weights @ (each - labels) ** 2 for each in (scores, slope * scores + shift))
     return Platt(slope, shift, bool(len(labels) * (before - after) > _BEYOND_CHANCE * after))

@@ -1,7 +1,9 @@
 """`ctr.fit`: Keras's `fit` on a raw table, with the defaults that click models need."""
 
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 import keras
 import numpy as np
@@ -9,12 +11,14 @@ import numpy as np
 from keras_ctr._common.checks import whole_number
 from keras_ctr._common.messages import option, say
 from keras_ctr._cpu.switch import release_buffers
-from keras_ctr.data.holding_out import Part, count_rows, split_rows
+from keras_ctr.data.holding_out import Part, choose_split, count_rows, split_rows
 from keras_ctr.data.labels import Labels, Targets, Tasks, by_label, labels_or_nan
 from keras_ctr.data.pipeline import encoded_dataset
 from keras_ctr.data.recipe import Recipe
 from keras_ctr.evaluation.outcomes import label_task
 from keras_ctr.features import Schema
+from keras_ctr.features.dependence import Dependence, dependence_of
+from keras_ctr.features.time_column import choose_time_column
 from keras_ctr.layers.graph import funnels_of, named_outputs, tasks_of
 from keras_ctr.optimizers import LazyAdam
 from keras_ctr.tables import Source, Table, open_table
@@ -31,6 +35,8 @@ def fit(
     *,
     label: Labels,
     valid: Table | None = None,
+    time: str | None = None,
+    split: Literal["random", "time"] | None = None,
     weight: str | None = None,
     task: Tasks = None,
     task_weights: Mapping[str, float] | None = None,
@@ -55,7 +61,10 @@ def fit(
         table: The training rows.
         label: The column to predict, or for a model of several tasks a list of them. An empty cell of one
             of several labels counts in no loss or metric.
-        valid: The rows that judge each epoch. By default, a random tenth of `table` is held out.
+        valid: The rows that judge each epoch. By default, a tenth of `table` is held out, as `train` does it.
+        time: Without `valid`, the column of when each row happened, whose latest rows are held out. By
+            default, the one that orders the schema's rates, or else the one that evidently says so, if any.
+        split: "random" holds out random rows even so.
         weight: A column of row weights.
         task: As for `evaluate`.
         task_weights: A factor on each label's loss, 1 by default. A regression's loss is first divided by its
@@ -92,8 +101,8 @@ def fit(
     (first, first_task), *others = tasks.items()
     recipe = Recipe(first, first_task, seed=seed, other_labels=dict(others))
     if held_out := valid is None:
-        parts = split_rows(recipe, {"train": train}, "random", ("train", "valid"))
-        train, valid = parts["train"].source, parts["valid"].source
+        roles = [train.spelled(name) for name in (*tasks, weight, position, offset) if name]
+        train, valid = _hold_out(train, schema, recipe, roles, time, split, verbose)
     counted = count_rows(train, recipe) if batch_size is None or others else None
     batch_size = whole_number(
         "batch_size", default_batch_size(counted.rows) if counted and batch_size is None else batch_size
@@ -143,6 +152,28 @@ def fit(
     finally:
         progress.on_train_end()  # Gives the terminal its cursor back after Ctrl-C too.
         release_buffers()
+
+
+def _hold_out(
+    table: Source,
+    schema: Schema,
+    recipe: Recipe,
+    roles: list[str],
+    time: str | None,
+    split: str | None,
+    verbose: bool,
+) -> tuple[Source, Source]:
+    unread = [name for name in table.columns if name not in schema]
+    time = choose_time_column(table, time or next(iter(schema.training_times), None), split, roles, unread)
+    recipe = dataclasses.replace(recipe, time=time)
+    split = choose_split(split, recipe)
+    dependence = dependence_of(table, schema, recipe.label) if split == "random" else Dependence()
+    parts = split_rows(recipe, {"train": table}, split, ("train", "valid"), dependence)
+    if verbose:
+        by_time = [f"The latest rows by {time!r} are held out."] if split == "time" else []
+        for sentence in (*by_time, *dependence.describe()):
+            say(sentence)
+    return parts["train"].source, parts["valid"].source
 
 
 def _compile(

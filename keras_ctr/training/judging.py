@@ -1,5 +1,7 @@
 """What a run says of its model: `metrics.json`, the verdict on whether to ship it, and the report."""
 
+import dataclasses
+import itertools
 import json
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -12,15 +14,15 @@ import pandas as pd
 
 from keras_ctr._common.messages import to_json
 from keras_ctr.evaluation.importance import permutation_importance
-from keras_ctr.evaluation.metrics import concerns, mean_loss, summarize
+from keras_ctr.evaluation.intervals import Z, gain
+from keras_ctr.evaluation.metrics import concerns, summarize
 from keras_ctr.evaluation.report import render_report
-from keras_ctr.evaluation.results import METRIC_NAMES, Result, compare
+from keras_ctr.evaluation.results import METRIC_NAMES, Result, compare, merit
 from keras_ctr.features import Schema
-from keras_ctr.training.callbacks.keep_best import MIN_GAIN
 from keras_ctr.training.preparation import Prepared
 from keras_ctr.training.run_folder import FORMAT_VERSION
 
-_TOO_GOOD, _TOO_WIDE = 0.999, 0.1
+_TOO_WIDE = 0.1
 _MOST_SLICES, _SLICED_COLUMNS = 12, 2
 
 Baselines = Mapping[str, Mapping[str, Result]]  # by label and name, with the constant first
@@ -38,10 +40,14 @@ def judge(
     """Returns the metrics, which `extra` joins, and a function that draws the report."""
     recipe, test = prepared.recipe, prepared.parts["test"]
     importance = permutation_importance(model, test.source, test.rows, recipe)
-    by_label, warnings, doubts, merits = {}, list(prepared.giveaways), [], []
+    by_label, warnings, doubts, merits = {}, [], [], []
+    groups = None if recipe.user or winner.others else prepared.dependence.keys(test.source)
     for label, task in recipe.tasks.items():
         compare([result.of(label) for result in results], task)
         own, whose = winner.of(label), f"{winner.name} on {label!r}" if winner.others else winner.name
+        if groups is not None:  # Dependent rows move a figure together, which widens its interval.
+            own.outcomes = dataclasses.replace(own.outcomes, groups=groups + 1)
+            own.test |= _intervals(own, task)
         by_label[label] = {
             "test": own.test,
             "valid": own.valid,
@@ -49,9 +55,10 @@ def judge(
             "baselines": {name: result.to_record() for name, result in baselines[label].items()},
             "importance": importance[label],
         }
-        warnings += _suspicions(whose, own, baselines[label], importance[label], task)
+        simple = dict(itertools.islice(baselines[label].items(), 2))
+        warnings += _shortfalls(whose, own, simple, task)
         doubts += [*concerns(own.test, label), *_uncertainty(own.test, label)]
-        merits.append(_merit(whose, own.test))
+        merits.append(_merit(whose, own, simple, task))
     warnings += _of_top(winner.name, extra.get("top_k"))
     against = [*extra.get("update", {}).get("objections", ()), *warnings, *doubts]
     summary = by_label[recipe.label]
@@ -63,6 +70,7 @@ def judge(
         "model": winner.name,
         **summary,
         **extra,
+        "left_out": prepared.left_out,
         "warnings": warnings,
     }
     metrics["verdict"] = {"fit_to_ship": not against, "reasons": against or merits}
@@ -71,11 +79,21 @@ def judge(
     return json.loads(to_json(metrics)), partial(render_report, *contents)
 
 
-def _merit(name: str, test: Mapping[str, float]) -> str:
-    metric = "auc" if "auc" in test else "rmse"
+def _intervals(result: Result, task: str) -> dict[str, float]:
+    with catch_warnings(action="ignore"):  # The groups may have no GAUC, which is not asked for.
+        figures = summarize(result.outcomes, task, intervals=True)
+    return {name: figure for name, figure in figures.items() if name.endswith(("_low", "_high"))}
+
+
+def _merit(name: str, result: Result, simple: Mapping[str, Result], task: str) -> str:
+    metric, test = "auc" if task == "binary" else "rmse", result.test
+    best = max(simple, key=lambda other: merit(simple[other].test))
+    better, error = gain(metric, result.outcomes, simple[best].outcomes)
+    reach = f"{better:+.4f}, from {better - Z * error:+.4f} to {better + Z * error:+.4f}"
     sentence = (
         f"On {test['rows']:,} test rows, {name} has an {METRIC_NAMES[metric]} of {test[metric]:.4f} "
-        f"({test[f'{metric}_low']:.4f} to {test[f'{metric}_high']:.4f}) and beats the simple baselines."
+        f"({test[f'{metric}_low']:.4f} to {test[f'{metric}_high']:.4f}), and "
+        f"{'beats' if better > Z * error else 'is level with'} the {best} (a gain of {reach})."
     )
     ratio = test.get("predicted_over_observed")
     return sentence if ratio is None else f"{sentence} It predicts {ratio:.2f} times the observed rate."
@@ -91,27 +109,21 @@ def _uncertainty(test: Mapping[str, float], label: str) -> list[str]:
     ]
 
 
-def _suspicions(
-    name: str, winner: Result, simple: Mapping[str, Result], importance: Mapping[str, float], task: str
-) -> list[str]:
-    """Sentences about a model that does not beat a simple baseline, or is all but perfect."""
-    sentences = []
-    for (other, baseline), metric in zip(simple.items(), ("log_loss", "auc"), strict=False):
-        metric = metric if task == "binary" else "rmse"
-        ours, theirs = winner.test[metric], baseline.test[metric]
-        # A model that has learned nothing is calibrated to about the constant, and may win by a hair.
-        if (ours <= theirs) if metric == "auc" else (ours >= theirs * (1 - MIN_GAIN)):
-            sentences.append(
-                f"{name} does not beat the {other} on the test rows: its {METRIC_NAMES[metric]} is "
-                f"{ours:.4f} against {theirs:.4f}. It may need more rows, or more telling columns."
-            )
-    constant = mean_loss(next(iter(simple.values())).outcomes, task)
-    explained = 1 - (mean_loss(winner.outcomes, task) / (constant + 1e-12)) ** 2
-    if winner.test.get("auc", explained) > _TOO_GOOD and importance:
-        sentences.append(
-            f"{name} is all but perfect on the test rows, and relies most on column "
-            f"{next(iter(importance))!r}. Check that this column is known before the outcome."
-        )
+def _shortfalls(name: str, winner: Result, simple: Mapping[str, Result], task: str) -> list[str]:
+    """A model must clearly rank better than the constant, and be clearly worse than no baseline."""
+    sentences, constant = [], next(iter(simple))
+    for other, baseline in simple.items():
+        for metric in ("auc", "log_loss") if task == "binary" else ("rmse",):
+            better, error = gain(metric, winner.outcomes, baseline.outcomes)
+            must_win = other == constant and metric != "log_loss"
+            if (not better > Z * error) if must_win else better < -Z * error:
+                how = " beyond chance" if better > 0 else ""
+                sentences.append(
+                    f"{name} does not beat the {other} on the test rows{how}: "
+                    f"its {METRIC_NAMES[metric]} is {winner.test[metric]:.4f} against "
+                    f"{baseline.test[metric]:.4f}. It may need more rows, or more telling columns."
+                )
+                break
     return sentences
 
 

@@ -5,17 +5,19 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from keras_ctr._common.messages import option, options
 from keras_ctr.data.event_log import EventLog
 from keras_ctr.data.item_columns import Following
 from keras_ctr.data.recipe import Recipe
-from keras_ctr.features import Categorical, Column, History, Time
-from keras_ctr.features.choosing import in_table, with_knots
+from keras_ctr.features import Categorical, Column, History, Numeric, Time
+from keras_ctr.features.choosing import in_order_of, in_table, with_knots
+from keras_ctr.features.dependence import Dependence, content_columns, find_dependence, with_unread_ids
 from keras_ctr.features.inference import infer_columns
-from keras_ctr.tables import Batch, Source
+from keras_ctr.features.leaks import find_leaks, needed_by, without_leaks
+from keras_ctr.features.sample import Kinds, comparable, sample_of
+from keras_ctr.features.time_column import choose_time_column
+from keras_ctr.tables import Source
 from keras_ctr.tables.source import unused_name
 from keras_ctr.training.options import Columns, Events
 
@@ -28,6 +30,10 @@ class Plan(NamedTuple):
     recipe: Recipe
     kinds: dict[str, Column]
     notes: list[str]
+    left_out: dict[str, str]  # the columns that give a label away, each with a sentence
+    fixed: set[str]  # the columns that the user has chosen, and that therefore stay
+    dependence: Dependence
+    content: Kinds  # the columns in which a row and its copy agree
 
 
 def plan_columns(
@@ -37,6 +43,7 @@ def plan_columns(
     position: str | None,
     columns: Columns,
     events: Events,
+    split: str | None = None,
 ) -> Plan:
     """`tasks` is by label, and empty for a log of positives."""
 
@@ -51,27 +58,32 @@ def plan_columns(
     )
     outcomes = all_spelled(tasks)  # A comparison's column is as much the answer as the label is.
     tasks = {label if source.comparison(label) else spelled(label): task for label, task in tasks.items()}
-    derived = {
-        name: dataclasses.replace(kind, columns=all_spelled(kind.sources), **_by_time(kind, time))  # type: ignore[type-var]
-        for name, kind in columns.kinds.items()
-        if getattr(kind, "sources", ())
-    }
     exclude, item_columns = (
         all_spelled(in_table(columns.exclude, source)),
         all_spelled(events.item_columns or ()),
     )
+    _check_roles(source, bool(tasks), events)
+    # A time that is found splits the rows and orders the rates. Only one that is named also builds histories.
+    roles = [*outcomes, weight, position, user, item, *item_columns]
+    order = choose_time_column(source, time, split, roles, exclude)
+    derived = {
+        name: in_order_of(order, dataclasses.replace(kind, columns=all_spelled(kind.sources)))  # type: ignore[type-var]
+        for name, kind in columns.kinds.items()
+        if getattr(kind, "sources", ())
+    }
     given = {
         spelled(name): dataclasses.replace(kind, of=spelled(kind.of)) if isinstance(kind, History) else kind
         for name, kind in columns.kinds.items()
         if name not in derived
     }
-    _check_roles(source, bool(tasks), events)
     outputs = {option("label"): outcomes, option("weight"): [weight], option("position"): [position]}
     keys = {**outputs, option("user"): [user], option("time"): [time]}
     check_distinct({**keys, option("item"): [item]})
     check_distinct({**keys, option("item_columns"): item_columns})
     check_distinct({**outputs, "a kind": given})
     check_distinct({"a kind": given, option("exclude"): exclude})
+
+    fixed = {*given, *item_columns, *filter(None, [item]), *needed_by([*given.values(), *derived.values()])}
 
     # As in inferred columns, values seen once teach the embedding that every new id will get.
     # Without labels, a user's own embedding learns their few events by heart, and their history says as much.
@@ -83,12 +95,19 @@ def plan_columns(
     given = {name: kind for each in given.values() for name, kind in each.companions().items()} | given
     # A model cannot use times that lie beyond all it was trained on, so time only orders the rows.
     unused = all_spelled(
-        filter(None, [*outcomes, weight, position, *exclude, None if time in given else time])
+        filter(None, [*outcomes, weight, position, *exclude, None if order in {*given, *fixed} else order])
     )
     kinds = infer_columns(source, exclude=unused, columns=given)
     for name, kind in kinds.items():
         if columns.min_count and hasattr(kind, "min_count") and not getattr(kind, "hash_bins", None):
             kinds[name] = dataclasses.replace(kind, min_count=columns.min_count)  # type: ignore[type-var]
+
+    compared = with_unread_ids(kinds | ({order: Numeric()} if order else {}), source)
+    sample = sample_of(source, compared, list(tasks))
+    left_out = find_leaks(sample, [name for name in kinds if name not in fixed])
+    kinds = without_leaks(kinds, left_out)
+    content = content_columns(sample, {name: compared[name] for name in compared if name not in left_out})
+    dependence = find_dependence(sample, compared, next(iter(tasks)), fixed) if tasks else Dependence()
 
     notes, length = [], _USUAL_HISTORY if events.max_history is None else events.max_history
     if item and (events.item_columns is None or not tasks):
@@ -115,13 +134,15 @@ def plan_columns(
         histories |= {ages["times"]: time} if ages and histories else {}
     (label, task), *later = (tasks or {unused_name("clicked", source.columns): "binary"}).items()
     negatives = 0 if tasks else events.negatives or 1
-    recipe = Recipe(label, task, weight, user, item, time, item_columns, histories, length, negatives)
+    recipe = Recipe(label, task, weight, user, item, order, item_columns, histories, length, negatives)
     recipe = dataclasses.replace(recipe, other_labels=dict(later), position=position)
-    return Plan(recipe, (with_knots(kinds, given) if columns.derive else kinds) | derived, notes)
-
-
-def _by_time(kind: Column, time: str | None) -> dict[str, str]:
-    return {"time": time} if time and kind.uses_label and not kind.ordered_by else {}
+    kinds = (with_knots(kinds, given) if columns.derive else kinds) | derived
+    if order and not time:
+        notes.append(
+            f"Column {order!r} says when the rows happened, so it orders them. {option('time')} names "
+            f"another, and {option('split', 'random')} reads it as any other column."
+        )
+    return Plan(recipe, kinds, notes, left_out, fixed, dependence, content)
 
 
 def _sample(
@@ -133,17 +154,7 @@ def _sample(
     batch = next(source.batches([*keys, *kinds], rows))
     log = EventLog(batch.frame(keys))
     users, times = log.users(user)[0] if user else None, batch.times(time) if user and time else None
-    return Following(log.codes(item), users, times), {n: _comparable(batch, n, kinds[n]) for n in kinds}
-
-
-def _comparable(batch: Batch, name: str, kind: Column) -> np.ndarray:
-    """A float for each number or vector, and a code for any other cell."""
-    if kind.raw_dtype == "float32" and kind.is_list:
-        return batch.vectors(name).sum(axis=1)
-    if isinstance(cells := kind.plain(batch, name), np.ndarray):
-        return cells
-    text = pc.binary_join(cells.cast(pa.list_(pa.string())), "|") if kind.is_list else cells
-    return text.dictionary_encode().indices.to_numpy()
+    return Following(log.codes(item), users, times), {n: comparable(batch, n, kinds[n]) for n in kinds}
 
 
 def _check_copied(telltale: list[str], item: str) -> None:

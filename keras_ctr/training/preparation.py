@@ -1,7 +1,6 @@
 """Reads and checks everything that training will need, so that no fault waits until its end."""
 
 import dataclasses
-import warnings
 from collections.abc import Mapping
 
 import numpy as np
@@ -9,11 +8,15 @@ import numpy as np
 from keras_ctr._common.messages import option, say
 from keras_ctr.data.encoder import encoded_batches
 from keras_ctr.data.holding_out import EventSplit, Part, choose_split, split_rows
+from keras_ctr.data.overlap import without_overlap
 from keras_ctr.data.recipe import Recipe
 from keras_ctr.data.timeline import Timeline
 from keras_ctr.evaluation.drift import Drift
 from keras_ctr.features import Categorical, Column, Schema, Trend
-from keras_ctr.features.choosing import Survey
+from keras_ctr.features.choosing import Survey, in_order_of
+from keras_ctr.features.dependence import Dependence
+from keras_ctr.features.expiry import expiring_ids
+from keras_ctr.features.leaks import needed_by
 from keras_ctr.tables import Source
 from keras_ctr.tables.source import unused_name
 from keras_ctr.training.defaults import default_history
@@ -35,7 +38,8 @@ class Prepared:
     events: EventSplit | None
     notes: list[str]
     chosen_rates: list[str] = dataclasses.field(default_factory=list)
-    giveaways: list[str] = dataclasses.field(default_factory=list)
+    left_out: dict[str, str] = dataclasses.field(default_factory=dict)  # columns, each with the reason
+    dependence: Dependence = dataclasses.field(default_factory=Dependence)
 
 
 def prepare(
@@ -47,30 +51,50 @@ def prepare(
     counts_repeats: bool,
 ) -> Prepared:
     recipe, kinds, split = plan.recipe, plan.kinds, choose_split(split, plan.recipe)
+    labels = [] if recipe.negatives else list(recipe.tasks)
+    given, overlaps = without_overlap(given, plan.content, labels, bool(plan.dependence.copies))
     timeline = timeline_of(given, recipe, Schema(kinds))
     if timeline:
         recipe = timeline.recipe = _suited(timeline, events, counts_repeats)
         built = recipe.histories.keys() & kinds.keys()
         kinds = kinds | {n: dataclasses.replace(kinds[n], max_length=recipe.max_history) for n in built}  # type: ignore[type-var]
-    parts, event_split = divide(given, recipe, timeline, split)
-    train, schema = parts["train"], Schema(kinds)
+    parts, event_split = divide(given, recipe, timeline, split, plan.dependence)
+    expiring = _expiring(kinds, plan, parts)
+    left_out = plan.left_out | {
+        name: f"Column {name!r} holds ids that the held-out rows all but never repeat." for name in expiring
+    }
+    train, schema = parts["train"], Schema({name: kinds[name] for name in kinds if name not in expiring})
     survey = Survey(schema, train.source, recipe.label)
-    for sentence in (giveaways := survey.giveaways()):
-        warnings.warn(sentence, stacklevel=3)
     # A rate of sampled negatives says how they were drawn, and one of shown items where they were shown.
     telling = not (recipe.negatives or recipe.position) and train.labels[recipe.label].share == 1
     rates = survey.rates(columns.exclude, wanted=columns.derive and telling)
     if split == "time":
-        rates = {name: dataclasses.replace(rate, time=recipe.time) for name, rate in rates.items()}  # type: ignore[type-var]
+        rates = {name: in_order_of(recipe.time, rate) for name, rate in rates.items()}
     trend = {}
     if columns.derive and recipe.negatives and recipe.repeats and recipe.item and recipe.item in schema:
         trend = {unused_name(f"{recipe.item}_trend", schema): Trend(recipe.item, time=recipe.time or "")}
     schema = Schema({**schema, **rates, **trend}).adapt(train.source, label=recipe.label)
-    notes = [*describe_rows(recipe, parts, split if len(given) < len(parts) else None), *plan.notes]
+    notes = [*describe_rows(recipe, parts, split if len(given) < len(parts) else None), *overlaps]
+    notes += (
+        plan.dependence.describe() if split == "random" and len(given) < len(parts) and not timeline else []
+    )
+    notes += [*plan.notes, *(f"{reason} It is left out." for reason in left_out.values())]
     notes += _of_events(recipe, schema)
     say("\n".join(["", schema.summary(), "", *notes, ""]))
     notes += check_held_out(parts, recipe, schema)
-    return Prepared(given["train"].name, recipe, schema, parts, event_split, notes, list(rates), giveaways)
+    return Prepared(
+        given["train"].name, recipe, schema, parts, event_split, notes, list(rates), left_out, plan.dependence
+    )
+
+
+def _expiring(kinds: Mapping[str, Column], plan: Plan, parts: Mapping[str, Part]) -> list[str]:
+    """The ids to leave out. A model would spread its intercept over them, and lose it with them."""
+    kept = {*plan.fixed, *plan.recipe.item_columns, *needed_by(kinds.values())}
+    ids = [name for name, kind in kinds.items() if isinstance(kind, Categorical) and name not in kept]
+    expiring = expiring_ids(ids, parts["train"].source, parts["valid"].source)
+    # A request needs some column beside the item's.
+    others = kinds.keys() - {*expiring, plan.recipe.item, *plan.recipe.item_columns}
+    return expiring if others else []
 
 
 def timeline_of(
@@ -83,10 +107,14 @@ def timeline_of(
 
 
 def divide(
-    given: dict[str, Source], recipe: Recipe, timeline: Timeline | None, split: str
+    given: dict[str, Source],
+    recipe: Recipe,
+    timeline: Timeline | None,
+    split: str,
+    dependence: Dependence | None = None,
 ) -> tuple[dict[str, Part], EventSplit | None]:
     if timeline is None:
-        return split_rows(recipe, given, split), None
+        return split_rows(recipe, given, split, dependence=dependence), None
     events = EventSplit(timeline, list(given), split)
     return events.parts, events
 

@@ -84,8 +84,9 @@ def train(
         position: The column of where a row was shown. It is used in training only, as in `fit`.
         join: Side tables, such as users and items. Each is joined on the columns that it shares with `table`,
             and the run keeps a copy.
-        split: Hold out "random" rows, the latest ("time"), or each user's "last" events. Without `split`,
-            `valid`, `test` and `label`, a run's retriever and trend learn the held-out events in the end.
+        split: Hold out "random" rows, the latest ("time"), or each user's "last" events. By default, the
+            latest if a column says when the rows happened. Without `split`, `valid`, `test` and `label`, a
+            run's retriever and trend learn the held-out events in the end.
         columns: Kinds to use in place of the inferred ones, and columns to leave out.
         events: The user, item and time columns of an event log.
         fitting: Settings for the models and their training.
@@ -126,7 +127,7 @@ def train(
         file_options = getattr(source, "options", {})
         sides = open_sides(join, file_options)
         source, keys = join_sides(source, sides)
-        plan = plan_columns(source, tasks, weight, position, columns, events)
+        plan = plan_columns(source, tasks, weight, position, columns, events, split)
         recipe = dataclasses.replace(plan.recipe, seed=seed, file_options=file_options, joins=keys)
         models = builders(model, recipe.tasks, fitting.model_options)
         check_task_weights(fitting.task_weights, list(recipe.tasks))
@@ -156,7 +157,7 @@ def train(
         may_refresh = bool(recipe.negatives) and not (split or held_out or devices.strategy)
         run = _train_and_judge(trainer, prepared, models, auto, fitting.budget, events, may_refresh)
         run.tables, run.origin = tables | run.tables, origin_of(prepared, fitting, None)
-        for sentence in run.metrics["warnings"][len(prepared.giveaways) :]:
+        for sentence in run.metrics["warnings"]:
             warnings.warn(sentence, stacklevel=2)
         if folder and devices.is_chief:
             version = run._write(folder, force)

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keras_ctr as ctr
-from keras_ctr.features import choosing
+from keras_ctr.features import sample
 from keras_ctr.tables import open_table
 
 
@@ -68,20 +68,48 @@ def test_no_rate_is_chosen_that_training_would_never_see():
         lambda y, noise: np.where(y, 4, 1) + (noise > 0.5) + 0.0,
         lambda y, noise: 30 * y + 29 * noise,
         lambda y, noise: np.char.add(np.where(y, "kept", "left"), (noise * 5).astype(int).astype(str)),
+        lambda y, noise: np.where(y & (noise < 0.85), noise, np.nan),
+        lambda y, noise: np.where(y & (noise < 0.3), 100 * noise, 0),
+        lambda y, noise: np.where(y & (noise < 0.85), "paid", "none"),
+        lambda y, noise: np.where(y & (noise < 0.5), np.char.add("order", noise.astype(str)), ""),
+        lambda y, noise: np.where(y & (noise < 0.5), np.where(noise < 0.2, "a|b", "b|c"), ""),
+        lambda y, noise: np.where(y & (noise < 0.85), "2024-03-01 10:00:00", ""),
+        lambda y, noise: np.where((y == 0) & (noise < 0.85), "bounced", ""),
     ],
 )
-def test_a_column_that_gives_the_label_away_is_named(leak):
+def test_a_column_that_gives_the_label_away_is_left_out_and_named(leak):
     table = generated()
     table["after"] = leak(table["clicked"], np.random.default_rng(1).random(len(table)))
     with pytest.warns(UserWarning, match="gives the label") as caught:
-        ctr.Schema.infer(table, label="clicked")
+        assert "after" not in ctr.Schema.infer(table, label="clicked")
     assert [str(each.message)[:14] for each in caught if "away" in str(each.message)] == ["Column 'after'"]
 
 
-def test_the_sample_of_a_long_table_is_bounded_and_spans_it(monkeypatch):
-    monkeypatch.setattr(choosing, "_SAMPLE_ROWS", 100)
-    monkeypatch.setattr(choosing, "rows_per_batch", lambda _: 70)
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_named_kind_and_a_fact_that_rules_some_clicks_out_stay():
+    table = generated()
+    table["sold_out"] = np.random.default_rng(1).random(len(table)) < 0.4
+    table["clicked"] *= ~table["sold_out"]
+    schema = ctr.Schema.infer(table.assign(n=table["clicked"]), label="clicked", columns={"n": ctr.Numeric()})
+    assert {"n", "sold_out"} <= set(schema)
+
+
+def test_a_table_with_nothing_but_a_leak_is_refused():
+    with pytest.raises(ValueError, match=r"(?s)no other column.*name its kind"):
+        ctr.Schema.infer({"x": ["a", "b"] * 50, "clicked": [0, 1] * 50}, label="clicked")
+
+
+def test_no_rate_holds_the_label_of_a_rows_partner():
+    table = generated().assign(pair=np.arange(6000) // 2, clicked=np.arange(6000) % 2)
+    schema = ctr.Schema.infer(table, label="clicked", columns={"pair": ctr.Categorical()})
+    assert not [sources for sources in rates_of(schema) if "pair" in sources]
+
+
+def test_the_sample_of_a_long_table_is_bounded_spans_it_and_keeps_neighbours(monkeypatch):
+    monkeypatch.setattr(sample, "_MOST_ROWS", 100)
+    monkeypatch.setattr(sample, "_BLOCK_ROWS", 10)
+    monkeypatch.setattr(sample, "rows_per_batch", lambda _: 70)
     source = open_table({"n": np.arange(1000.0), "y": np.arange(1000) // 500})
-    values, labels, _ = choosing._sample({"n": ctr.Numeric()}, ["n"], source, "y")
-    np.testing.assert_array_equal(values["n"], np.arange(0, 1000, 16))
-    np.testing.assert_array_equal(labels, values["n"] // 500)
+    values, labels = sample.sample_of(source, {"n": ctr.Numeric()}, ["y"])
+    np.testing.assert_array_equal(values["n"], [n for n in range(1000) if n % 160 < 10])
+    np.testing.assert_array_equal(labels["y"], values["n"] // 500)
