@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from functools import cache
+from itertools import chain
 from operator import attrgetter
 from pkgutil import resolve_name
 from typing import Any
@@ -63,6 +64,19 @@ def under_xla(if_unknown: bool = True) -> bool:
     """Pass as `if_unknown` the answer whose code is right with and without XLA."""
     context = _private("tensorflow", "__internal__.get_enclosing_xla_context", "training is slower")
     return context() is not None if context else if_unknown
+
+
+def holds_gradients(graph: Any) -> bool:
+    """Whether a graph, or a function that it calls, takes a gradient or defines one of its own.
+
+    A tape, forward mode and `tf.gradients` each put their operations in a name scope that says so.
+    """
+    definition = graph.as_graph_def()
+    nodes = chain(definition.node, *(function.node_def for function in definition.library.function))
+    return any(
+        "gradient_tape/" in node.name or "_grad/" in node.name or "_gradient_op_type" in node.attr
+        for node in nodes
+    )
 
 
 @cache

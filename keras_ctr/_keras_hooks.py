@@ -1,4 +1,4 @@
-"""What Keras does differently for a model on a schema: two refusals and a quicker step.
+"""What Keras does differently for a model with our layers: two refusals and quicker steps.
 
 A functional model has no class of ours, so Keras's own methods are wrapped. Other models are left alone.
 """
@@ -10,7 +10,7 @@ import keras
 import pandas as pd
 
 from keras_ctr import _compat
-from keras_ctr._cpu import switch
+from keras_ctr._cpu import known_gradients, switch
 from keras_ctr.features import Schema
 
 
@@ -27,7 +27,8 @@ def _refuse_h5(model: keras.Model) -> None:
         )
 
 
-def _refuse_frames(name: str) -> None:
+def _wrap(name: str, forward_step: str | None) -> None:
+    """Refuses raw frames, and opens the step of a method that takes no gradient to the fast path."""
     method = getattr(keras.Model, name)
 
     @wraps(method)
@@ -37,7 +38,12 @@ def _refuse_frames(name: str) -> None:
                 f"model.{name} takes encoded batches, but got a DataFrame of raw columns. Call "
                 f"keras_ctr.{name}(model, frame, ...), or encode the frame with keras_ctr.data.make_dataset."
             )
-        return method(self, x, *args, **kwargs)
+        if not (forward_step and switch.on_tensorflow() and known_gradients.holds_our_layers(self)):
+            return method(self, x, *args, **kwargs)
+        from keras_ctr._cpu import train_step
+
+        with train_step.forward_step(self, forward_step):
+            return method(self, x, *args, **kwargs)
 
     setattr(keras.Model, name, checked)
 
@@ -50,8 +56,8 @@ def _quicken_steps() -> None:
     @wraps(method)
     def make(self: keras.Model, force: bool = False) -> Any:
         before, result = self.train_function, method(self, force)
-        if self.train_function is not before and train_step.applies(self) and _columns_of(self):
-            self.train_function = train_step.WholeBatchStep(self, self.train_function)
+        if self.train_function is not before and known_gradients.holds_our_layers(self):
+            self.train_function = train_step.TrainFunction(self, method)
         return result and self.train_function
 
     keras.Model.make_train_function = make
@@ -60,5 +66,5 @@ def _quicken_steps() -> None:
 if switch.on_tensorflow():
     _quicken_steps()
 _compat.before_saving_h5(_refuse_h5)
-for _name in ("fit", "evaluate", "predict"):
-    _refuse_frames(_name)
+for _name, _step in {"fit": None, "evaluate": "test_step", "predict": "predict_step"}.items():
+    _wrap(_name, _step)

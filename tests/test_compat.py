@@ -141,9 +141,37 @@ def test_knowing_of_xla(jit_compile, monkeypatch):
 
     monkeypatch.delattr(tf.__internal__, "get_enclosing_xla_context")
     with warned("get_enclosing_xla_context"):
-        assert not switch.use_cpu_path()
+        assert not switch.cpu_path_possible()
     with warned("get_enclosing_xla_context"):
         np.testing.assert_allclose(first_step(LazyAdagrad(1.0, 16.0), jit_compile), [1 - 3 / 5, 1], 1e-5)
+
+
+def by_tape(x):
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = tf.sin(x)
+    return tape.gradient(y, x)
+
+
+def by_forward_mode(x):
+    with tf.autodiff.ForwardAccumulator(x, x) as accumulator:
+        return accumulator.jvp(tf.sin(x))
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (tf.sin, False),
+        (by_tape, True),
+        (by_forward_mode, True),
+        (lambda x: tf.gradients(tf.sin(x), x, name="slopes"), True),
+        (lambda x: tf.cond(x > 0, lambda: by_tape(x), lambda: x), True),
+        (tf.custom_gradient(lambda x: (x, tf.negative)), True),
+    ],
+)
+def test_seeing_the_gradients_in_a_graph(function, expected):
+    traced = tf.function(function, autograph=False).get_concrete_function(tf.TensorSpec(()))
+    assert _compat.holds_gradients(traced.graph) == expected
 
 
 @pytest.mark.parametrize("name", ["_apply_weight_decay", "_use_weight_decay"])

@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 
 from keras_ctr import _compat
-from keras_ctr._cpu import switch
 from keras_ctr.agents import exploration
 from keras_ctr.agents.layout import Layout
 from keras_ctr.data.encoder import stack
@@ -44,9 +43,7 @@ class QFunction:
 
     def forward(self, states: Any, candidates: Any, owners: Any, training: bool = False) -> tf.Tensor:
         inputs = self._layout.unpack(states, candidates, owners)
-        # On batches this small, packing a history's real events costs more than its padding does.
-        with switch.plain():
-            return tf.cast(tf.reshape(self.network(inputs, training=training), [-1]), tf.float32)
+        return tf.cast(tf.reshape(self.network(inputs, training=training), [-1]), tf.float32)
 
     def score(self, states: Sequence[np.ndarray], candidates: Sequence[np.ndarray]) -> np.ndarray:
         """The Q value of every candidate of several requests, in order."""

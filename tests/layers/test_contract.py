@@ -18,6 +18,7 @@ from encoded_arrays import (
     randomize,
     to_numpy,
 )
+from fast_path import as_in_fit, training_pass
 from scipy.special import expit, logit, softmax
 
 from keras_ctr import History, MultiValued, layers
@@ -416,8 +417,9 @@ def test_matches_the_equations_whatever_the_batch_mates(case):
     expected = case.expected(layer, batch)
     assert model.output.shape[1:] == expected.shape[1:]
     assert_close(model(batch), expected)
-    with switch.plain():
-        assert_close(model(batch), expected)
+    if switch.on_tensorflow():
+        with switch.fast_path():
+            assert_close(model(batch), expected)
     for row in (0, 3):
         assert_close(model({name: values[[row]] for name, values in batch.items()}), expected[[row]])
 
@@ -462,11 +464,15 @@ def test_trains_under_xla(case):
 def test_mixed_precision_stays_near_float32(case, name, tolerance):
     with policy(name):
         model, layer = case.model()
-        outputs = model(case.inputs())
-    assert keras.backend.standardize_dtype(outputs.dtype) == name.removeprefix("mixed_")
+        results = [model(case.inputs())]
+        if switch.on_tensorflow():
+            with switch.fast_path():
+                results.append(model(case.inputs()))
     assert {weight.dtype for weight in model.weights} <= {"float32"}
     expected = case.expected(layer, case.inputs())
-    assert np.linalg.norm(to_numpy(outputs) - expected) < tolerance * np.linalg.norm(expected)
+    for outputs in results:
+        assert keras.backend.standardize_dtype(outputs.dtype) == name.removeprefix("mixed_")
+        assert np.linalg.norm(to_numpy(outputs) - expected) < tolerance * np.linalg.norm(expected)
 
 
 @needs_tensorflow
@@ -479,12 +485,12 @@ def test_cpu_path_equals_plain_path_in_training(case):
     def step(kernels):
         """Traced, as `fit` is. The count shows that two different forms are compared."""
         model, _ = case.model()
-        assert kernels_run(partial(model, training=True), batch) == kernels
+        assert kernels_run(training_pass(model), batch) == kernels
 
         @tf.function(autograph=False)
         def results(batch):
             sources = [tensor for tensor in batch.values() if tensor.dtype.is_floating]
-            with tf.GradientTape() as tape:
+            with as_in_fit(), tf.GradientTape() as tape:
                 tape.watch(sources)
                 outputs = model(batch, training=True)
                 loss = tf.reduce_sum(tf.sin(outputs)) + sum(model.losses)
@@ -497,3 +503,49 @@ def test_cpu_path_equals_plain_path_in_training(case):
     with switch.plain():
         for actual, expected in zip(tuned, step(kernels=0), strict=True):
             assert_close(actual, expected, 2e-4)
+
+
+@needs_tensorflow
+@pytest.mark.parametrize(
+    "name", [name for name, case in CASES.items() if case.kernels or name == "MeanPooling"]
+)
+@pytest.mark.parametrize(
+    "derivative",
+    ["second", *(pytest.param(name, marks=pytest.mark.slow) for name in ("jacobian", "forward"))],
+)
+def test_derivatives_in_a_users_function_are_the_eager_ones(name, derivative):
+    import tensorflow as tf
+
+    model, _ = CASES[name].model()
+    batch = {key: tf.constant(values) for key, values in CASES[name].inputs().items()}
+    source = batch.get("x", batch.get("query"))
+
+    def second():
+        with tf.GradientTape() as outer:
+            outer.watch(source)
+            with tf.GradientTape() as inner:
+                inner.watch(source)
+                outputs = tf.sin(model(batch, training=True))
+            first = inner.gradient(outputs, source)
+            penalty = tf.reduce_sum(first**2)
+        return [first, *outer.gradient(penalty, [source, *model.trainable_weights], None, "zero")]
+
+    def jacobian():
+        with tf.GradientTape() as tape:
+            tape.watch(source)
+            outputs = model(batch, training=True)
+        return [tape.jacobian(outputs, source)]
+
+    def forward():
+        with tf.autodiff.ForwardAccumulator(source, tf.cos(source)) as accumulator:
+            outputs = model(batch, training=True)
+        return [accumulator.jvp(outputs)]
+
+    function = {"second": second, "jacobian": jacobian, "forward": forward}[derivative]
+    traced = tf.function(function, autograph=False)
+    if derivative == "forward" and name in ("AUGRU", "AGRU", "AIGRU", "InterestExtractor"):
+        with pytest.raises(TypeError, match="variant"):  # TensorFlow has no forward mode for a traced scan.
+            traced()
+        return
+    for actual, expected in zip(traced(), function(), strict=True):
+        assert_close(actual, expected, 2e-4 * np.abs(expected).max(initial=1))

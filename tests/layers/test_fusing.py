@@ -6,7 +6,6 @@ import sys
 from functools import partial
 
 import keras
-import numpy as np
 import pytest
 from encoded_arrays import (
     assert_close,
@@ -17,6 +16,7 @@ from encoded_arrays import (
     operations_run,
     randomize,
 )
+from fast_path import training_pass
 
 import keras_ctr as ctr
 from keras_ctr import layers, models
@@ -64,10 +64,8 @@ def test_histories_stay_packed_only_under_their_own_mask(events, mask, is_padded
         return layers.MeanPooling()(events(embedded["items"], embedded["categories"]), mask=mask(inputs))
 
     model = embedded_by(build)
-    with switch.plain():
-        expected = model(INPUTS)
-    assert_close(model.predict_on_batch(INPUTS), expected)
-    assert ("ScatterNd" in operations_run(model, INPUTS)) == is_padded
+    assert_close(model.predict(INPUTS, verbose=0), model(INPUTS))
+    assert ("ScatterNd" in operations_run(training_pass(model), INPUTS)) == is_padded
 
 
 @pytest.mark.parametrize(
@@ -82,14 +80,14 @@ def test_pairs_are_fused_only_if_they_come_untouched_and_unmasked(pairs_of, kern
     model = embedded_by(
         lambda _, e: layers.AttentionPooling(3)(pairs_of(layers.StackFields(["user", "item", "age"])(e)))
     )
-    assert kernels_run(partial(model, training=True), INPUTS) == kernels
+    assert kernels_run(training_pass(model), INPUTS) == kernels
 
 
 @pytest.mark.parametrize(("name", "count"), [("AFM", 1), ("AutoInt", 3), ("DIN", 2), ("DIEN", 4)])
 def test_models_train_through_kernels_and_keep_them_out_of_a_plain_call(name, count):
     model = getattr(models, name)(SCHEMA)
-    assert kernels_run(partial(model, training=True), INPUTS) == count
-    assert kernels_run(model, INPUTS) == 0
+    assert kernels_run(training_pass(model), INPUTS) == count
+    assert kernels_run(partial(model, training=True), INPUTS) == 0
 
 
 @pytest.fixture
@@ -118,26 +116,6 @@ def test_the_switch_reaches_a_model_that_has_trained_and_scored(monkeypatch):
 
 
 @pytest.mark.usefixtures("_kernels_back_on")
-def test_with_the_switch_off_every_tensor_has_a_gradient():
-    import tensorflow as tf
-
-    def build(inputs, embedded):
-        return embedded["items"], layers.MeanPooling()(embedded["items"], mask=own_mask(inputs))
-
-    model = embedded_by(build)
-
-    @tf.function(autograph=False)
-    def gradient():
-        with tf.GradientTape() as tape:
-            history, mean = model(INPUTS)
-        return tape.gradient(mean, history)
-
-    switch.use_kernels(False)
-    mask = np.asarray(own_mask(INPUTS))
-    assert_close(gradient()[:, :, 0], mask / np.maximum(mask.sum(1, keepdims=True), 1))
-
-
-@pytest.mark.usefixtures("_kernels_back_on")
 @pytest.mark.parametrize("release", [switch.release_buffers, partial(switch.use_kernels, False)])
 def test_buffers_are_released_also_those_still_in_use(release):
     import tracemalloc
@@ -162,7 +140,7 @@ def test_the_switch_takes_only_a_boolean():
 @pytest.mark.slow
 @pytest.mark.parametrize(("setting", "output"), [("0", "False"), ("no", "Set it to 0")])
 def test_the_environment_sets_the_switch(setting, output):
-    script = "import keras_ctr as ctr; ctr.use_kernels; print(ctr._cpu.switch.kernels_apply(training=True))"
+    script = "import keras_ctr as ctr; ctr.use_kernels; print(ctr._cpu.switch.kernels_enabled())"
     environment = {**os.environ, "KERAS_CTR_KERNELS": setting}
     run = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert output in (run.stderr if run.returncode else run.stdout)

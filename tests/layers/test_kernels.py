@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import pytest
 from encoded_arrays import needs_tensorflow, randomize
+from fast_path import as_in_fit, training_pass
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -28,6 +29,12 @@ few = settings(max_examples=12)
 def three_threads():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("keras_ctr._cpu.kernels.threads.COUNT", 3)
+        yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _kernels_in_eager_calls():
+    with as_in_fit():
         yield
 
 
@@ -206,7 +213,7 @@ def test_sizes_that_disagree_are_refused_even_when_only_known_at_run_time(make, 
     layer = make()
     layer(*(normal(*shape) for shape in built_on))
     specs = [tf.TensorSpec([None, *shape[1:]]) for shape in called_on]
-    step = tf.function(lambda *tensors: layer(*tensors, training=True), input_signature=specs)
+    step = tf.function(training_pass(layer), input_signature=specs)
     with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match="other inputs or weights"):
         step(*(normal(*shape) for shape in called_on))
 

@@ -1,10 +1,10 @@
 """A model written from its paper with public layers is the built-in one."""
 
-from functools import partial
-
 import keras
+import numpy as np
 import pytest
 from encoded_arrays import assert_close, make_batch, needs_tensorflow, operations_run, randomize
+from fast_path import kernel_calls, training_pass
 
 import keras_ctr as ctr
 from benchmarks.workloads import MODEL_OPTIONS, rebuild
@@ -58,5 +58,22 @@ def test_built_in_models_hold_public_layers_only(name):
 def test_a_rebuilt_model_runs_the_kernels(name, kernels, skipped):
     """Each Dice of the tower has its own. No history is padded again."""
     _, rebuilt, inputs = both(name)
-    operations = operations_run(partial(rebuilt, training=True), inputs)
+    operations = operations_run(training_pass(rebuilt), inputs)
     assert (operations.count("PyFuncStateless"), operations.count(skipped)) == (kernels, 0)
+
+
+@needs_tensorflow
+@pytest.mark.parametrize(("name", "kernels"), [("AFM", 1), ("DIN", 3), ("DIEN", 5)])
+def test_both_kinds_of_fit_run_a_rebuilt_models_kernels(name, kernels):
+    _, rebuilt, inputs = both(name)
+    rebuilt.compile("sgd", "binary_crossentropy")
+    with kernel_calls() as calls:
+        rebuilt.fit(inputs, np.ones(len(next(iter(inputs.values())))), verbose=0)
+    assert calls == ["forward"] * kernels + ["backward"] * kernels
+
+    table = {column: ["a", "b"] for column in FIELDS} | {column: [["a"], ["b", "a"]] for column in HISTORIES}
+    table["clicked"], rebuilt = [0, 1], both(name)[1]
+    with kernel_calls() as calls:
+        ctr.fit(rebuilt, table, label="clicked", valid=table, epochs=1, batch_size=2, verbose=False)
+    assert calls.count("backward") == kernels
+    assert calls.count("forward") > kernels  # Validation runs them too.

@@ -39,20 +39,21 @@ def fitted(last, batch_size):
 @pytest.mark.parametrize(("needs_rows", "batch_size"), [(False, 32), (True, 50)])
 def test_it_trains_as_keras_does(monkeypatch, needs_rows, batch_size):
     model, ours = fitted(Traced(needs_rows), batch_size)
-    assert isinstance(model.train_function, train_step.WholeBatchStep)
-    monkeypatch.setattr(train_step, "applies", lambda model: False)
+    assert isinstance(model.train_function, train_step.TrainFunction)
+    assert train_step.takes_whole_batches(model)
+    monkeypatch.setattr(train_step, "takes_whole_batches", lambda model: False)
     for actual, expected in zip(ours, fitted(Traced(needs_rows), batch_size)[1], strict=True):
         np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
 def test_a_shorter_last_batch_is_not_traced_again():
     fitted(last := Traced(), batch_size=32)
-    assert last.traces == 1
+    assert last.traces == 2  # The first only shows that the layer takes no gradient.
 
 
-def test_a_model_without_a_schema_is_left_alone():
+def test_a_model_without_our_layers_is_left_alone():
     inputs = keras.Input((1,))
     model = keras.Model(inputs, keras.layers.Dense(1)(inputs))
     model.compile("sgd", "mse")
     model.make_train_function()
-    assert not isinstance(model.train_function, train_step.WholeBatchStep)
+    assert not isinstance(model.train_function, train_step.TrainFunction)
