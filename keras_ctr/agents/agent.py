@@ -57,7 +57,8 @@ class DRNAgent:
         batch_size: Requests in a gradient step.
         learning_rate: Of `LazyAdam`.
         memory_size: How many requests are kept for replay, and how many slates wait for feedback.
-        max_users: How many users are followed to their next request. The longest absent is forgotten first.
+        max_users: How many users are followed to their next request. The longest absent is forgotten first,
+            and counts neither as back nor as gone.
         seed: Fixes exploration and sampling. `keras.utils.set_random_seed` fixes the first weights.
 
     Example:

@@ -37,7 +37,7 @@ class Request:
     explorer: int = 0
     activeness: float = START
     next_activeness: float = START
-    returned: bool | None = None  # None while it is too soon to say
+    returned: bool | None = None  # None while it is too soon to say, and for good if the user is forgotten
     absence: float = 0.0  # the seconds until the user returned
     in_replay: bool = False
 
@@ -76,7 +76,7 @@ class Memory:
             self._complete(previous, request)
         self.latest[request.user] = request
         if len(self.latest) > self.max_users:
-            self._end(self.latest.popitem(last=False)[1])
+            self._forget(self.latest.popitem(last=False)[1])
         if slate_id is not None:
             self.slates[slate_id] = request
             if len(self.slates) > self.size:
@@ -112,19 +112,35 @@ class Memory:
             if user not in self.latest and len(self.latest) < self.max_users:
                 self.latest[user] = request
                 self.latest.move_to_end(user, last=False)
+            elif not log.is_overdue(request):
+                request.returned = None
         if not self.returns:
             self.returns, self.usual_absence = log.returns, log.usual_absence
 
     def transition(self, request: Request, activeness_weight: float) -> Transition:
         """The request as things stand now, rewarded with `click + weight * activeness at the return`."""
         assert request.clicks is not None
-        overdue = abs(self.now - request.time) >= PATIENCE * self.usual_absence
-        if request.returned is False or (request.returned is None and overdue):
+        is_awaited = self.latest.get(request.user) is request
+        if request.returned is False or (is_awaited and self.is_overdue(request)):
             # The activeness of a user who never returns decays to nothing.
             return Transition(request.state, request.shown, request.clicks.astype(np.float32), None)
         rewards = request.clicks + np.float32(activeness_weight * request.next_activeness)
         successor = request.next_state, request.next_candidates
         return Transition(request.state, request.shown, rewards, successor)
+
+    def is_overdue(self, request: Request) -> bool:
+        """Whether a user who has not been back since `request` counts as gone."""
+        if (
+            not self.returns
+        ):  # Once users are being forgotten, the lack of returns may be this memory's doing.
+            return len(self.latest) < self.max_users
+        return abs(self.now - request.time) >= PATIENCE * self.usual_absence
+
+    def knows_outcome(self, request: Request) -> bool:
+        """Whether an overdue request was followed for long enough to count as a return or a departure."""
+        if len(self.latest) == self.max_users and not self.is_overdue(next(iter(self.latest.values()))):
+            return False  # Users are forgotten too soon to be seen leaving, so returns alone would count.
+        return request.returned is not None or self.latest.get(request.user) is request
 
     def _complete(self, previous: Request, request: Request) -> None:
         absence = previous.absence = max(request.time - previous.time, 0.0)
@@ -136,6 +152,10 @@ class Memory:
         # In heavy traffic a request leaves the replay memory long before its outcome is known.
         self.keep(previous)
 
-    def _end(self, request: Request) -> None:
-        request.returned = False
-        self.keep(request)
+    def _forget(self, request: Request) -> None:
+        """A return would now go unseen, so the outcome stays unknown unless the user is gone already."""
+        if self.is_overdue(request):
+            request.returned = False
+            self.keep(request)
+        else:
+            request.returned = None

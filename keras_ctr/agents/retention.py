@@ -45,8 +45,9 @@ class Retention:
         patience = PATIENCE * memory.usual_absence
         while patience and memory.watched and abs(memory.now - memory.watched[0].time) >= patience:
             request = memory.watched.popleft()
-            self.outcomes.append(self._outcome(request, request.returned and request.absence <= patience))
-            self.unfitted += 1
+            if memory.knows_outcome(request):
+                self.outcomes.append(self._outcome(request, request.returned and request.absence <= patience))
+                self.unfitted += 1
         if self.unfitted >= max(FEWEST_OUTCOMES, REFIT_SHARE * len(self.outcomes)):
             self._fit()
 

@@ -62,9 +62,33 @@ def test_outcomes_are_replayed_even_if_heavy_traffic_pushed_the_request_out():
     leaves, returns, *_ = (arrive(memory, user, time) for time, user in enumerate("abcd"))
     assert not {leaves, returns} & set(memory.replay)
     arrive(memory, "b", 10, clicks=None)
-    arrive(memory, "e", 11, clicks=None)
+    arrive(memory, "e", 100, clicks=None)
     assert set(memory.replay) == {leaves, returns}
     assert (leaves.returned, returns.returned) == (False, True)
+
+
+@pytest.mark.parametrize("has_seen_a_return", [False, True])
+def test_a_user_forgotten_before_being_overdue_never_counts_as_gone(has_seen_a_return):
+    memory = Memory(size=10, max_users=2)
+    if has_seen_a_return:
+        arrive(memory, "regular", 0)
+        arrive(memory, "regular", 100)
+    forgotten, *_ = (arrive(memory, user, 101) for user in "abc")
+    for user in "da":
+        arrive(memory, user, DAY)
+        transition = memory.transition(forgotten, 0.1)
+        assert transition.successor[0].tolist() == [[101]]
+        np.testing.assert_allclose(transition.rewards, [1.05, 0.05])
+
+
+def test_a_logged_user_for_whom_there_is_no_room_is_gone_only_if_overdue():
+    log, memory = Memory(10, 10), Memory(10, max_users=1)
+    gone, _, _, recent, _ = (arrive(log, *visit) for visit in zip("abbcd", (0, 1, 11, 40, 41), strict=True))
+    for last in log.latest.values():
+        last.returned = False
+    memory.adopt(log)
+    arrive(memory, "e", DAY)
+    assert [memory.transition(request, 0).successor is None for request in (gone, recent)] == [True, False]
 
 
 @given(st.lists(st.tuples(st.sampled_from("abcdefgh"), st.integers(0, 10**6), st.booleans()), max_size=60))

@@ -106,3 +106,21 @@ def test_the_defaults_close_half_the_gap_to_the_optimum_where_bait_drives_reader
     most_clicked = np.argsort(-world.chances)[:, :3]
     greedy = np.mean([world.lifetime_clicks(group, slate) for group, slate in enumerate(most_clicked)])
     assert play(world, "drn", 0) > (greedy + world.optimum()) / 2
+
+
+@pytest.mark.parametrize(("max_users", "is_measured"), [(20, False), (60, False), (1000, True)])
+def test_users_who_are_forgotten_too_soon_are_no_departures(max_users, is_measured):
+    """A hundred users come at random and none leaves. Waits are geometric, so 95% are within three means."""
+    traffic, retention = memory.Memory(10, max_users), Retention(LAYOUT, 0.4)
+    for time, user in enumerate(np.random.default_rng(0).integers(100, size=3000)):
+        state, shown = np.zeros((1, 2), np.int32), np.zeros((1, 1), np.int32)
+        request = memory.Request(str(user), time, state, shown, state, shown, np.ones(1, np.int8))
+        traffic.add(request)
+        if time > 1000:
+            traffic.watch(request)
+        retention.update(traffic)
+    returned = [outcome[0, 0] for outcome in retention.outcomes]
+    if is_measured:
+        assert np.mean(returned) == pytest.approx(1 - np.exp(-3), abs=0.02)
+    else:
+        assert returned == []
