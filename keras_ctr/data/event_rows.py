@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from keras_ctr.data.event_log import MISSING_CODE
@@ -34,14 +35,21 @@ def owners(stretch: Stretch) -> np.ndarray:
     return stretch.moment_start if stretch.timeline.recipe.repeats else stretch.user_start
 
 
-def uniform_negatives(stretch: Stretch, rows: np.ndarray, on_offer: np.ndarray | None = None) -> Draws:
-    recipe, groups = stretch.timeline.recipe, owners(stretch)
-    weights = np.ones(len(stretch.timeline.catalog), np.int64)
-    unseen = UnseenItems(groups, stretch.items, weights if on_offer is None else weights * on_offer)
+def uniform_negatives(
+    stretch: Stretch, rows: np.ndarray, on_offer: np.ndarray | None = None, paired: bool = False
+) -> Draws:
+    """Items that existed by each event's time. If `paired`, nothing that a run remembers moves a draw."""
+    timeline, recipe, groups = stretch.timeline, stretch.timeline.recipe, owners(stretch)
+    weights = np.ones(len(timeline.catalog), np.int64) if on_offer is None else on_offer.astype(np.int64)
+    had = np.where(stretch.remembered & paired, MISSING_CODE, stretch.items)
+    unseen = UnseenItems(groups, had, weights, timeline.arrivals)
     items = np.full((len(rows), 1 + recipe.negatives), MISSING_CODE)
-    items[:, 0], has_choice = stretch.items[rows], unseen.total_weight[groups[rows]] > 0
-    random = np.random.default_rng([recipe.seed, stretch.first + rows[0]])
-    items[has_choice, 1:] = unseen.draw(groups[rows[has_choice], None].repeat(recipe.negatives, 1), random)
+    items[:, 0], has_choice = stretch.items[rows], unseen.weight(groups[rows], stretch.times[rows]) > 0
+    drawing = rows[has_choice, None]
+    # A hash, unlike a generator, does not depend on which other events are in the stretch.
+    keys = stretch.places[drawing] * recipe.negatives + np.arange(recipe.negatives)
+    hashes = pd.util.hash_array(keys.ravel() + ((recipe.seed + 1) % 2**22 << 40)).reshape(keys.shape)
+    items[has_choice, 1:] = unseen.draw(groups[drawing], stretch.times[drawing], (hashes >> 11) / 2**53)
     return Draws(items, np.zeros(items.shape, np.float32))
 
 

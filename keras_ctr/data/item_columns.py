@@ -1,9 +1,11 @@
 """Tells from the data which columns belong to the item, and which a sampled negative must not copy."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pandas as pd
+
+from keras_ctr.data.event_log import MISSING_CODE
 
 _ENOUGH_PAIRS = 30  # Among fewer, a column may follow the item by chance.
 _MOSTLY, _NOTICEABLY = 0.5, 0.3
@@ -11,12 +13,17 @@ _ALIKE_IN_A_BASKET = 0.9
 
 
 class Following:
-    """How far columns follow the item, in a sample of a log. Each argument has an entry for each row."""
+    """How far columns follow the item, in a sample of a log. Each argument has an entry for each row.
+
+    Rows without an item, such as logins, are passed over.
+    """
 
     def __init__(
         self, items: np.ndarray, users: np.ndarray | None = None, times: np.ndarray | None = None
     ) -> None:
-        users = np.arange(len(items)) if users is None else users
+        self._rows = rows = np.flatnonzero(items != MISSING_CODE)
+        items, users = items[rows], rows if users is None else users[rows]
+        times = None if times is None else times[rows]
         self._same_item, self._same_user = _pairs(items, users), _pairs(users, items)
         self._baskets = None if times is None else pd.MultiIndex.from_arrays([users, times]).factorize()[0]
         self._same_basket = _pairs(users[:0] if self._baskets is None else self._baskets, items)
@@ -26,7 +33,7 @@ class Following:
         """The columns on which two users' rows of an item agree, and more than one user's rows do."""
         return [
             name
-            for name, values in columns.items()
+            for name, values in self._with_item(columns)
             if _agreement(values, self._same_item) >= max(least, _agreement(values, self._same_user) + 0.01)
             or self._is_fixed(values)
         ]
@@ -41,12 +48,15 @@ class Following:
         if len(first) < _ENOUGH_PAIRS:
             return []
         found = []
-        for name, values in columns.items():
+        for name, values in self._with_item(columns):
             codes = pd.factorize(values, use_na_sentinel=False)[0]
             baskets_with_it = len(pd.MultiIndex.from_arrays([codes, self._baskets]).unique())
             differs = np.mean(codes[first] == codes[second]) < _ALIKE_IN_A_BASKET
             found += [name] if differs or codes.max() + 1 > _ALIKE_IN_A_BASKET * baskets_with_it else []
         return found
+
+    def _with_item(self, columns: Mapping[str, np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
+        return ((name, values[self._rows]) for name, values in columns.items())
 
     def _is_fixed(self, values: np.ndarray) -> bool:
         codes = pd.factorize(values, use_na_sentinel=False)[0]

@@ -1,14 +1,16 @@
 """Event logs sorted by user and time on disk, and read back a few whole users at a time."""
 
+import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
+from keras_ctr._common.messages import option
 from keras_ctr.data.event_log import MISSING_CODE, run_starts
 from keras_ctr.data.labels import labels_or_nan
 from keras_ctr.data.recipe import Recipe
@@ -20,22 +22,41 @@ from keras_ctr.tables.scratch import Scratch, write_parquet
 
 EARLIER = -1
 STRETCH_ROWS = 32_768
-_KEYS = ["who", "code", "at_time", "counts", "log", "place", "row_name"]
+_RECALLED_ROWS = 2**20
+_REMEMBERED, _STOCK = -2, -3  # The logs of a `Past`, while they are staged.
+_KEYS = ["who", "code", "at_time", "counts", "log", "place", "remembered", "row_name"]
 
 _WITHOUT_COPIES = """
     SELECT * FROM staged old WHERE log >= 0 OR NOT EXISTS (
         SELECT 1 FROM staged new
-        WHERE new.log >= 0 AND new.counts AND new.who = old.who AND new.what = old.what
-        AND new.at_time = old.at_time)"""
+        WHERE new.log > old.log AND new.counts AND new.who = old.who AND new.at_time = old.at_time
+        AND new.what IS NOT DISTINCT FROM old.what)"""
 _CATALOG = """
-    CREATE TABLE items AS SELECT (row_number() OVER (ORDER BY what) - 1)::INTEGER AS code, what {described}
+    CREATE TABLE items AS SELECT (row_number() OVER (ORDER BY what) - 1)::INTEGER AS code, *
     FROM (
-        SELECT what {described} FROM events WHERE what IS NOT NULL GROUP BY what {described}
+        SELECT min(min(at_time)) OVER (PARTITION BY what) AS arrival, what {described}
+        FROM events WHERE what IS NOT NULL AND log <> {remembered} GROUP BY what {described}
         QUALIFY 1 = row_number() OVER (
             PARTITION BY what ORDER BY {usual} max(at_time::HUGEINT * 1099511627776 + place) DESC))"""
 _SORTED = f"""
-    SELECT events.*, coalesce(code, {MISSING_CODE}) AS code FROM events LEFT JOIN items USING (what)
+    SELECT events.* REPLACE (greatest(log, {EARLIER})::TINYINT AS log), log = {_REMEMBERED} AS remembered,
+        coalesce(code, {MISSING_CODE}) AS code
+    FROM events LEFT JOIN items USING (what) WHERE log <> {_STOCK}
     ORDER BY who NULLS LAST, at_time, place"""
+
+
+class Past(NamedTuple):
+    """What came before the logs of a timeline. An event that stands in several places counts once.
+
+    Attributes:
+        events: A log like the others.
+        remembered: What `Timeline.latest_events` gave. It only fills the histories of users who have others.
+        stock: A catalog of items that existed before all the events.
+    """
+
+    events: Source | None = None
+    remembered: Source | None = None
+    stock: Source | None = None
 
 
 class Timeline:
@@ -46,11 +67,12 @@ class Timeline:
         columns: The model's columns, and any others to keep.
         logs: The events to make rows of.
         earlier: Events that only fill histories and supply negatives. One that is in both counts once.
-        labelled: Whether the rows need their labels.
+        labelled: Whether the rows need their labels. If those are sampled, a row needs an item to be kept.
 
     Attributes:
         catalog: The item and its columns, from each item's latest row. An item's code is its place here. With
             negatives they are its most usual ones, since one row's price may say who bought it.
+        arrivals: The time of each item's first row.
     """
 
     def __init__(
@@ -59,7 +81,7 @@ class Timeline:
         columns: Mapping[str, Column],
         logs: Sequence[Source],
         *,
-        earlier: Source | None = None,
+        earlier: Source | Past | None = None,
         labelled: bool = True,
     ) -> None:
         assert recipe.user and recipe.item and recipe.time  # noqa: PT018
@@ -72,24 +94,33 @@ class Timeline:
         self.stored = {name: f"c{number}" for number, name in enumerate(dict.fromkeys(names))}
         described = [name for name in recipe.item_columns if name in self._kinds]
 
+        past = earlier if isinstance(earlier, Past) else Past(earlier)
         self._scratch, self._places = Scratch(), 0
-        staged = [(number, log, list(self.stored)) for number, log in enumerate(logs)]
-        staged += [] if earlier is None else [(EARLIER, earlier, described)]
-        paths = [self._scratch.folder / f"log{number}.parquet" for number, _, _ in staged]
-        for path, (number, log, wanted) in zip(paths, staged, strict=True):
-            write_parquet(self._read(log, number, wanted), path)
-        self._path = self._scratch.folder / "sorted.parquet"
+        self._path, staged = self._scratch.folder / "sorted.parquet", self._scratch.folder / "staged"
+        staged.mkdir()
+        for number, log in enumerate(logs):
+            write_parquet(self._read(log, number, list(self.stored)), staged / f"log{number}.parquet")
+        if past.events is not None:
+            write_parquet(self._read(past.events, EARLIER, described), staged / "earlier.parquet")
         with self._scratch.connect() as database:
-            database.read_parquet(list(map(str, paths)), union_by_name=True).create_view("staged")
-            database.sql("FROM staged" if earlier is None else _WITHOUT_COPIES).create_view("events")
+            if past.remembered is not None:
+                logged = database.read_parquet(list(map(str, staged.iterdir())), union_by_name=True)
+                users = pa.table(logged.select("who").distinct())["who"].combine_chunks()
+                write_parquet(self._recalled(past.remembered, users), staged / "remembered.parquet")
+            if past.stock is not None:
+                write_parquet(self._stocked(past.stock, described), staged / "stock.parquet")
+            database.read_parquet(list(map(str, staged.iterdir())), union_by_name=True).create_view("staged")
+            database.sql(_WITHOUT_COPIES if any(past) else "FROM staged").create_view("events")
             stored = "".join(f", {self.stored[name]}" for name in described)
             usual = "count(*) DESC," if recipe.negatives else ""
-            database.execute(_CATALOG.format(described=stored, usual=usual))
+            database.execute(_CATALOG.format(described=stored, usual=usual, remembered=_REMEMBERED))
             items = pa.table(database.sql("SELECT * EXCLUDE (code) FROM items ORDER BY code"))
             database.sql(_SORTED).write_parquet(str(self._path), row_group_size=STRETCH_ROWS)
-        for path in paths:
-            path.unlink()
-        self.catalog = items.rename_columns([recipe.item, *described]).combine_chunks()
+        shutil.rmtree(staged)
+        self.arrivals = items["arrival"].to_numpy()
+        self.catalog = (
+            items.drop_columns("arrival").rename_columns([recipe.item, *described]).combine_chunks()
+        )
         self.stored = {**self.stored, recipe.user: "who", recipe.item: "what"}
         self.rows = pyarrow.parquet.read_metadata(self._path).num_rows
 
@@ -97,17 +128,51 @@ class Timeline:
         recipe, (user, item, time) = self.recipe, self._keys
         strict = self._labelled or number == EARLIER
         has_clicks = recipe.task == "binary" and not recipe.negatives and (strict or log.has(recipe.label))
+        empty = True
         for batch in log.batches([*self._keys, *names, *[recipe.label] * has_clicks]):
-            cells = {"who": _text(batch, user), "what": _text(batch, item), "at_time": batch.times(time)}
             counts = np.full(len(batch), not recipe.lacks_clicks(log))
             if has_clicks:  # In rows to be scored, an empty label is an outcome that is not known yet.
                 counts = self._labels(batch, recipe.label, strict) > 0
-            places = np.arange(self._places, self._places + len(batch))
-            self._places += len(batch)
-            row_names = np.asarray(batch.row_names)
-            cells |= {"counts": counts, "log": np.full(len(batch), number, np.int8), "place": places}
-            cells["row_name"] = row_names.astype(np.int64) if row_names.dtype.kind in "iu" else places
-            yield pa.table(cells | {self.stored[name]: self._plain(batch, name) for name in names})
+            elif recipe.negatives:  # A login or a search is no choice of an item.
+                counts = batch.ids(item).present()
+                if self._labelled and number != EARLIER and not counts.all():
+                    batch, counts = batch.take(np.flatnonzero(counts)), counts[counts]
+            if len(batch):
+                empty = False
+                yield self._staged(batch, number, names, _text(batch.users(user)), batch.times(time), counts)
+        if empty:
+            raise ValueError(
+                f"Column {item!r} is empty in every row of {log.name}, so no row says what a user chose. "
+                f"Check that {option('item')} names the right column."
+            )
+
+    def _recalled(self, remembered: Source, users: pa.Array) -> Iterator[pa.Table]:
+        """The remembered events of these users. The others cost a small table no sorting."""
+        user, _, time = self._keys
+        names = [name for name in self.stored if name != time and remembered.has(name)]
+        for number, batch in enumerate(remembered.batches([*self._keys, *names], _RECALLED_ROWS)):
+            wanted = np.asarray(pc.is_in(batch.arrow(user), users))
+            if wanted.any() or number == 0:  # Even a file of no rows needs its columns.
+                rows = np.flatnonzero(wanted) if wanted.any() else np.array([0])
+                batch, counts = batch.take(rows), np.ones(len(rows), bool)
+                who, times = _text(batch.categories(user)), batch.times(time)
+                yield self._staged(batch, _REMEMBERED, names, who, times, counts).filter(wanted[rows])
+
+    def _stocked(self, stock: Source, names: list[str]) -> Iterator[pa.Table]:
+        for batch in stock.batches([self._keys[1], *names]):
+            nobody, always = pa.nulls(len(batch), pa.string()), np.full(len(batch), np.iinfo(np.int64).min)
+            yield self._staged(batch, _STOCK, names, nobody, always, np.zeros(len(batch), bool))
+
+    def _staged(
+        self, batch: Batch, log: int, names: list[str], users: pa.Array, times: np.ndarray, counts: np.ndarray
+    ) -> pa.Table:
+        places = np.arange(self._places, self._places + len(batch))
+        self._places += len(batch)
+        row_names = np.asarray(batch.row_names)
+        cells = {"who": users, "what": _text(batch.ids(self._keys[1])), "at_time": times, "counts": counts}
+        cells |= {"log": np.full(len(batch), log, np.int8), "place": places}
+        cells["row_name"] = row_names.astype(np.int64) if row_names.dtype.kind in "iu" else places
+        return pa.table(cells | {self.stored[name]: self._plain(batch, name) for name in names})
 
     def _plain(self, batch: Batch, name: str) -> Any:
         if name in self._kinds:
@@ -135,9 +200,21 @@ class Timeline:
         if held:
             yield Stretch(self, pa.Table.from_batches(held).combine_chunks(), first)
 
+    def latest_events(self) -> pa.Table:
+        """For each user, the events that their next history holds: user, item, time and what it collects."""
+        names = list(dict.fromkeys([*self._keys, *self.recipe.histories.values()]))
+        parts = []
+        for stretch in self.stretches(names):
+            rows = np.flatnonzero(stretch.counts & ~stretch.anonymous)
+            users = stretch.user_start[rows]
+            later = np.searchsorted(users, users, side="right") - np.arange(len(rows)) - 1
+            rows = rows[later < self.recipe.max_history]
+            times = {self._keys[2]: pa.array(stretch.times[rows], pa.timestamp("ns"))}
+            parts.append(pa.table(dict(stretch.batch(rows, names, times).cells)).select(names))
+        return pa.concat_tables(parts)
 
-def _text(batch: Batch, column: str) -> pa.Array:
-    cells = batch.categories(column)
+
+def _text(cells: Categories) -> pa.Array:
     return pc.if_else(cells.present(), cells.text(), None)
 
 
@@ -148,12 +225,13 @@ class Stretch:
         first: The timeline's position of the first row.
         items: Each row's code in the catalog.
         counts: Whether a row enters histories.
+        remembered: Whether a row stands only among a run's remembered events.
         user_start, moment_start: For each row, the first row of its user, and of its moment.
     """
 
     def __init__(self, timeline: Timeline, table: pa.Table, first: int) -> None:
         self.timeline, self._table, self.first = timeline, table, first
-        self.items, self.times, self.counts, self.logs, self.places, self._row_names = (
+        self.items, self.times, self.counts, self.logs, self.places, self.remembered, self._row_names = (
             table[name].to_numpy() for name in _KEYS[1:]
         )
         self.users = to_categories(table["who"].chunk(0))

@@ -16,7 +16,7 @@ def test_a_negative_is_its_positive_with_an_item_that_the_user_never_had(log, ra
     log = log.drop(columns="clicked")
     had = [set(log["item"][log["user"] == row.user]) if row.user else {row.item} for row in log.itertuples()]
     assume(all(items != set(log["item"]) for items in had))
-    rows = sample_negatives(log, **KEYS, item_columns=["category"], ratio=ratio, by=by, seed=0)
+    rows = sample_negatives(log, **KEYS, item_columns=["category"], ratio=ratio, by=by, seed=0, time=False)
 
     assert rows["clicked"].tolist() == ([1] + [0] * ratio) * len(log)
     pd.testing.assert_frame_equal(rows[:: ratio + 1].drop(columns="clicked").set_axis(log.index), log)
@@ -49,15 +49,48 @@ def test_the_seed_decides_the_draw(log):
     assert not first.equals(other)
 
 
-def test_a_forgotten_item_column_draws_a_warning(log):
-    rows = add_history(log, user="user", time="time", columns={"seen": "item"})
-    with pytest.warns(UserWarning, match=r"item_columns=\['brand'\]"):
-        sample_negatives(rows, **KEYS)
+def test_negatives_take_the_columns_that_follow_the_item_and_keep_the_others(log):
+    log = log.assign(tags=[[n % 3, n % 7] for n in log["item"]], row=np.arange(100) * 37 % 100)
+    log = add_history(log, user="user", time="time", columns={"seen": "item"})
+    rows = sample_negatives(log, **KEYS, seed=0)
+    assert rows["brand"].tolist() == (rows["item"] // 2).tolist()
+    assert rows["tags"].tolist() == [[n % 3, n % 7] for n in rows["item"]]
+    own = log.set_index("row").loc[rows["row"]]
+    assert rows["time"].tolist() == own["time"].tolist()
+    assert list(map(list, rows["seen"])) == list(map(list, own["seen"]))
+
+
+@pytest.mark.parametrize("by", ["uniform", "popularity"])
+def test_a_negative_is_an_item_that_existed_by_then(by):
+    rng = np.random.default_rng(0)
+    days = rng.integers(30, size=600)
+    log = pd.DataFrame({"user": rng.integers(200, size=600), "item": days + rng.integers(3, size=600)})
+    log["date"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D")
+    rows = sample_negatives(log, **KEYS, by=by, seed=0)
+    assert len(rows) > 1150
+    assert (rows["item"].map(log.groupby("item")["date"].min()) <= rows["date"]).all()
+    negatives = rows.query("clicked == 0")
+    assert negatives["date"].tolist() == rows["date"][negatives.index - 1].tolist()
+
+
+def test_two_columns_of_times_need_a_choice(log):
+    dates = pd.date_range("2024-01-01", periods=100).to_numpy()
+    log = log.drop(columns="time").assign(ordered=dates[np.arange(100) * 37 % 100], paid=np.roll(dates, 9))
+    with pytest.raises(ValueError, match=r"(?s)'ordered', 'paid'.*time=False"):
+        sample_negatives(log, **KEYS)
+    assert len(sample_negatives(log, **KEYS, time="ordered")) > 190
+
+
+def test_rows_without_an_item_are_no_examples(log):
+    logins = log.assign(item=None, brand=None, action="login")
+    rows = sample_negatives(pd.concat([logins, log.assign(action="buy")]), **KEYS, time=False)
+    assert rows["item"][::2].tolist() == log["item"].tolist()
+    assert set(rows["action"]) == {"buy"}
 
 
 def test_columns_keep_their_types(log):
     log = log.astype({"item": "category", "brand": "Int16"}).assign(clicked=True)
-    rows = sample_negatives(log, **KEYS, item_columns=["brand"])
+    rows = sample_negatives(log, **KEYS, item_columns=["brand"], time=False)
     assert rows.dtypes.equals(log.dtypes)
     assert rows["clicked"].tolist() == [True, False] * len(log)
 
@@ -85,6 +118,16 @@ def test_bad_input_names_its_cause(change, message):
         sample_negatives(log, **{**KEYS, **change})
 
 
-def test_items_without_weight_are_never_drawn_and_shift_no_user():
-    unseen = UnseenItems(np.array([0, 0, 1]), np.array([5, 1, 4]), np.array([0, 1, 0, 0, 1, 0]))
-    assert unseen.draw(np.array([0, 1] * 9), np.random.default_rng(0)).tolist() == [4, 1] * 9
+@given(
+    st.lists(st.tuples(st.integers(0, 2), st.integers(0, 5)), min_size=1),
+    st.lists(st.tuples(st.integers(0, 3), st.integers(0, 4)), min_size=6, max_size=6),
+    st.integers(0, 2),
+    st.integers(0, 4),
+)
+def test_each_item_that_can_be_drawn_takes_its_weight_of_the_line(events, items, user, now):
+    unseen = UnseenItems(*np.array(events).T, *np.array(items).T)
+    expected = [w * (arrival <= now and (user, n) not in events) for n, (w, arrival) in enumerate(items)]
+    total = sum(expected)
+    assert unseen.weight(np.array([user]), np.array([now])) == total
+    drawn = unseen.draw(np.full(total, user), np.full(total, now), (np.arange(total) + 0.5) / max(total, 1))
+    assert np.bincount(drawn, minlength=6).tolist() == expected

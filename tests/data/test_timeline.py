@@ -1,5 +1,6 @@
 """Rows made from an event log on disk, against their definitions in plain Python."""
 
+from collections import Counter
 from unittest import mock
 
 import numpy as np
@@ -12,7 +13,7 @@ import keras_ctr as ctr
 from keras_ctr.data.event_rows import PLACE, EventRows, uniform_negatives
 from keras_ctr.data.holding_out import PARTS, EventSplit
 from keras_ctr.data.recipe import Recipe
-from keras_ctr.data.timeline import Timeline
+from keras_ctr.data.timeline import Past, Timeline
 from keras_ctr.tables import open_table
 from keras_ctr.training.planning import plan_columns
 
@@ -67,8 +68,43 @@ def test_a_negative_avoids_the_basket_or_all_of_the_users_items_and_keeps_nothin
     for place, of_event in rows.groupby(PLACE):
         user, own, now, _ = events[place]
         taken = {own} | {e[1] for e in events if user and e[0] == user and (e[2] == now or not repeats)}
-        assert of_event["clicked"].tolist() == ([1, 0, 0] if set(log["i"]) - taken else [1])
-        assert taken.isdisjoint(of_event["i"][1:])
+        choice = set(log["i"][log["t"] <= now]) - taken
+        assert of_event["clicked"].tolist() == ([1, 0, 0] if choice else [1])
+        assert choice.issuperset(of_event["i"][1:])
+
+
+@settings(max_examples=15)
+@given(EVENTS, EVENTS, st.integers(0, 30), st.integers(0, 30))
+def test_remembered_events_fill_histories_as_the_whole_log_does_and_none_counts_twice(old, new, again, given):
+    old = list({event[:3]: event for event in old}.values())
+    new = [(user, item, time + 10, clicked) for user, item, time, clicked in new]
+    recipe = Recipe("y", **KEYS, histories={"h": "i"}, max_history=3)
+    kinds = {"i": ctr.Categorical()}
+    latest = Timeline(recipe, kinds, [open_table(frame(old))]).latest_events()
+    assert max(Counter(latest["u"].to_pylist()).values(), default=0) <= 3
+    past = Past(open_table(frame(old[-given:])), open_table(latest) if len(latest) else None)
+    events = [*old[:again], *new]
+    rows = EventRows(Timeline(recipe, kinds, [open_table(frame(events))], earlier=past)).to_frame(
+        ["h", PLACE]
+    )
+    assert len(rows) == len(events)
+    for history, (user, _, now, _) in zip(rows["h"], (events[place] for place in rows[PLACE]), strict=True):
+        clicks = sorted((e[2], e[1]) for e in [*old, *new] if user and e[0] == user and e[2] < now and e[3])
+        since = clicks[-3:][0][0] if clicks else 0
+        # Events of one moment have no order, so any of the oldest moment's may be those that fit.
+        assert not Counter(history) - Counter(item for time, item in clicks if time >= since)
+        assert now < 10 or len(history) == min(len(clicks), 3)
+
+
+def test_rows_without_an_item_are_no_examples_in_a_log_without_labels():
+    log = open_table({"u": list("aaab"), "i": ["x", None, "y", "z"], "t": [1, 2, 3, 0]})
+    recipe = Recipe("clicked", **KEYS, histories={"h": "i"}, max_history=1, negatives=1)
+    rows = EventRows(Timeline(recipe, {}, [log]), sampler=uniform_negatives).to_frame(["i", "h", "clicked"])
+    assert rows["i"][rows["clicked"] == 1].tolist() == ["x", "y", "z"]
+    assert list(rows["h"][2]) == ["x"]
+    assert len(EventRows(Timeline(recipe, {}, [log], labelled=False)).to_frame(["i"])) == 4
+    with pytest.raises(ValueError, match="'i' is empty in every row"):
+        Timeline(recipe, {}, [open_table({"u": ["a"], "i": [None], "t": [1]})])
 
 
 def test_an_event_from_the_future_is_refused_by_its_row():
@@ -116,6 +152,12 @@ def test_columns_that_mostly_follow_the_item_are_its_own_and_those_of_a_line_are
     assert set(plan.kinds) == {"u", "i", "title", "price", "country", "i_history", "title_history"}
 
 
+def test_the_kind_of_an_event_is_no_column_of_the_item():
+    logins = shop().assign(i=None, title=None, price=None, quantity=None, action="login")
+    log = pd.concat([shop().assign(action="buy"), logins])
+    assert planned(log).recipe.item_columns == ["title", "price"]
+
+
 def test_a_copied_column_that_would_mark_the_negatives_is_named():
     with pytest.raises(ValueError, match="'title' partly follows 'i'"):
         planned(shop().assign(t=range(1800)).drop(columns="invoice"), item_columns=["price"])
@@ -123,7 +165,9 @@ def test_a_copied_column_that_would_mark_the_negatives_is_named():
 
 def test_sample_negatives_can_draw_what_was_bought_before():
     log = {"u": ["a", "a"], "i": ["x", "y"], "t": [1, 2]}
-    assert ctr.data.sample_negatives(log, user="u", item="i", basket="t")["i"].tolist() == list("xyyx")
+    assert ctr.data.sample_negatives(log, user="u", item="i", basket="t", time=False)["i"].tolist() == list(
+        "xyyx"
+    )
 
 
 @settings(max_examples=20)
