@@ -1,7 +1,7 @@
 """`ctr.evaluate`: a model's metrics on a table, whole or by slice, with warnings in plain words."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import keras
@@ -12,7 +12,8 @@ from keras_ctr.data.labels import Labels, Tasks, by_label
 from keras_ctr.evaluation.drift import Drift
 from keras_ctr.evaluation.metrics import concerns, summarize
 from keras_ctr.evaluation.outcomes import Outcomes, collect_outcomes
-from keras_ctr.evaluation.scoring import by_output
+from keras_ctr.evaluation.scoring import by_output, check_weights
+from keras_ctr.evaluation.unknown_values import recognised
 from keras_ctr.features import Schema
 from keras_ctr.layers.graph import funnels_of, tasks_of
 from keras_ctr.tables import Batch, Table
@@ -29,6 +30,7 @@ def evaluate(
     weight: str | None = None,
     task: Tasks = None,
     by: str | None = None,
+    allow_unknown: Collection[str] | bool = False,
 ) -> Any:
     """Measures a model on labelled rows, and warns of drift and of scores that are off.
 
@@ -44,6 +46,7 @@ def evaluate(
         task: "binary" if the model gives probabilities, or "regression". It is needed only where neither
             the model's last layers nor its compiled loss tell.
         by: A column to slice the rows by, such as the country or the day.
+        allow_unknown: As for `predict`.
 
     Returns:
         A dict. For clicks, `auc` (exact; ties count half), `log_loss`, `normalized_entropy` (1 is no better
@@ -67,7 +70,9 @@ def evaluate(
         {'a': 0.5, 'b': 0.0}
     """
     tasks, watcher = tasks_of(model, by_label(label, task)), _Watcher(model, by)
-    outcomes = collect_outcomes(model, table, tasks, group, weight, watcher.add, by)
+    source = recognised(table, Schema.from_model(model), allow_unknown)
+    outcomes = collect_outcomes(model, source, tasks, group, weight, watcher.add, by)
+    check_weights(model)
     outcomes |= watcher.after_clicks(outcomes)
     results: dict[str, Any] = {}
     sentences = watcher.drift.sentences()

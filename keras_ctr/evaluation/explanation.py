@@ -1,6 +1,6 @@
 """A model's attention as a table, in the user's own column and item names."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import keras
@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 
 from keras_ctr.data.encoder import encoded_batches
+from keras_ctr.evaluation.scoring import check_scores, check_weights
 from keras_ctr.evaluation.terms import Slot, Terms
 from keras_ctr.evaluation.tracing import event_counts, trace
+from keras_ctr.evaluation.unknown_values import recognised
 from keras_ctr.features import Schema
 from keras_ctr.features.reading import read_cells
 from keras_ctr.tables import Batch, Table
@@ -21,7 +23,9 @@ _COLUMNS = [
 ]
 
 
-def explain(model: keras.Model, table: Table, *, average: bool = False) -> pd.DataFrame:
+def explain(
+    model: keras.Model, table: Table, *, average: bool = False, allow_unknown: Collection[str] | bool = False
+) -> pd.DataFrame:
     """Shows where a model's attention goes, for each row or on average.
 
     It reads the library's attention layers in any functional model, also after loading.
@@ -31,6 +35,7 @@ def explain(model: keras.Model, table: Table, *, average: bool = False) -> pd.Da
             `MultiHeadSelfAttention` or `TargetAttention`.
         table: Rows with the schema's columns.
         average: Return means over the rows. The table is then streamed, and may have any size.
+        allow_unknown: As for `predict`.
 
     Returns:
         A line for each thing attended to, strongest first within each row, layer and head. Columns that
@@ -55,7 +60,8 @@ def explain(model: keras.Model, table: Table, *, average: bool = False) -> pd.Da
         >>> lines.loc[0, ["kind", "value", "other_value"]].tolist()
         ['pair', 'ann', 'tea']
     """
-    chunks = _chunks(model, table)
+    check_weights(model)
+    chunks = _chunks(model, recognised(table, Schema.from_model(model), allow_unknown))
     frame = _averages(chunks) if average else _lines(chunks)
     frame = frame[[column for column in _COLUMNS if column in frame]].reset_index(drop=True)
     whole_numbers = [column for column in ("head", "events_ago", "other_events_ago") if column in frame]
@@ -67,6 +73,8 @@ class _Chunk:
 
     def __init__(self, model: keras.Model, schema: Schema, batch: Batch, encoded: Mapping[str, Any]) -> None:
         self.terms = trace(model, schema, encoded)
+        for terms in self.terms:
+            check_scores(terms.strength)
         self.rows = len(batch)
         self._schema, self._batch = schema, batch
         self._counts = {

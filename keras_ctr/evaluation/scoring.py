@@ -1,9 +1,8 @@
 """Scores for raw tables, a batch at a time."""
 
-import warnings
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -13,25 +12,36 @@ import tensorflow as tf
 
 from keras_ctr._cpu.switch import kernels_enabled, kernels_in_inference
 from keras_ctr.data.encoder import Encoded, encoded_batches
+from keras_ctr.evaluation.unknown_values import recognised
 from keras_ctr.features.schema import Schema
 from keras_ctr.layers.graph import named_outputs
 from keras_ctr.tables import Batch, Table
 
 ROWS_PER_CALL = 2048
+_SMALL_WEIGHT = 2**20
+_DIVERGED = (
+    "so its training has diverged. Train it again with ctr.fit, which keeps the best weights, or with a "
+    "lower learning rate."
+)
 
 _forward_passes: dict[bool, Any] = defaultdict(
     weakref.WeakKeyDictionary
 )  # by the kernels' switch, then by model
 
 
-def predict(model: keras.Model, table: Table) -> np.ndarray | pd.DataFrame:
+def predict(
+    model: keras.Model, table: Table, *, allow_unknown: Collection[str] | bool = False
+) -> np.ndarray | pd.DataFrame:
     """Scores the rows of a raw table.
 
-    Files are read a batch at a time, so only the scores have to fit in memory.
+    Files are read a batch at a time, so only the scores have to fit in memory. Values are read as training
+    spelled them, so `7` is `007` if the model knows that.
 
     Args:
         model: A model built on a `Schema`, built in or your own.
         table: Rows with the schema's columns. Other columns are ignored.
+        allow_unknown: Columns whose values are expected to be new to the model, or `True` for all. Any other
+            column that is almost wholly unknown is refused, or draws a warning if its values may be new ids.
 
     Returns:
         A float32 array of shape `(rows,)`, in row order. For a model of several tasks, a DataFrame with a
@@ -44,17 +54,27 @@ def predict(model: keras.Model, table: Table) -> np.ndarray | pd.DataFrame:
         >>> ctr.predict(model, table).shape
         (3,)
     """
-    return as_prediction(model, np.concatenate([scores for _, _, scores in scored_batches(model, table)]))
+    rows = recognised(table, Schema.from_model(model), allow_unknown)
+    return as_prediction(model, np.concatenate([scores for _, _, scores in scored_batches(model, rows)]))
 
 
 def as_prediction(model: keras.Model, scores: np.ndarray) -> np.ndarray | pd.DataFrame:
-    if broken := np.count_nonzero(~np.isfinite(scores)):
-        warnings.warn(
-            f"{broken:,} of the {scores.size:,} scores are not finite, so the model's training has diverged. "
-            "Train it again with ctr.fit, which keeps the best weights, or with a lower learning rate.",
-            stacklevel=2,
-        )
+    check_weights(model)
+    check_scores(scores)
     return pd.DataFrame(scores, columns=list(names)) if (names := named_outputs(model)) else scores
+
+
+def check_weights(model: keras.Model) -> None:
+    """A ReLU can turn NaN into 0, so scores alone may not tell. A large table's NaN shows in them."""
+    for weight in model.weights:
+        is_small = np.prod(weight.shape) <= _SMALL_WEIGHT and "float" in weight.dtype
+        if is_small and np.isnan(keras.ops.convert_to_numpy(weight)).any():
+            raise ValueError(f"The model's weight {weight.path!r} holds NaN, {_DIVERGED}")
+
+
+def check_scores(scores: np.ndarray) -> None:
+    if broken := np.count_nonzero(~np.isfinite(scores)):
+        raise ValueError(f"{broken:,} of the model's {scores.size:,} scores are not finite, {_DIVERGED}")
 
 
 def scored_batches(

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from keras_ctr.data.timeline import Timeline
+from keras_ctr.data.timeline import EARLIER, Stretch, Timeline
+from keras_ctr.evaluation.scoring import check_scores, check_weights
 from keras_ctr.features.kinds.history import MAX_HISTORY_LENGTH
 from keras_ctr.recommending.shortlists import Shortlister, Shortlists
 from keras_ctr.tables.memory import BatchSource
@@ -13,14 +14,17 @@ from keras_ctr.tables.memory import BatchSource
 def top_lists(lister: Shortlister, timeline: Timeline, k: int) -> pd.DataFrame:
     """The user's columns come from their latest event, and the time from the log's."""
     recipe, columns = timeline.recipe, [column.name for column in lister.description.user_columns]
-    now, frames = max(stretch.times.max() for stretch in timeline.stretches()), []
+    now = np.concatenate([stretch.times[stretch.logs != EARLIER] for stretch in timeline.stretches()]).max()
+    check_weights(lister.model)
+    frames = []
     for stretch in timeline.stretches(columns):
-        rows = np.flatnonzero(np.append(np.diff(stretch.user_start), 1).astype(bool) & ~stretch.anonymous)
-        if not len(rows):
+        if not len(rows := _last_rows(stretch, stretch.logs != EARLIER)):
             continue
         given = {recipe.time or "": pa.array(np.full(len(rows), now), pa.timestamp("ns"))}
-        batch = stretch.batch(rows, columns, given, stretch.window(rows, MAX_HISTORY_LENGTH, after=True))
+        window = stretch.window(_last_rows(stretch, stretch.times <= now), MAX_HISTORY_LENGTH, after=True)
+        batch = stretch.batch(rows, columns, given, window)
         lists = Shortlists(*map(np.concatenate, zip(*lister.lists(BatchSource(batch)), strict=True)))
+        check_scores(lists.ranked)
         positions, scores = lists.best(lists.ranked, k)
         users, ranks = np.nonzero(positions >= 0)
         names = stretch.users.values.take(stretch.users.codes[rows[users]]).to_numpy(zero_copy_only=False)
@@ -31,3 +35,9 @@ def top_lists(lister: Shortlister, timeline: Timeline, k: int) -> pd.DataFrame:
             f"Column {recipe.user!r} is empty in every row of {timeline.name}, so there is no user."
         )
     return pd.concat(frames, ignore_index=True).set_axis([recipe.user, recipe.item, "rank", "score"], axis=1)
+
+
+def _last_rows(stretch: Stretch, among: np.ndarray) -> np.ndarray:
+    """Each known user's last."""
+    rows = np.flatnonzero(among & ~stretch.anonymous)
+    return rows[np.diff(stretch.user_start[rows], append=-1) != 0]

@@ -65,7 +65,10 @@ class Categorical(Indexed):
     is_id = True
 
     def read(self, batch: Any, name: str, columns: Columns) -> dict[str, Any]:
-        return {name: batch.categories(name)}
+        return {name: batch.ids(name)}
+
+    def plain(self, batch: Any, name: str) -> Any:
+        return batch.ids(name).text()
 
     def spread(self, cells: Any, encoded: np.ndarray) -> np.ndarray:
         return encoded[cells.codes]

@@ -23,6 +23,7 @@ from keras_ctr.features.quantiles import MISSING_NUMBER, NumberSample, as_float3
 MAX_BINS = 10_000
 MAX_KNOTS = 256  # A step weighs every knot for every row.
 _NORMAL_QUARTILE_RANGE = 1.349
+_TIME_UNITS = (1, 10**3, 10**6, 10**9)
 
 
 class _Numbers(Encoding):
@@ -42,7 +43,8 @@ class _Numbers(Encoding):
     def tally(self, encoded: np.ndarray, batch: Any, name: str) -> np.ndarray | None:
         if (landmarks := self._landmarks()) is None:
             return None
-        (lowest, median, highest), x = np.array(landmarks, np.float32), as_float32(batch.numbers(name))
+        x = np.asarray(_in_training_unit(as_float32(batch.numbers(name)), self.typical))
+        lowest, median, highest = np.array(landmarks, np.float32)
         return np.sum([~np.isnan(x), (x < lowest) | (x > highest), x < median, x > median], axis=1)
 
     def drift(self, tally: np.ndarray, with_histories: bool) -> tuple[float, str]:
@@ -273,16 +275,28 @@ class Numeric(Column):
         return [*np.quantile(encoding.typical or [0.0], [0.5, 0.0, 1.0]).tolist(), None]
 
 
+def time_unit(typical: Sequence[float]) -> int | None:
+    """For numbers that are times since 1970, how many of their unit make a second."""
+    from keras_ctr.tables.times import EPOCH_SECONDS
+
+    first, last = EPOCH_SECONDS
+    for unit in _TIME_UNITS if typical else ():
+        # Amounts of this size range far more widely than times do.
+        if first * unit < typical[0] and typical[-1] < min(last * unit, 2 * typical[0]):
+            return unit
+    return None
+
+
 def _in_training_unit(numbers: Tensor, typical: Sequence[float]) -> Tensor:
-    """Lets a column that was adapted on epoch seconds take milliseconds, and the other way round."""
+    """Lets a column that was adapted on times since 1970 take them in any unit."""
     import tensorflow as tf
 
     from keras_ctr.tables.times import EPOCH_SECONDS
 
+    if (unit := time_unit(typical)) is None:
+        return numbers
     first, last = EPOCH_SECONDS
-    for unit, other in ((1, 1000), (1000, 1)):
-        # Amounts of this size range far more widely than times do.
-        if typical and first * unit < typical[0] and typical[-1] < min(last * unit, 2 * typical[0]):
-            in_other_unit = (numbers > first * other) & (numbers < last * other)
-            return tf.where(in_other_unit, numbers * (unit / other), numbers)
+    for other in (other for other in _TIME_UNITS if other != unit):
+        in_other_unit = (numbers > first * other) & (numbers < last * other)
+        numbers = tf.where(in_other_unit, numbers * (unit / other), numbers)
     return numbers
