@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from keras_ctr.tables import Table, open_table
+from keras_ctr.tables import Batch, Categories, Table, open_table
 from keras_ctr.tables.source import find_columns
 
 MISSING_CODE = -1
@@ -24,11 +24,11 @@ class EventLog:
         return self.frame.columns[find_columns([column], self._source.columns, self._source.name)[column]]
 
     def text(self, column: str) -> pa.Array:
-        return pa.concat_arrays(self._read(column, lambda batch: batch.categories(column).text()))
+        return pa.concat_arrays(self._read(column, lambda batch: batch.ids(column).text()))
 
-    def codes(self, column: str) -> np.ndarray:
+    def codes(self, column: str, read: Callable[[Batch, str], Categories] = Batch.ids) -> np.ndarray:
         """Numbers the column's distinct values from 0. A missing value is `MISSING_CODE`."""
-        parts = self._read(column, lambda batch: batch.categories(column))
+        parts = self._read(column, lambda batch: read(batch, column))
         values = np.concatenate([part.values.to_numpy(zero_copy_only=False) for part in parts])
         values[values == ""] = None
         codes, _ = pd.factorize(values)
@@ -37,7 +37,7 @@ class EventLog:
 
     def users(self, column: str) -> tuple[np.ndarray, np.ndarray]:
         """Returns user numbers, and which rows are anonymous. Each of those is a user of its own."""
-        users = self.codes(column)
+        users = self.codes(column, Batch.users)
         anonymous = users == MISSING_CODE
         users[anonymous] = users.max() + 1 + np.arange(anonymous.sum())
         return users, anonymous

@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.lib.stride_tricks import sliding_window_view
 
+from keras_ctr.tables.categories import ROUNDED_ID
 from keras_ctr.tables.cells import matches
 
 _FEW_VALUES = 20
@@ -27,6 +28,8 @@ _AMOUNT_WORDS = _words(
     "salary revenue spend quantity qty views clicks impressions visits purchases orders days hours minutes "
     "seconds distance weight height width year time timestamp ts date popularity"
 )
+# These name an amount only at the end of a name: `capital_loss`, but not `loss_type`.
+_LAST_AMOUNT_WORDS = _words("gain gains loss losses profit balance debt refund wage wages dividends")
 
 
 def words_of(name: str) -> list[str]:
@@ -45,7 +48,7 @@ def named_as_amount(name: str) -> bool:
         words[-1] in _THING_WORDS and words[0] not in _AMOUNT_WORDS - {"age", "price"}
     ):
         return False
-    return not _AMOUNT_WORDS.isdisjoint(words)
+    return words[-1] in _LAST_AMOUNT_WORDS or not _AMOUNT_WORDS.isdisjoint(words)
 
 
 def are_amounts(name: str, values: pa.Array, counts: np.ndarray) -> bool:
@@ -57,7 +60,8 @@ def are_amounts(name: str, values: pa.Array, counts: np.ndarray) -> bool:
     if named_as_code(name):
         return False
     if not matches(values, r"^[-+]?\d+$").all():
-        return True
+        are_ids = words_of(name)[-1] in _THING_WORDS and matches(values, ROUNDED_ID).any()
+        return named_as_amount(name) or not are_ids
     if named_as_amount(name):
         return bool(len(values) > 2 or counts.sum() < 1000)  # Two values in many rows are a flag.
     if words_of(name)[-1] in _THING_WORDS or matches(values, r"^0\d|\d{16}").any():
@@ -116,11 +120,14 @@ def _smooth_hump(numbers: np.ndarray, counts: np.ndarray) -> bool:
 
 
 def _mostly_zero(numbers: np.ndarray, counts: np.ndarray) -> bool:
-    """As gains are. Where 0 stands for no id, the others fill their range to its top."""
-    high = np.mean(numbers > 0.75 * numbers[-1])
-    return bool(
-        counts[numbers == 0].sum() > counts.sum() / 2 and numbers[-1] > 3 * len(numbers) and high < 0.1
-    )
+    """As gains are. Where 0 stands for no id, the others fill their range evenly, up to its top."""
+    if counts[numbers == 0].sum() <= counts.sum() / 2 or numbers[-1] <= 3 * len(numbers):
+        return False
+    others = numbers[numbers != 0]
+    thin_top = np.mean(numbers > 0.75 * numbers[-1]) < 0.1
+    # The middle half of n even values spans half of their range, give or take 0.5 / sqrt(n).
+    middle = np.ptp(np.quantile(others, [0.25, 0.75])) / np.ptp(others)
+    return bool(thin_top or middle < 0.5 - 2.5 * 0.5 / np.sqrt(len(others)))
 
 
 def _tenths(numbers: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Guesses each column's kind from the first rows of a table."""
 
-import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
@@ -11,26 +10,19 @@ import pyarrow.compute as pc
 
 from keras_ctr.features.amounts import are_amounts, named_as_amount, named_as_code, words_of
 from keras_ctr.features.columns import MAX_COLUMNS, Categorical, Column, History, MultiValued, Numeric, Vector
-from keras_ctr.features.suspects import (
-    warn_of_empty_column,
-    warn_of_rounded_ids,
-    warn_of_spaced_lists,
-    warn_of_stray_text,
-    warn_of_suspect_columns,
-)
-from keras_ctr.tables import Batch, Categories, Lists, Table, open_table
-from keras_ctr.tables.cells import is_list, matches
+from keras_ctr.features.suspects import refuse_rounded_ids, warn_of_empty_column, warn_of_unique_columns
+from keras_ctr.tables import Batch, Categories, Lists, Source, Table, open_table
+from keras_ctr.tables.cells import NO_NUMBER, is_list, matches
 from keras_ctr.tables.lists import PRINTED_LIST
-from keras_ctr.tables.numbers import NO_NUMBER, NUMBER, with_decimal_points
+from keras_ctr.tables.numbers import NUMBER, with_decimal_points
 from keras_ctr.tables.source import find_columns
-from keras_ctr.tables.times import DATE, is_time
+from keras_ctr.tables.times import is_time
 
 SAMPLE_ROWS = 50_000
 _SAMPLE_CELLS = 5_000_000
 # In a smaller table most values are rare, and a minimum count would leave little to learn from.
 _ROWS_FOR_MIN_COUNT = 1_000
 _MAX_SIZE = 1_000_000
-_FEW_WORDS = 30
 _HISTORY_WORDS = {
     "history",
     "hist",
@@ -73,7 +65,8 @@ def infer_columns(
         )
     sample = next(source.batches(rows=min(SAMPLE_ROWS, _SAMPLE_CELLS // max(len(header), 1))))
     guessed = [name for name in names if name not in given]
-    cells = _single_valued(sample, [*guessed, *excluded])
+    cells = _single_valued(sample, guessed)
+    later = _first_filled(source, [name for name in cells if not cells[name].present().any()])
     targets = {column.of for column in columns.values() if isinstance(column, History)}
 
     kinds: dict[str, Column] = {}
@@ -82,21 +75,36 @@ def infer_columns(
             kinds[given[name]] = columns[given[name]]
         elif name in targets or isinstance(getattr(sample.cells[name], "dtype", None), pd.CategoricalDtype):
             kinds[name] = _categorical(sample)
+        elif name in later:
+            kinds[name] = _guess(later[name], name, _single_valued(later[name], [name]).get(name))
         else:
             kinds[name] = _guess(sample, name, cells.get(name))
     guesses = {name: kinds[name] for name in guessed}
-    warn_of_suspect_columns(sample, guesses, cells, excluded)
+    categorical = [name for name in cells if isinstance(kinds[name], Categorical)]
+    for name in categorical:
+        refuse_rounded_ids(sample, name)
+    warn_of_unique_columns(source, sample, categorical)
     return kinds | ({} if targets else _histories(sample, guesses)) | derived
 
 
 def _single_valued(sample: Batch, names: list[str]) -> dict[str, Categories]:
     cells = {}
     for name in names:
-        # If the column is used, `adapt` reports its faults. Large floats, say, matter only if they are ids.
-        with warnings.catch_warnings(action="ignore"), suppress(ValueError):
+        with suppress(ValueError):  # If the column is used, `adapt` reports its faults.
             if not pa.types.is_nested(sample.arrow(name).type):
                 cells[name] = sample.categories(name)
     return cells
+
+
+def _first_filled(source: Source, names: list[str]) -> dict[str, Batch]:
+    """For each of these columns, which start empty, the first rows among which it has a value."""
+    found: dict[str, Batch] = {}
+    for batch in source.batches(names, SAMPLE_ROWS) if names else ():
+        cells = _single_valued(batch, waiting := [name for name in names if name not in found])
+        found |= {name: batch for name in waiting if name not in cells or cells[name].present().any()}
+        if len(found) == len(names):
+            break
+    return found
 
 
 def _categorical(sample: Batch) -> Categorical:
@@ -110,21 +118,23 @@ def _multi_valued(sample: Batch, separator: str) -> MultiValued:
 
 def _guess(sample: Batch, name: str, cells: Categories | None) -> Column:
     kind = sample.arrow(name).type
-    if is_time(kind) or pa.types.is_duration(kind):
+    if pa.types.is_duration(kind) or is_time(kind):
         return Numeric()
     if cells is None:
         return _guess_nested(sample, name)
     counts = np.bincount(cells.codes, minlength=len(cells.values)) * ~matches(cells.values, NO_NUMBER)
     if not cells.present().any():
-        warn_of_empty_column(sample, name)
+        warn_of_empty_column(name)
         return Numeric() if named_as_amount(name) else _categorical(sample)
 
     def share(pattern: str) -> float:
         return counts[matches(cells.values, pattern)].sum() / max(counts.sum(), 1)
 
-    if share(DATE) > 0.5:
+    # A version such as 10.12.14 looks like a date.
+    is_version = named_as_code(name) and share(r"^\d\d[-.]\d\d[-.]\d\d$") > 0.5
+    if not is_version and sample.holds_times(name):
         return Numeric()
-    values = with_decimal_points(cells.values, sample.decimal)
+    values = with_decimal_points(cells.values, sample.notation(name).decimal)
     numeric = matches(values, _LIKE_A_NUMBER)
     vectors = matches(values, _LIKE_A_VECTOR) & matches(values, _FRACTION) & ~numeric
     if counts[vectors].sum() > counts.sum() / 2:
@@ -136,19 +146,15 @@ def _guess(sample: Batch, name: str, cells: Categories | None) -> Column:
     if numeric.any() and counts[stray].sum() <= allowed_strays:
         if are_amounts(name, values.filter(numeric), counts[numeric]):
             return Numeric()  # Stray text does not make it a category: `adapt` reports that by row.
-        warn_of_rounded_ids(sample, name, cells)
-        if stray.any() and not named_as_code(name):
-            warn_of_stray_text(sample, name, stray[cells.codes])
         return _categorical(sample)
     for separator in ",;":
         if share(separator) > 0.1 and _look_like_tags(sample.lists(name, separator), len(cells.values)):
             return _multi_valued(sample, separator)
     if share(" ") > 0.1 and _look_like_tags(words := sample.lists(name, " "), len(cells.values)):
-        # The words of titles recombine too, but far less.
-        if 2 * len(words.items.values) <= len(cells.values):
-            return _multi_valued(sample, " ")
-        if len(words.items.values) <= _FEW_WORDS:
-            warn_of_spaced_lists(name)
+        are_titles = 2 * len(words.items.values) > len(
+            cells.values
+        )  # Their words recombine too, but far less.
+        return _categorical(sample) if are_titles else _multi_valued(sample, " ")
     return _categorical(sample)
 
 

@@ -1,86 +1,50 @@
-"""Warnings about columns that a model should probably not be given."""
+"""Columns that a model can learn nothing from, and ids that have been damaged."""
 
 import warnings
-from collections.abc import Iterable, Mapping
 
 import numpy as np
-import pyarrow as pa
+import pyarrow.compute as pc
 
-from keras_ctr.features.columns import Categorical, Column
-from keras_ctr.tables import Batch, Categories
+from keras_ctr.tables import Batch, Source
 from keras_ctr.tables.cells import matches
 
-# In fewer rows, these patterns arise by chance.
-_MIN_ROWS = 20
+_MIN_ROWS = 20  # In fewer rows, a column is unique by chance.
+_MIN_LONG_IDS = 5
 
 
-def warn_of_suspect_columns(
-    sample: Batch, kinds: Mapping[str, Column], cells: Mapping[str, Categories], excluded: Iterable[str]
-) -> None:
-    """Warns of columns that are unique in every row, or that give away an excluded column (the label)."""
-    if len(sample) < _MIN_ROWS:
-        return
-    labels = {name: cells[name] for name in excluded if name in cells and len(cells[name].values) > 1}
-    for name, kind in kinds.items():
-        if name not in cells:
-            continue
-        if isinstance(kind, Categorical) and len(cells[name].values) == len(sample):
-            _warn(
-                f"Column {name!r} is unique in every row of the {len(sample):,} looked at, like a row "
-                "number, so a model can learn nothing from it. Exclude it."
-            )
-            continue
-        for label, outcomes in labels.items():
-            if _gives_away(cells[name], outcomes):
-                _warn(
-                    f"Column {name!r} duplicates {label!r}. If that is the label, a model will score "
-                    f"perfectly here and fail in use. Exclude {name!r} too, unless it is known beforehand."
-                )
-
-
-def warn_of_rounded_ids(sample: Batch, name: str, cells: Categories) -> None:
-    rounded = matches(cells.values, r"^\d(\.\d+)?[eE]\+\d+$")[cells.codes]
-    if rounded.any():
-        row = int(rounded.argmax())
+def warn_of_unique_columns(source: Source, sample: Batch, names: list[str]) -> None:
+    """Warns of those columns in which no value of the first rows, `sample`, comes twice in the table."""
+    values = {name: sample.categories(name).values for name in names} if len(sample) >= _MIN_ROWS else {}
+    seen = {name: 0 for name in values if len(values[name]) == len(sample)}
+    for batch in source.batches(seen) if seen else ():
+        for name in seen:
+            cells = batch.categories(name)
+            seen[name] += int(np.asarray(pc.is_in(cells.values, values[name]))[cells.codes].sum())
+        if not (seen := {name: count for name, count in seen.items() if count <= len(sample)}):
+            return
+    for name in seen:
         _warn(
-            f"Column {name!r} holds {cells.values[cells.codes[row]]} in {sample.where(row)}: a spreadsheet "
-            "seems to have rounded its ids, which merges them. Export the column again, as text."
+            f"Column {name!r} is unique in every row, like a row number, so it teaches nothing. Exclude it."
         )
 
 
-def warn_of_empty_column(sample: Batch, name: str) -> None:
-    _warn(f"Column {name!r} is empty in all {len(sample):,} rows looked at. Exclude it, or give its kind.")
+def warn_of_empty_column(name: str) -> None:
+    _warn(f"Column {name!r} is empty in every row, so it teaches nothing. Exclude it.")
 
 
-def warn_of_spaced_lists(name: str) -> None:
-    _warn(
-        f"Column {name!r} may hold lists separated by spaces, but each cell is read as one category. If they "
-        f"are lists, make it MultiValued(' '), or pass --multi-valued {name}=space."
-    )
-
-
-def warn_of_stray_text(sample: Batch, name: str, stray: np.ndarray) -> None:
-    row = int(stray.argmax())
-    _warn(
-        f"Column {name!r} holds whole numbers, but {sample.where(row)} holds "
-        f"{str(sample.arrow(name)[row].as_py())[:60]!r}. It is read as categorical. If it is an amount, "
-        "correct the cell and make the column numeric."
-    )
-
-
-def _gives_away(column: Categories, label: Categories) -> bool:
-    if np.bincount(label.codes).max() < 3:  # Any two columns of distinct values pair up.
-        return column.text().equals(label.text())
-    # A column that is filled only after a click, such as its time, is as good as the label.
-    present = Categories(pa.array(["", "present"]), column.present().astype(np.int32))
-    return any(_same_groups(candidate, label) for candidate in (column, present))
-
-
-def _same_groups(column: Categories, label: Categories) -> bool:
-    if len(column.values) != len(label.values):
-        return False
-    pairs = np.unique(column.codes.astype(np.int64) * len(label.values) + label.codes)
-    return len(pairs) == len(label.values) == len(np.unique(column.codes))
+def refuse_rounded_ids(sample: Batch, name: str) -> None:
+    """A spreadsheet keeps 15 digits of a number. Shown in full, a long id then ends in zeros."""
+    ids = sample.ids(name)
+    long = matches(ids.values, r"^[1-9]\d{16,}$")
+    if long.sum() < _MIN_LONG_IDS or not matches(ids.values, r"^\d{15}0+$")[long].all():
+        return
+    if matches(ids.values, r"^\d{14}[1-9]")[long].any():  # Or else they are round by design, as times may be.
+        row = int(long[ids.codes].argmax())
+        raise ValueError(
+            f"Column {name!r} holds ids such as {ids.values[ids.codes[row]]} in {sample.where(row)}, all of "
+            "which end in zeros after 15 digits.\nA spreadsheet has rounded them, so different ids have "
+            "merged. Export the column again, as text."
+        )
 
 
 def _warn(message: str) -> None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,12 +14,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import keras_ctr.tables.numbers as numbers
-from keras_ctr.tables.categories import Categories, to_categories
+from keras_ctr.tables.categories import Categories, to_categories, to_ids, to_users
 from keras_ctr.tables.cells import CellError, is_text, matches, refuse, to_arrow
 from keras_ctr.tables.lists import Lists, Windows, to_lists
+from keras_ctr.tables.notation import Notation, plain_notation
+from keras_ctr.tables.times import ends_in_year, holds_times, with_iso_times
 from keras_ctr.tables.vectors import to_vectors
 
 MAX_CELL_BYTES = 1_000_000
+FRAME_OPTIONS = "file_options"  # The key in a DataFrame's `attrs` that says how to read its dates.
 
 T = TypeVar("T")
 
@@ -29,7 +34,7 @@ class Batch:
     cells: Mapping[str, Any]  # Each column, as pandas or Arrow holds it.
     row_names: np.ndarray | pd.Index  # What the user calls each row: its number in the file, or its label.
     origin: str  # The name of the file or table.
-    decimal: str | None = None  # The decimal mark of numbers written as text, if the user named one.
+    notation: Callable[[str], Notation] = plain_notation  # How a column writes numbers and times.
 
     def __len__(self) -> int:
         return len(self.row_names)
@@ -41,11 +46,26 @@ class Batch:
     def take(self, rows: np.ndarray) -> Batch:
         """The rows at these positions, still under their own names."""
         cells = {name: column.take(rows) for name, column in self.cells.items()}
-        return Batch(cells, self.row_names[rows], self.origin, self.decimal)
+        return Batch(cells, self.row_names[rows], self.origin, self.notation)
 
     def categories(self, column: str) -> Categories:
         """One category for each row."""
         return self._read(column, "is categorical", to_categories)
+
+    def ids(self, column: str) -> Categories:
+        """`categories`, but an id that a float or a spreadsheet has rounded is refused."""
+        return self._read(column, "is categorical", to_ids)
+
+    def users(self, column: str) -> Categories:
+        """`ids`, in which a word such as NA or null means no user, as an empty cell does."""
+        return self._read(column, "holds users", to_users)
+
+    def holds_times(self, column: str) -> bool:
+        """Whether the cells are mostly dates or times, in a usual spelling or in the table's format."""
+        time_format = self.notation(column).time_format
+        return holds_times(
+            self._read(column, "holds times", lambda cells: with_iso_times(cells, time_format))
+        )
 
     def lists(self, column: str, separator: str | None) -> Lists:
         """Any number of categories for each row. Text cells are split at `separator`."""
@@ -65,7 +85,9 @@ class Batch:
 
     def numbers(self, column: str) -> np.ndarray:
         """Float64, with NaN for a missing or infinite cell and times as seconds since 1970."""
-        return self._read_numbers(column, "is numeric", numbers.to_numbers)
+        return self._read_numbers(
+            column, "is numeric", partial(numbers.to_numbers, notation=self.notation(column))
+        )
 
     def vectors(self, column: str) -> np.ndarray:
         """Float64 `(rows, size)`, with NaN throughout for a missing cell."""
@@ -73,7 +95,9 @@ class Batch:
 
     def times(self, column: str) -> np.ndarray:
         """Int64 nanoseconds since 1970. A plain counter is read as seconds, and so keeps its order."""
-        return self._read_numbers(column, "holds times", numbers.to_times)
+        return self._read_numbers(
+            column, "holds times", partial(numbers.to_times, notation=self.notation(column))
+        )
 
     def labels(self, column: str, task: str = "binary") -> np.ndarray:
         """Float32: zeros and ones for the task "binary", finite numbers for "regression"."""
@@ -94,14 +118,39 @@ class Batch:
         """The rows as a DataFrame, indexed from 0. Cells of a CSV file stay text, so no id loses a digit.
 
         A DataFrame has no `decimal`, so columns of nothing but numbers get points, unless in `as_written`.
+        How to read its dates goes into its `attrs`.
         """
         cells = {name: self.cells[name] for name in (self.cells if columns is None else columns)}
-        for name in cells.keys() - as_written if self.decimal else ():
-            cells[name] = numbers.as_plain_numbers(self.arrow(name), self.decimal)
-        return pd.DataFrame({name: _series(cells[name]) for name in cells}, index=pd.RangeIndex(len(self)))
+        for name in cells.keys() - as_written:
+            if decimal := self.notation(name).decimal:
+                cells[name] = numbers.as_plain_numbers(self.arrow(name), decimal)
+        frame = pd.DataFrame({name: _series(cells[name]) for name in cells}, index=pd.RangeIndex(len(self)))
+        if options := self._date_options(list(cells)):
+            frame.attrs[FRAME_OPTIONS] = options
+        return frame
+
+    def _date_options(self, columns: list[str]) -> dict[str, Any]:
+        options: dict[str, Any] = {}
+        for name in columns:
+            notation, cells = self.notation(name), self.cells[name]
+            if notation.time_format:
+                options["time_format"] = notation.time_format
+            if isinstance(cells, Windows):
+                continue
+            with suppress(ValueError):  # A column that cannot be read is reported if it is used.
+                head = to_arrow(cells.iloc[:100] if isinstance(cells, pd.Series) else cells[:100])
+                if is_text(head.type) and ends_in_year(head).any() and (order := notation.day_comes_first()):
+                    options.setdefault("settled", {"dayfirst": {}})["dayfirst"][name] = order.answer
+        return options
 
     def _read_numbers(self, column: str, role: str, parse: Callable[[pa.Array], T]) -> T:
-        return self._read(column, role, lambda array: parse(numbers.with_decimal_points(array, self.decimal)))
+        notation = self.notation(column)
+
+        def read(array: pa.Array) -> T:
+            numbers.check_points(array, notation)
+            return parse(numbers.with_decimal_points(array, notation.decimal))
+
+        return self._read(column, role, read)
 
     def _read(
         self, column: str, role: str, parse: Callable[[pa.Array], T], separator: str | None = None

@@ -1,13 +1,12 @@
 """Cells as categories: one spelling for each value, whatever its type."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from keras_ctr.tables.cells import is_text, one_value_each
+from keras_ctr.tables.cells import is_text, matches, one_value_each, refuse
 
 # Applied in order. Arrow and TensorFlow both use RE2, so an export applies these very rules.
 SPELLING_RULES = (
@@ -18,6 +17,10 @@ SPELLING_RULES = (
 )
 _ANY_RULE = "|".join(f"(?:{pattern})" for pattern, _ in SPELLING_RULES)
 _RULE_BYTES = b" \t\n\f\r\xa0.TF"  # No rule matches without one of these.
+# As spreadsheets show a number of 12 digits or more, such as 1.23457E+18.
+ROUNDED_ID = r"^-?\d([.,]\d+)?[eE]\+(1[1-9]|[2-9]\d)$"
+# What programs write for a visitor who has no id. In other columns these may be values: NA is Namibia.
+_NO_USER = r"^(NA|N/A|n/a|#N/A|<NA>|NULL|null|None|NaN|nan|undefined|\(not set\)|\\N|[-?])$"
 
 
 class Categories(NamedTuple):
@@ -58,6 +61,36 @@ def to_categories(array: pa.Array) -> Categories:
     return Categories(merged.dictionary, merged.indices.to_numpy()[codes])
 
 
+def to_ids(array: pa.Array) -> Categories:
+    """`to_categories` for values that must stay distinct. Refuses one that has lost digits."""
+    array = one_value_each(array)
+    if pa.types.is_floating(array.type):
+        numbers = array.to_numpy(zero_copy_only=False)
+        refuse(
+            np.isfinite(numbers) & (np.abs(numbers) > 2.0 ** (np.finfo(numbers.dtype).nmant + 1)),
+            f"It came as {numbers.dtype}, which cannot hold all its digits, so different ids have merged. "
+            "Read ids as text (dtype=str in pandas). If it is an amount, make the column numeric.",
+        )
+    ids = to_categories(array)
+    if is_text(array.type) and b"+" in ids.values.buffers()[2].to_pybytes():
+        refuse(
+            matches(ids.values, ROUNDED_ID)[ids.codes],
+            "A spreadsheet has rounded it, so different ids have merged. Export the column again, as text. "
+            "If it is an amount, make the column numeric.",
+        )
+    return ids
+
+
+def to_users(array: pa.Array) -> Categories:
+    """`to_ids`, in which a word such as NA or null is a missing user."""
+    ids = to_ids(array)
+    nobody = matches(ids.values, _NO_USER)
+    if not nobody.any():
+        return ids
+    merged = pc.dictionary_encode(pc.if_else(nobody, "", ids.values))
+    return Categories(merged.dictionary, merged.indices.to_numpy()[ids.codes])
+
+
 def _breaks_a_rule(values: pa.Array) -> bool:
     """The patterns are slow, so a look at the bytes comes first."""
     text = values.buffers()[2].to_pybytes()
@@ -77,13 +110,6 @@ def _as_text(values: pa.Array) -> pa.Array:
 def _floats_as_text(numbers: np.ndarray) -> pa.Array:
     finite = np.isfinite(numbers)
     text = (numbers + 0).astype(str).astype(object)  # Adding 0 turns -0.0 into 0.0.
-    rounded = finite & (np.abs(numbers) > 2.0 ** (np.finfo(numbers.dtype).nmant + 1))
-    if rounded.any():
-        warnings.warn(
-            f"A category such as {text[rounded][0]} came as {numbers.dtype}, which cannot hold all its "
-            "digits, so different ids may have merged. Read ids as text: dtype=str in pandas.",
-            stacklevel=2,
-        )
     large = finite & (np.abs(numbers) >= 1e4) & (numbers == np.floor(numbers))
     text[large] = [str(int(number)) for number in numbers[large]]  # Never in exponent form.
     return pa.array(text, pa.string(), mask=~finite)

@@ -9,9 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from keras_ctr.tables.cells import to_arrow
 from keras_ctr.tables.layout import QUOTED_AFTER_SPACE, CsvOptions, find_layout
 from keras_ctr.tables.source import Piece
 from keras_ctr.tables.times import year_first
+from keras_ctr.tables.totals import LAST_ROWS, count_totals
 
 MAX_ROW_BYTES = 2 << 20
 _PLAIN_QUOTES = "If its quotes are plain text, pass ctr.Files(path, quoted=False) or --unquoted."
@@ -25,19 +27,39 @@ class CsvFile:
         self._name = name
         self._options = options
         self._layout = find_layout(self._head(), name, options)
-        self.header = self._layout.names
+        self.header, self.separator = self._layout.names, self._layout.separator
 
     def pieces(self, positions: Mapping[str, int]) -> Iterator[Piece]:
         """Yields the columns at these positions, with each row's number as a spreadsheet shows it."""
+        for block, numbers in self._without_totals():
+            yield {name: self._tidy(block.column(at)) for name, at in positions.items()}, numbers
+
+    def _without_totals(self) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
+        blocks = self._rows()
+        if (last := next(blocks, None)) is None:
+            return
+        for following in blocks:
+            yield last
+            last = following
+        block, numbers = last
+
+        def above(count: int) -> Iterator[list[pa.Array]]:
+            return (rows.filter(theirs < numbers[-count]).columns for rows, theirs in self._rows())
+
+        tail = [to_arrow(cells) for cells in block[-LAST_ROWS:].columns]
+        kept = len(block) - count_totals(tail, above, self._options.decimal)
+        yield block[:kept], numbers[:kept]
+
+    def _rows(self) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
+        """The blocks without their blank rows and repeated headers."""
         for block, numbers in self._blocks():
             if self._options.quoted is None:
                 self._refuse_swallowed_rows(block, numbers)
             skip = _rows_equal_to(block, [""] * block.num_columns)
             if not "".join(self.header).isdigit():  # Under pandas's default names, 0,1 is also a row.
                 skip |= _rows_equal_to(block, self.header)
-            if skip.any():
-                block, numbers = block.filter(~skip), numbers[~skip]
-            yield {name: self._tidy(block.column(at)) for name, at in positions.items()}, numbers
+            if not skip.all():
+                yield (block.filter(~skip), numbers[~skip]) if skip.any() else (block, numbers)
 
     def _head(self) -> str:
         with self._opened() as stream:

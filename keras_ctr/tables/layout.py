@@ -5,8 +5,8 @@ import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from keras_ctr.tables.source import fold
 
@@ -19,13 +19,21 @@ Row = list[str]
 
 
 class CsvOptions(NamedTuple):
-    """The settings of `Files` that say how text is cut into cells."""
+    """The settings of `Files` that apply to CSV files only."""
 
     separator: str | None
     encoding: str
     names: Sequence[str] | None
     dayfirst: bool | None
     quoted: bool | None
+    decimal: str | None
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "CsvOptions":
+        separator = options.get("separator")
+        separator = "\t" if separator == r"\t" else separator  # As typed in a shell.
+        encoding = options.get("encoding") or "utf-8"
+        return cls(separator, encoding, *(options.get(name) for name in cls._fields[2:]))
 
 
 class Layout(NamedTuple):

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from keras_ctr.tables.categories import Categories, to_categories
+from keras_ctr.tables.categories import Categories, to_ids
 from keras_ctr.tables.cells import CellError, is_list, is_text, matches, refuse, to_arrow
 
 MAX_ITEMS = 100_000
@@ -104,14 +104,14 @@ def to_lists(array: pa.Array, separator: str | None) -> Lists:
     refuse(lengths > MAX_ITEMS, f"A cell may hold {MAX_ITEMS:,} items at most. Keep the latest ones.")
     offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
     try:
-        return Lists(offsets, to_categories(to_arrow(array.flatten())))
+        return Lists(offsets, to_ids(to_arrow(array.flatten())))
     except CellError as error:
         row = int(np.searchsorted(offsets, error.position, side="right")) - 1
-        raise CellError(row, "Each item must be a number or UTF-8 text.") from None
+        raise CellError(row, f"One of its items cannot be read. {error}") from None
 
 
 def _split(array: pa.Array, separator: str | None) -> pa.Array:
-    text = array if is_text(array.type) else to_categories(array).text()
+    text = array if is_text(array.type) else to_ids(array).text()
     text = pc.utf8_trim_whitespace(text.cast(pa.string())) if separator != "\t" else text
     text = pc.if_else(pc.equal(text, ""), None, text)
     if separator == " ":

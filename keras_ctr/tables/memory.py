@@ -1,14 +1,18 @@
 """Tables that are Python objects: DataFrames, dicts of arrays and tf.data datasets."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from keras_ctr.tables.batch import Batch
+from keras_ctr.tables.batch import FRAME_OPTIONS, Batch
+from keras_ctr.tables.cells import to_arrow
 from keras_ctr.tables.source import Piece, Source, find_columns, regroup
+from keras_ctr.tables.totals import TITLE, count_totals
 
 
 class FrameSource(Source):
@@ -17,18 +21,42 @@ class FrameSource(Source):
     def __init__(self, frame: pd.DataFrame, name: str = "the DataFrame") -> None:
         super().__init__(name, frame.columns)
         self._frame = frame
+        self._options = dict(frame.attrs.get(FRAME_OPTIONS, {}))
+        if _ends_in_totals(frame):  # A file's are left out, but scores must line up with a DataFrame's rows.
+            raise ValueError(
+                f"Row {frame.index[-1]} of {name} sums up the rows above it, so it is no example. "
+                "Drop it, as with frame.iloc[:-1]."
+            )
 
     def to_frame(self, columns: Iterable[str] | None = None) -> pd.DataFrame:
-        if columns is None:
-            return self._frame
-        positions = find_columns(columns, self.columns, self.name)
-        return self._frame.iloc[:, list(positions.values())].set_axis(list(positions), axis=1)
+        frame = self._frame
+        if columns is not None:
+            positions = find_columns(columns, self.columns, self.name)
+            frame = frame.iloc[:, list(positions.values())].set_axis(list(positions), axis=1)
+        if self.options != frame.attrs.get(FRAME_OPTIONS, {}):
+            frame = frame.copy(deep=False)
+            frame.attrs = frame.attrs | {FRAME_OPTIONS: self.options}
+        return frame
 
     def _batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
         positions = find_columns(columns, self.columns, self.name) if any(self._frame.shape) else {}
         for start in range(0, len(self._frame), rows):
             part = self._frame.iloc[start : start + rows]
-            yield Batch({name: part.iloc[:, at] for name, at in positions.items()}, part.index, self.name)
+            cells = {name: part.iloc[:, at] for name, at in positions.items()}
+            yield Batch(cells, part.index, self.name, self._notation)
+
+
+def _ends_in_totals(frame: pd.DataFrame) -> bool:
+    last = [frame.index[-1], *frame.iloc[-1]] if len(frame) > 2 else []
+    if not any(isinstance(cell, str) and re.match(TITLE, cell.strip()) for cell in last):
+        return False
+
+    def columns(rows: pd.DataFrame) -> list[pa.Array]:
+        return [to_arrow(rows.index.to_series()), *(to_arrow(cells) for _, cells in rows.items())]
+
+    with suppress(ValueError):  # A column that cannot be read is reported if it is used.
+        return bool(count_totals(columns(frame.iloc[-1:]), lambda _: [columns(frame.iloc[:-1])]))
+    return False
 
 
 class BatchSource(Source):
@@ -83,7 +111,8 @@ class DatasetSource(Source):
         self._dataset = dataset.ragged_batch(4096) if _are_single_rows(list(specs.values())) else dataset
 
     def _batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
-        return regroup(self._pieces(find_columns(columns, self.columns, self.name)), rows, self.name)
+        pieces = self._pieces(find_columns(columns, self.columns, self.name))
+        return regroup(pieces, rows, self.name, self._notation)
 
     def _pieces(self, positions: dict[str, int]) -> Iterator[Piece]:
         specs, start = self._dataset.element_spec, 0

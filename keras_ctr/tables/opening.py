@@ -33,6 +33,8 @@ def open_table(table: Table) -> Source:
         return Files(paths)
     if hasattr(table, "element_spec"):
         return DatasetSource(table)
+    if hasattr(table, "collect_schema") and hasattr(table, "collect"):  # A Polars LazyFrame.
+        return open_table(table.collect())
     if hasattr(table, "__arrow_c_stream__") and not isinstance(table, pd.Series):  # Arrow, Polars.
         rows = pa.table(table)
         if isinstance(table, pa.RecordBatchReader) and not len(rows):

@@ -65,11 +65,19 @@ def shared_folder(patterns: list[str]) -> Path:
 
 
 def _entries(folder: Path) -> list[Path]:
-    """What a folder and its partitions hold, but for hidden files and markers such as `_SUCCESS`."""
+    """The files in and below a folder, but for hidden ones, markers such as `_SUCCESS`, and saved runs."""
     entries = []
     for child in folder.iterdir():
-        if child.is_dir() and _KEY_AND_VALUE.fullmatch(child.name):
-            entries += _entries(child)
-        elif not child.name.startswith((".", "_")):
+        if child.name.startswith((".", "_")) and not (child.is_dir() and "=" in child.name):
+            continue
+        if not child.is_dir():
             entries.append(child)
+        elif not (child / "run.json").exists() and not _is_shortcut(child):
+            entries += _entries(child)
     return entries
+
+
+def _is_shortcut(folder: Path) -> bool:
+    """A link such as `latest`, to a folder beside or above it, would give the same rows again."""
+    parent, target = folder.parent.resolve(), folder.resolve()
+    return folder.is_symlink() and (target.is_relative_to(parent) or parent.is_relative_to(target))

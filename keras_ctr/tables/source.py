@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import abc
+import copy
 import dataclasses
 import difflib
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +17,8 @@ import pyarrow as pa
 
 from keras_ctr.tables.batch import Batch
 from keras_ctr.tables.comparisons import Comparison
+from keras_ctr.tables.notation import Evidence, Notation
+from keras_ctr.tables.settling import merge_settled, settle
 
 BATCH_ROWS = 65_536
 MAX_COLUMNS = 10_000
@@ -27,6 +32,8 @@ class Source(abc.ABC):
     def __init__(self, name: str, columns: Iterable[object] = ()) -> None:
         self._name = name
         self._columns = list(map(str, columns))
+        self._options: dict[str, Any] = {}  # Given by the user, or remembered by a run.
+        self._evidence: dict[tuple[str, str], Evidence | None] = {}  # By question and column.
 
     @property
     def name(self) -> str:
@@ -37,6 +44,45 @@ class Source(abc.ABC):
     def columns(self) -> list[str]:
         """The names of the columns, as the table spells them."""
         return list(self._columns)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """How the table is read, as JSON: the user's settings, and what its rows have `settled` so far."""
+        found = [
+            {"settled": {question: {column: evidence.answer}}}
+            for (question, column), evidence in list(self._evidence.items())
+            if evidence
+        ]
+        return self._options | merge_settled(self._options, *found)
+
+    def like(self, options: Mapping[str, Any]) -> Source:
+        """This table, read with another's `options` wherever it has no setting of its own."""
+        merged = dict(options) | self._options | merge_settled(options, self._options)
+        if merged == self._options:
+            return self
+        source = copy.copy(self)
+        source._options, source._evidence = merged, {}
+        return source
+
+    def _notation(self, column: str) -> Notation:
+        return Notation(
+            time_format=self._options.get("time_format"),
+            day_comes_first=partial(self._settle, "dayfirst", column),
+            point_is_decimal=partial(self._settle, "decimal_point", column),
+        )
+
+    def _settle(self, question: str, column: str) -> Evidence | None:
+        key = (question, fold(column))
+        if key not in self._evidence:
+            settled = self._options.get("settled", {}).get(question, {})
+            remembered = {
+                column if fold(name) == key[1] else name: answer for name, answer in settled.items()
+            }
+            if question in self._options:
+                self._evidence[key] = Evidence(self._options[question])
+            else:
+                self._evidence[key] = settle(question, column, self.batches, remembered)
+        return self._evidence[key]
 
     @abc.abstractmethod
     def _batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
@@ -76,11 +122,41 @@ class Source(abc.ABC):
         """A lazy view of the rows for which `keep`, given row numbers from 0, returns true."""
         return _Subset(self, keep)
 
+    def without(self, columns: Collection[str]) -> Source:
+        """A lazy view of the other columns."""
+        return _Without(self, columns) if columns else self
 
-class _Subset(Source):
-    def __init__(self, whole: Source, keep: Callable[[np.ndarray], np.ndarray]) -> None:
-        super().__init__(f"the chosen part of {whole.name}", whole.columns)
+
+class View(Source):
+    """Another table's rows, which are read with that table's options."""
+
+    def __init__(self, whole: Source, name: str | None = None) -> None:
+        super().__init__(name or whole.name)
         self._whole = whole
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the columns, as the table spells them."""
+        return self._whole.columns
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """How the table is read."""
+        return self._whole.options
+
+    def like(self, options: Mapping[str, Any]) -> Source:
+        """This view of the table, read with another's `options` wherever it has no setting of its own."""
+        view = copy.copy(self)
+        view._whole = self._whole.like(options)
+        return view
+
+    def _batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
+        return self._whole.batches(columns, rows)
+
+
+class _Subset(View):
+    def __init__(self, whole: Source, keep: Callable[[np.ndarray], np.ndarray]) -> None:
+        super().__init__(whole, f"the chosen part of {whole.name}")
         self._keep = keep
 
     def _batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
@@ -88,6 +164,16 @@ class _Subset(Source):
         for batch in self._whole.batches(columns, rows):
             yield batch.take(np.flatnonzero(self._keep(np.arange(start, start + len(batch)))))
             start += len(batch)
+
+
+class _Without(View):
+    def __init__(self, whole: Source, dropped: Collection[str]) -> None:
+        super().__init__(whole)
+        self._dropped = dropped
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for name in self._whole.columns if name not in self._dropped]
 
 
 def find_columns(wanted: Iterable[str], header: Sequence[str], origin: str) -> dict[str, int]:
@@ -123,7 +209,9 @@ def unused_name(name: str, taken: Collection[str]) -> str:
     return name
 
 
-def regroup(pieces: Iterable[Piece], rows: int, origin: str, decimal: str | None = None) -> Iterator[Batch]:
+def regroup(
+    pieces: Iterable[Piece], rows: int, origin: str, notation: Callable[[str], Notation]
+) -> Iterator[Batch]:
     """Joins and cuts pieces into batches of `rows` rows or 64 MB."""
     held: list[tuple[pa.Table, np.ndarray]] = []
     count = size = 0
@@ -132,7 +220,7 @@ def regroup(pieces: Iterable[Piece], rows: int, origin: str, decimal: str | None
         table = pa.concat_tables([table for table, _ in held], promote_options="permissive")
         numbers = np.concatenate([numbers for _, numbers in held])
         held.clear()
-        return Batch(dict(zip(table.column_names, table.columns, strict=True)), numbers, origin, decimal)
+        return Batch(dict(zip(table.column_names, table.columns, strict=True)), numbers, origin, notation)
 
     for cells, numbers in pieces:
         table = pa.table(cells)

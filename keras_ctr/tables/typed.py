@@ -12,6 +12,8 @@ import pyarrow.parquet
 from keras_ctr.tables.cells import without_views
 from keras_ctr.tables.source import Piece
 
+_JSON_BLOCK_BYTES = 8 << 20
+
 
 class ParquetFile:
     def __init__(self, path: Path) -> None:
@@ -30,25 +32,33 @@ class ParquetFile:
 class JsonLinesFile:
     """Each block of lines is typed by itself, so a field may be absent or null for a long stretch."""
 
-    def __init__(self, opened: Callable[[], pa.NativeFile]) -> None:
+    def __init__(self, opened: Callable[[], pa.NativeFile], fields: list[str]) -> None:
         self._opened = opened
-        self.header = next(self._blocks()).column_names
+        self.header = fields
 
     def pieces(self, positions: Mapping[str, int]) -> Iterator[Piece]:
-        return _numbered(self._blocks(), {name: self.header[at] for name, at in positions.items()})
+        return _numbered(
+            _json_blocks(self._opened), {name: self.header[at] for name, at in positions.items()}
+        )
 
-    def _blocks(self) -> Iterator[pa.Table]:
-        with io.BufferedReader(self._opened()) as file:
-            if not file.peek():
-                raise pa.ArrowInvalid("the file is empty")
-            while text := file.read(8 << 20) + file.readline():
-                whole = pyarrow.json.ReadOptions(block_size=len(text) + 1)
-                block = pyarrow.json.read_json(io.BytesIO(text), whole)
-                # Arrow parses text that looks like a time, which would respell it as a category.
-                if times := {f.name: pa.string() for f in block.schema if pa.types.is_timestamp(f.type)}:
-                    plain = pyarrow.json.ParseOptions(explicit_schema=pa.schema(times))
-                    block = pyarrow.json.read_json(io.BytesIO(text), whole, plain).select(block.column_names)
-                yield block
+
+def json_fields(opened: Callable[[], pa.NativeFile]) -> list[str]:
+    """Every field of a JSON lines file, in the order in which they first appear."""
+    return list(dict.fromkeys(name for block in _json_blocks(opened) for name in block.column_names))
+
+
+def _json_blocks(opened: Callable[[], pa.NativeFile]) -> Iterator[pa.Table]:
+    with io.BufferedReader(opened()) as file:
+        if not file.peek():
+            raise pa.ArrowInvalid("the file is empty")
+        while text := file.read(_JSON_BLOCK_BYTES) + file.readline():
+            whole = pyarrow.json.ReadOptions(block_size=len(text) + 1)
+            block = pyarrow.json.read_json(io.BytesIO(text), whole)
+            # Arrow parses text that looks like a time, which would respell it as a category.
+            if times := {f.name: pa.string() for f in block.schema if pa.types.is_timestamp(f.type)}:
+                plain = pyarrow.json.ParseOptions(explicit_schema=pa.schema(times))
+                block = pyarrow.json.read_json(io.BytesIO(text), whole, plain).select(block.column_names)
+            yield block
 
 
 def _numbered(blocks: Iterable[pa.Table], stored: Mapping[str, str]) -> Iterator[Piece]:

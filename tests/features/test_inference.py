@@ -34,7 +34,16 @@ def infer(table, **options):
         ("app_version", IDS / 10, ctr.Categorical),
         ("age_group", IDS, ctr.Categorical),
         ("price", pd.Categorical(IDS), ctr.Categorical),
+        ("x", [*IDS[:-1], "C536379"], ctr.Categorical),
+        ("x", [f"1.{number % 9}.{number}" for number in IDS], ctr.Categorical),
+        ("os_version", [f"10.{10 + number % 3}.{10 + number}" for number in IDS], ctr.Categorical),
+        ("loss_type", IDS % 5, ctr.Categorical),
         ("x", IDS / 7, ctr.Numeric),
+        ("revenue", IDS * 1e20, ctr.Numeric),
+        ("capital-loss", IDS * (IDS > 55), ctr.Numeric),
+        ("x", pd.to_datetime(SECONDS, unit="s").strftime("%d-%b-%y"), ctr.Numeric),
+        ("x", pd.to_datetime(SECONDS, unit="s").strftime("%d.%m.%y"), ctr.Numeric),
+        ("x", ["9999-12-31", *pd.to_datetime(SECONDS[1:], unit="s").astype(str)], ctr.Numeric),
         ("x", IDS - 30, ctr.Numeric),
         ("x", rng.integers(100_000, size=ROWS), ctr.Numeric),
         ("x", SECONDS, ctr.Numeric),
@@ -79,6 +88,9 @@ GENERATED_AMOUNTS = {
     "mostly zero": lambda rng, n: (
         rng.lognormal(7, 1, 80).astype(int)[ranks(rng, 80, n)] * (rng.random(n) < 0.1)
     ),
+    "mostly zero, else alike": lambda rng, n: (
+        rng.triangular(0, 1900, 2400, 400).astype(int)[ranks(rng, 400, n)] * (rng.random(n) < 0.05)
+    ),
     "often rounded": lambda rng, n: rng.integers(100, size=n) // (step := rng.choice([1, 5], n)) * step,
     "prices in cents": lambda rng, n: rng.integers(200, size=300)[ranks(rng, 300, n)] * 100 + 99,
 }
@@ -113,6 +125,13 @@ def test_whole_numbers_of_public_tables(real_data, table, amounts, ids, anonymou
         frame.columns = list("abcdefghijklmnop")[: len(expected)]
     kinds = inference.infer_columns(frame, exclude=[], columns={})
     assert dict(zip(expected, map(type, kinds.values()), strict=True)) == expected
+
+
+@pytest.mark.parametrize("rows", [1000, 2000, 4000])
+def test_a_part_of_adult_shows_its_losses_to_be_amounts(real_data, rows):
+    losses = pd.read_parquet(real_data / "tables" / "adult.parquet")["capital-loss"][:rows]
+    kinds = inference.infer_columns({"capital-loss": losses, "x": losses}, exclude=[], columns={})
+    assert list(kinds.values()) == [ctr.Numeric()] * 2
 
 
 @pytest.mark.parametrize("separator", ["|", ",", "; "])
@@ -161,11 +180,7 @@ def test_formatted_numbers_are_never_quietly_categories(form):
     [
         (np.arange(ROWS), "unique in every row"),
         ([f"request-{row}" for row in range(ROWS)], "unique in every row"),
-        (CLICKS, "duplicates 'clicked'"),
-        (np.where(CLICKS, "no", "yes"), "duplicates 'clicked'"),
-        (np.where(CLICKS, SECONDS, np.nan), "duplicates 'clicked'"),
-        ([*IDS[:-1], "oops"], "row 199 of the table holds 'oops'"),
-        ([None] * ROWS, "empty in all 200 rows"),
+        ([None] * ROWS, "empty in every row"),
     ],
 )
 def test_warnings(cells, message):
@@ -173,9 +188,24 @@ def test_warnings(cells, message):
         infer({"x": cells})
 
 
-def test_ids_rounded_by_a_spreadsheet():
-    with pytest.warns(UserWarning, match=r"1\.23457E\+18 in row 1 of"):
-        infer({"user_id": ["7", "1.23457E+18"] * 100})
+def test_the_first_rows_do_not_make_a_column_unique_or_empty(monkeypatch):
+    monkeypatch.setattr(inference, "SAMPLE_ROWS", 50)
+    schema = infer({"item_id": np.arange(ROWS) % 100, "x": [None] * 120 + list(IDS[:80] / 7)})
+    assert [type(column) for column in schema.values()] == [ctr.Categorical, ctr.Numeric]
+
+
+@pytest.mark.parametrize("name", ["user_id", "user"])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["7", "1.23457E+18"] * 100,
+        [f"{1_234_567_890_123_456_789 + number * 10**9}"[:15] + "0000" for number in IDS.tolist()],
+        pd.Series([None, *(10**18 + IDS[1:])], dtype=float),
+    ],
+)
+def test_rounded_ids_are_refused(name, cells):
+    with pytest.raises(ValueError, match=r"(?s)row [01] of.*ids have merged"):
+        infer({name: cells})
 
 
 def test_an_excluded_column_may_hold_anything():
@@ -210,16 +240,12 @@ def test_a_vector_written_as_text_is_read_as_the_array_is(write):
     np.testing.assert_allclose(of_text, of_array, atol=1e-4)
 
 
-def test_lists_with_spaces_are_recognised_or_named_and_titles_are_not():
+def test_lists_with_spaces_are_recognised_and_titles_are_not():
     def cells(words, most):
         return [" ".join(rng.choice(words, rng.integers(1, most + 1), replace=False)) for _ in range(300)]
 
     genres = ["Action", "Comedy", "Drama", "Horror", "War"]
     assert ctr.Schema.infer({"x": cells(genres, 3)})["x"].separator == " "
-    with pytest.warns(UserWarning, match="separated by spaces"):
-        ctr.Schema.infer(
-            {"x": ["Action", "Comedy", "Action Comedy", "Comedy Action", "War", "War Action"][:5] * 9}
-        )
     titles = cells([f"w{n}" for n in range(400)], 4) * 2
     assert isinstance(ctr.Schema.infer({"x": titles})["x"], ctr.Categorical)
 

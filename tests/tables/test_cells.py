@@ -11,7 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_ctr.tables import open_table
+from keras_ctr.data.event_log import EventLog
+from keras_ctr.tables import Batch, open_table
 
 
 def batch_of(cells):
@@ -52,9 +53,33 @@ def test_a_category_is_text(cells, expected):
     assert sorted(categories.values.to_pylist()) == sorted(set(expected))
 
 
-def test_ids_too_long_for_their_floats_draw_a_warning():
-    with pytest.warns(UserWarning, match="ids may have merged"):
-        batch_of(np.array([1e19])).categories("x")
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (pd.Series([None, *range(10**18, 10**18 + 50)], dtype=float), "float64"),
+        (np.array([7, 2**24 + 2], np.float32), "float32"),
+        (["7", "1.23457E+18"], "spreadsheet"),
+        (["7", "1,23457E+11"], "spreadsheet"),
+    ],
+)
+def test_ids_that_have_lost_digits_are_refused(cells, message):
+    for read in (Batch.ids, Batch.users, lambda batch, name: batch.lists(name, "|")):
+        with pytest.raises(ValueError, match=rf"(?s)row 1 of the table.*{message}.*merged"):
+            read(batch_of(cells), "x")
+
+
+def test_ids_that_floats_or_exponents_hold_exactly_are_kept():
+    assert batch_of(np.array([2.0**53, np.nan])).ids("x").text().to_pylist() == [str(2**53), ""]
+    assert batch_of(["1e+05", "12e45678", "+49"]).ids("x").text().to_pylist() == ["1e+05", "12e45678", "+49"]
+
+
+def test_na_is_no_user_but_is_a_category():
+    cells = ["NA", "ann", "NULL", "", "Nan", "NA", "\\N", "ann"]
+    assert batch_of(cells).users("x").text().to_pylist() == ["", "ann", "", "", "Nan", "", "", "ann"]
+    assert batch_of(cells).categories("x").text().to_pylist() == cells
+    users, anonymous = EventLog({"x": cells}).users("x")
+    assert anonymous.tolist() == [True, False, True, True, False, True, True, False]
+    assert len(set(users)) == 7
 
 
 @pytest.mark.parametrize(

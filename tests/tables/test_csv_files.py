@@ -155,6 +155,35 @@ def test_rows_never_vanish_between_stray_quotes(save, separator, position, opens
     assert len(Files(path, quoted=True).to_frame()) == 1000 - (closes - opens)
 
 
+SALES = "brand,price,clicked\n" + "".join(f"b{row},{row}.5,{row % 2}\n" for row in range(12))
+
+
+@pytest.mark.parametrize(
+    "totals",
+    [
+        "Total,72,6",
+        "Grand total:,,6\n,,",
+        "SUMME,72.00,",
+        ",72,6",
+        "Total,72,6\nAverage,6,0.5",
+        "Mean,6,0.50",
+    ],
+)
+def test_totals_below_a_file_are_left_out(save, totals):
+    assert Files(save(SALES + totals)).to_frame(["clicked"])["clicked"].tolist() == ["0", "1"] * 6
+
+
+@pytest.mark.parametrize("row", ["Total,3.5,1", ",72,1", "Total,1,0\nb,0,0\nTotal,73,1"])
+def test_a_last_row_that_is_no_total_is_kept(save, row):
+    assert len(Files(save(SALES + row)).to_frame()) == 12 + len(row.splitlines())
+
+
+def test_totals_below_a_dataframe_are_named():
+    with pytest.raises(ValueError, match="Row 12 of the DataFrame sums up"):
+        open_table(pd.read_csv(io.StringIO(SALES + "Total,72,6")))
+    assert len(open_table(pd.read_csv(io.StringIO(SALES + "Total,3.5,1"))).to_frame()) == 13
+
+
 def test_prose_of_several_lines_is_one_cell(save):
     path = save('id,text,clicked\n1,"Hi, there\nbye, now",0\n2,plain,1\n')
     assert Files(path).to_frame()["text"].tolist() == ["Hi, there\nbye, now", "plain"]

@@ -46,13 +46,13 @@ def test_partition_folders_are_columns(tmp_path, writer):
     assert texts(root / "day=007", "day") == ["007"]
 
 
-def test_what_a_folder_skips_is_named(tmp_path):
-    (tmp_path / "late").mkdir()
-    for name in ("a.csv", "b.txt", "late/c.csv", ".a.csv.crc"):
+def test_a_folder_includes_its_subfolders_and_names_what_it_skips(tmp_path):
+    for name in ("a.csv", "b.txt", "2024/01/c.csv", ".a.csv.crc", "run/side.csv", "run/run.json"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"item,n\n{name},1\n")
-    with pytest.warns(UserWarning, match=r": b\.txt, late \(2 in all\)"):
-        assert texts(tmp_path) == ["a.csv"]
-    assert texts(str(tmp_path / "**" / "*.csv")) == ["a.csv", "late/c.csv"]
+    (tmp_path / "latest").symlink_to(tmp_path / "2024" / "01")
+    with pytest.warns(UserWarning, match=r": b\.txt \(1 in all\)"):
+        assert texts(tmp_path) == ["2024/01/c.csv", "a.csv"]
 
 
 @pytest.mark.parametrize(
@@ -75,8 +75,15 @@ def test_formats_by_their_endings(tmp_path, name):
 
 def test_a_json_field_may_be_null_or_absent_for_long(tmp_path):
     filler = '{"note": "' + "x" * 10_000 + '"}\n'
-    (tmp_path / "t.jsonl").write_text('{"item": null}\n' + filler * 2000 + '{"item": "a"}')
-    assert texts(tmp_path / "t.jsonl") == [""] * 2001 + ["a"]
+    (tmp_path / "t.jsonl").write_text('{"item": null}\n' + filler * 2000 + '{"item": "a", "late": 2.5}')
+    files = Files(tmp_path / "t.jsonl")
+    assert files.columns == ["item", "note", "late"]
+    assert texts(files) == [""] * 2001 + ["a"]
+    assert texts(files, "late") == [""] * 2001 + ["2.5"]
+
+
+def test_a_lazy_frame_is_collected():
+    assert texts(pl.LazyFrame({"item": ["a", "b"]}).filter(pl.col("item") > "a")) == ["b"]
 
 
 @pytest.mark.parametrize("kind", [pl.Categorical, pl.Enum(["b", "a"]), pl.String, pl.Binary])
@@ -191,7 +198,16 @@ def test_files_that_are_not_what_they_seem(tmp_path, name, content, message):
         texts(tmp_path / name)
 
 
-@pytest.mark.parametrize("options", [{"separator": "::"}, {"decimal": ";"}, {"encoding": "klingon"}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"separator": "::"},
+        {"decimal": ";"},
+        {"encoding": "klingon"},
+        {"time_format": "dd.mm.yy"},
+        {"time_format": "%Q"},
+    ],
+)
 def test_bad_options(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         Files(__file__, **options)
