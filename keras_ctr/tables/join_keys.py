@@ -143,7 +143,7 @@ def _combinations(shared: Batch) -> list[Sequence[int]]:
     whole = [at for at, name in enumerate(names) if not matches(_text(shared, name), r"^-?\d*\.\d+$").any()]
     likely = list(dict.fromkeys(ids + whole))[:_MAX_COLUMNS_TRIED]
     few = (one for size in (1, 2, 3) for one in itertools.combinations(likely, size))
-    return [*(one for one in few if not ids or one[0] in ids), range(len(names))]
+    return [*few, range(len(names))]
 
 
 def _text(batch: Batch, name: str) -> pa.Array:

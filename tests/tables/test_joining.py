@@ -77,7 +77,7 @@ def test_a_key_of_two_columns_is_kept_whole(pairs):
 
 def test_a_key_with_conflicting_rows_is_not_saved_by_another_shared_column():
     films, log = films_and_log()
-    films = pd.concat([films, films[:1]]).assign(rating=np.arange(41) / 10)
+    films = pd.concat([films, films[:1].assign(genre="noir")]).assign(rating=np.arange(41) / 10)
     with pytest.raises(ValueError, match="2 different rows in which film is '0'"):
         joined(log, films)
 
