@@ -173,7 +173,7 @@ def test_totals_below_a_file_are_left_out(save, totals):
     assert Files(save(SALES + totals)).to_frame(["clicked"])["clicked"].tolist() == ["0", "1"] * 6
 
 
-@pytest.mark.parametrize("row", ["Total,3.5,1", ",72,1", "Total,1,0\nb,0,0\nTotal,73,1"])
+@pytest.mark.parametrize("row", ["Total,3.5,1", "Mean Girls,6,0.5", ",72,1", "Total,1,0\nb,0,0\nTotal,73,1"])
 def test_a_last_row_that_is_no_total_is_kept(save, row):
     assert len(Files(save(SALES + row)).to_frame()) == 12 + len(row.splitlines())
 
