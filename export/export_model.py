@@ -13,7 +13,10 @@ def main() -> None:
     parser.add_argument("--candidate-columns", nargs="+", metavar="COLUMN", help="adds the rank signature")
     parser.add_argument("--sample", metavar="FILE", help="a CSV or Parquet file with rows for the warm-up")
     parser.add_argument(
-        "--negative-sample-rate", type=float, default=1.0, help="the share of negatives kept for training"
+        "--negative-sample-rate",
+        type=float,
+        default=argparse.SUPPRESS,
+        help="the share of negatives kept for training; by default, as these weights were last exported",
     )
     options = vars(parser.parse_args())
 

@@ -11,7 +11,7 @@ from keras_ctr.cli import options
 from keras_ctr.cli.console import import_tensorflow_quietly, print_table
 from keras_ctr.cli.options import option
 from keras_ctr.cli.score import open_run
-from keras_ctr.cli.train import print_results
+from keras_ctr.cli.train import print_results, printing_refused_run
 
 
 def update(
@@ -27,7 +27,7 @@ def update(
     learning_rate: Annotated[
         float | None, option("By default, half of training's.", metavar="X", min=0)
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Publish it even if it is worse.")] = False,
+    force: options.Force = False,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = None,
@@ -35,14 +35,14 @@ def update(
     dayfirst: options.Dayfirst = None,
     quoted: options.Quoted = None,
 ) -> None:
-    """Go on training with new rows, and publish the result if it is no worse on the latest of them."""
+    """Go on training with new rows, and publish the result if it is fit to ship and no worse."""
     loaded, source, before = open_run(run, files, earlier, join, options.file_options(locals()))
     fitting = ctr.Fitting(epochs=epochs, patience=1, learning_rate=learning_rate)
-    print_results(
-        loaded.update(
+    with printing_refused_run():
+        newer = loaded.update(
             source, earlier=before, forget_after=forget_after, fitting=fitting, out=out or run, force=force
         )
-    )
+    print_results(newer)
 
 
 def compare(
@@ -79,9 +79,10 @@ def compare(
 def rollback(
     run: options.RunDirectory,
     to: Annotated[int | None, option("The version. By default, the one before.", metavar="N", min=0)] = None,
+    force: options.Force = False,
 ) -> None:
     """Go back to an earlier version of a run, and export it as the newest, which the server then loads."""
     import_tensorflow_quietly()
-    restored = ctr.Run.rollback(run, to)
+    restored = ctr.Run.rollback(run, to, force=force)
     say(f"Version {restored.origin['restores']} is in use again, as version {restored.version}.")
     print(run / "serving" / str(restored.version))

@@ -11,6 +11,7 @@ from keras_ctr._common import __version__
 from keras_ctr._common.messages import on_command_line, say
 from keras_ctr.cli.after_launch import compare, rollback, update
 from keras_ctr.cli.demo import demo
+from keras_ctr.cli.options import StrictCommand
 from keras_ctr.cli.score import evaluate, predict, recommend
 from keras_ctr.cli.serving import export, serve
 from keras_ctr.cli.simulate import simulate
@@ -35,7 +36,7 @@ for command in (
     serve,
     simulate,
 ):
-    app.command()(command)
+    app.command(cls=StrictCommand)(command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Annotated
 
 import keras_ctr as ctr
+from keras_ctr._common.atomic import replacing
 from keras_ctr._common.messages import say
 from keras_ctr.cli.console import import_tensorflow_quietly
 from keras_ctr.cli.options import option
-from keras_ctr.cli.train import print_results
+from keras_ctr.cli.train import print_results, printing_refused_run
 
 _ROWS = 60_000
 _REQUEST_ROWS = 3
@@ -32,16 +33,20 @@ def demo(
         raise ValueError(
             f"{out} holds a run of your own, which the demo would replace. Choose another --out."
         )
-    out.mkdir(parents=True, exist_ok=True)
     clicks = ctr.datasets.generate_clicks(_ROWS)
-    clicks.to_csv(log, index=False)
+    text = clicks.to_csv(index=False).encode()
+    if log.exists() and log.read_bytes() != text:
+        raise ValueError(f"The demo would replace {log}, which holds other rows. Choose another --out.")
+    out.mkdir(parents=True, exist_ok=True)
+    with replacing(log) as partial:
+        partial.write_bytes(text)
     command = ["train", str(log), "--label", "clicked", "--user", "user_id", "--time", "timestamp"]
     command += ["--model", "afm"]
     say(f"Generated {_ROWS:,} impressions. Now running the equivalent of:")
     say(f"  keras-ctr {shlex.join([*command, '--out', str(out)])}\n")
-    run = ctr.train(
-        log, label="clicked", model="afm", events=ctr.Events(user="user_id", time="timestamp"), out=out
-    )
+    events = ctr.Events(user="user_id", time="timestamp")
+    with printing_refused_run():
+        run = ctr.train(log, label="clicked", model="afm", events=events, out=out)
     print_results(run)
 
     rows = clicks.tail(_REQUEST_ROWS).drop(columns=["clicked", "timestamp"])

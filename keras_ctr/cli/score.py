@@ -70,10 +70,12 @@ def predict(
     quoted: options.Quoted = None,
 ) -> None:
     """Score each row of the files, in order."""
-    from keras_ctr.cli.score_file import check_destination, write_scores
+    from keras_ctr.cli.destination import check_destination, check_not_run_data
+    from keras_ctr.cli.score_file import write_scores
 
-    check_destination(out, [*files, *(join or ()), *filter(None, [earlier])])
+    check_destination(out, [*files, *(join or ()), *(earlier or ())])
     loaded, source, before = open_run(run, files, earlier, join, options.file_options(locals()))
+    check_not_run_data(out, loaded)
     kept = source.columns if keep is None else split_commas(keep)
     next(source.batches(kept or None, rows=1))  # Refuses a misspelled column before the long part.
     scores = loaded.predict(source, earlier=before)
@@ -96,7 +98,8 @@ def recommend(
         Path | None, option("A .csv or .parquet file to write. By default, CSV is printed.", metavar="FILE")
     ] = None,
     catalog: Annotated[
-        str | None, option("The items on offer. By default, those of training and EVENTS.", metavar="FILE")
+        list[str] | None,
+        option("The items on offer. By default, those of training and EVENTS.", metavar="FILE"),
     ] = None,
     exclude_seen: Annotated[
         bool | None,
@@ -115,23 +118,25 @@ def recommend(
     quoted: options.Quoted = None,
 ) -> None:
     """Write each user's best items from the whole catalog, with their rank and score."""
-    from keras_ctr.cli.score_file import check_destination, write_scores
+    from keras_ctr.cli.destination import check_destination, check_not_run_data
+    from keras_ctr.cli.score_file import write_scores
     from keras_ctr.tables import open_table
 
-    check_destination(out, [*files, *(join or ()), *filter(None, [catalog])])
+    check_destination(out, [*files, *(join or ()), *(catalog or ())])
     loaded, source, _ = open_run(run, files, None, join, options.file_options(locals()))
-    top = loaded.recommend(source, k=k, catalog=catalog, exclude_seen=exclude_seen)
+    check_not_run_data(out, loaded)
+    top = loaded.recommend(source, k=k, catalog=options.one_or_all(catalog), exclude_seen=exclude_seen)
     write_scores(open_table(top.iloc[:, :3]), list(top)[:3], {"score": top.iloc[:, 3].to_numpy()}, out)
     if out is not None:
         say(f"Wrote {len(top):,} recommendations to {out}.")
 
 
 def open_run(
-    path: Path, files: list[str], earlier: str | None, join: list[str] | None, reading: dict[str, Any]
+    path: Path, files: list[str], earlier: list[str] | None, join: list[str] | None, reading: dict[str, Any]
 ) -> "tuple[ctr.Run, ctr.Files, ctr.Files | None]":
     import_tensorflow_quietly()
     run = ctr.Run.load(path).join(join or [])
     if remembered := [name for name in run.recipe.file_options if name not in reading]:
         say(f"Reading with the run's {', '.join(f'--{name}' for name in remembered)}.")
     reading = run.recipe.file_options | reading
-    return run, ctr.Files(files, **reading), None if earlier is None else ctr.Files(earlier, **reading)
+    return run, ctr.Files(files, **reading), ctr.Files(earlier, **reading) if earlier else None

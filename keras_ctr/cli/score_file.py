@@ -1,11 +1,10 @@
 """Writes rows with their scores, as CSV that is safe to open in a spreadsheet or as Parquet."""
 
 import contextlib
-import glob
 import io
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,20 +21,6 @@ from keras_ctr.tables.source import unused_name
 _FORMULA = re.compile(r"(?![-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\Z)(\s*[-=+@]|[\t\r])")
 Scores = dict[str, np.ndarray]
 _Parts = Iterator[tuple[Batch, Scores]]
-
-
-def check_destination(out: Path | None, inputs: Sequence[str]) -> None:
-    if out is None:
-        return
-    if out.suffix.lower() not in (".csv", ".parquet") or out.is_dir():
-        raise ValueError(f"--out is {out}. Pass the name of a file that ends in .csv or .parquet.")
-    if not out.parent.is_dir():
-        raise FileNotFoundError(f"--out is {out}, but there is no folder {out.parent}. Create it first.")
-    read = {
-        Path(path).resolve() for pattern in inputs for path in (pattern, *glob.glob(pattern, recursive=True))
-    }
-    if read & {out.resolve(), out.resolve().parent}:
-        raise ValueError(f"--out is {out}, which is among the files to score. Write somewhere else.")
 
 
 def write_scores(source: Source, columns: list[str], scores: Scores, out: Path | None) -> None:

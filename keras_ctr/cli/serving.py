@@ -21,21 +21,26 @@ def export(
     ] = None,
     negative_sample_rate: Annotated[
         float | None,
-        option("The share of non-clicks that the training file kept. It is remembered.", metavar="X"),
+        option("The share of non-clicks that the training file kept.", metavar="X"),
     ] = None,
     score: Annotated[
         str | None, option("Add the output `score`, such as 'clicked * price'.", metavar="FORMULA")
     ] = None,
+    force: options.Force = False,
 ) -> None:
-    """Export a run's model as the next version for TensorFlow Serving, and print its path."""
+    """Export a run's model as the next version for TensorFlow Serving, and print its path.
+
+    Later exports, updates and rollbacks keep the settings. An empty --score or --candidates drops one.
+    """
     import_tensorflow_quietly()
-    loaded, columns = ctr.Run.load(run), split_commas(candidates)
+    loaded, columns = ctr.Run.load(run), None if candidates is None else split_commas(candidates)
     print(
         loaded.export(
             out or run / "serving",
             candidate_columns=columns,
             negative_sample_rate=negative_sample_rate,
             score=score,
+            force=force,
         )
     )
 
@@ -46,8 +51,11 @@ def serve(
         int, option("The REST port; 0 takes any free one.", metavar="N", min=0, max=65535)
     ] = 8501,
     name: Annotated[str, option("The model's name in URLs.")] = "ctr",
+    host: Annotated[
+        str, option("The address. 0.0.0.0 starts TensorFlow Serving, if it is installed.", metavar="ADDRESS")
+    ] = "127.0.0.1",
 ) -> None:
-    """Serve a run over REST: with TensorFlow Serving if it is installed, or else with a local preview."""
+    """Serve a run over REST, with no authentication: by default with a preview, for this machine only."""
     from keras_ctr.training.run_folder import RunFolder
 
     folder = RunFolder(run)
@@ -57,4 +65,4 @@ def serve(
     import_tensorflow_quietly()
     from keras_ctr.export import server
 
-    server.serve(folder.serving, name, port)
+    server.serve(folder.serving, name, port, host)

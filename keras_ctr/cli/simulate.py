@@ -46,6 +46,9 @@ def simulate(
             f"There is no policy {unknown[0]!r}. Choose from {', '.join(comparison.POLICIES)}.",
             param_hint="--policies",
         )
+    for path in (out / "runs.csv", out / "days.csv"):
+        if path.exists() and b"policy" not in path.read_bytes().partition(b"\n")[0].strip().split(b","):
+            raise ValueError(f"{path} is not from a simulation, and would be replaced. Choose another --out.")
     out.mkdir(parents=True, exist_ok=True)
 
     requests = _run_all(names, range(seed, seed + seeds), users, days)

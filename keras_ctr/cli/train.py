@@ -1,6 +1,8 @@
 """`keras-ctr train`: its options."""
 
 import ast
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
@@ -23,21 +25,25 @@ def train(
     files: options.TableFiles,
     out: Annotated[Path, option("The folder for the model, metrics, report and export.", metavar="DIR")],
     label: Annotated[
-        Text, option("The column to predict, or 'rating>=4'. Several take commas.", metavar="COL")
+        Texts, option("The column to predict, or 'rating>=4'. Several take commas.", metavar="COL")
     ] = None,
     model: Annotated[
-        str,
-        option(f"auto, or one of {', '.join(MODELS)}. Several, with commas, are compared.", metavar="NAME"),
-    ] = "auto",
-    valid: Annotated[Text, option("Validation rows. By default, a tenth of FILE.", metavar="FILE")] = None,
-    test: Annotated[Text, option("Test rows. By default, a tenth of FILE.", metavar="FILE")] = None,
+        Texts,
+        option(
+            f"auto (the default), or one of {', '.join(MODELS)}. Several, with commas, are compared.",
+            metavar="NAME",
+        ),
+    ] = None,
+    valid: Annotated[Texts, option("Validation rows. By default, a tenth of FILE.", metavar="FILE")] = None,
+    test: Annotated[Texts, option("Test rows. By default, a tenth of FILE.", metavar="FILE")] = None,
     split: Annotated[
         Split | None, option("Hold out random rows, the latest rows, or each user's last events.")
     ] = None,
     task: Annotated[
-        str, option("binary or regression, or one of them for each label.", metavar="A,B")
-    ] = "binary",
+        Texts, option("binary (the default) or regression, or one of them for each label.", metavar="A,B")
+    ] = None,
     join: Annotated[Texts, option("A side table, joined on the columns it shares.", metavar="FILE")] = None,
+    force: options.Force = False,
     categorical: Annotated[Texts, option("Read these as categories.", COLUMNS, "A,B")] = None,
     numeric: Annotated[Texts, option("Read these as numbers.", COLUMNS, "A,B")] = None,
     multi_valued: Annotated[
@@ -104,7 +110,12 @@ def train(
         Strategy | None, option("Use every GPU here, or every worker in TF_CONFIG.", SCALE)
     ] = None,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Go on with the interrupted run in DIR.", rich_help_panel=SCALE)
+        bool,
+        typer.Option(
+            "--resume",
+            help="Refuse to start anew if DIR holds another interrupted run.",
+            rich_help_panel=SCALE,
+        ),
     ] = False,
     tensorboard: Annotated[
         bool, typer.Option("--tensorboard", help="Write logs to DIR/tensorboard.", rich_help_panel=SCALE)
@@ -123,7 +134,9 @@ def train(
     histories = _assignments("--history", split_commas(history), "item_history=item_id")
     bins = _literals(_assignments("--hashed", split_commas(hashed), "device_ip=100000"))
     ids, numbers, vectors, times = map(split_commas, (categorical, numeric, vector, clock))
-    lists = dict(map(_with_separator, split_commas(multi_valued)))
+    marked = set(map(_with_separator, split_commas(multi_valued)))
+    if len(lists := dict(sorted(marked))) < len(marked):
+        raise typer.BadParameter("It gives a column two separators. Keep one.", param_hint="--multi-valued")
     flagged = {"--categorical": ids, "--numeric": numbers, "--vector": vectors, "--clock": times}
     check_distinct({**flagged, "--multi-valued": lists, "--history": histories})
     check_distinct({"--numeric": numbers, "--hashed": bins})
@@ -150,51 +163,77 @@ def train(
         "embedding_l2": embedding_l2,
     }
     arguments = {name: value for name, value in common.items() if value is not None}
+    others = _literals(_assignments("--set", model_argument or [], "num_layers=2"))
+    if both := [name for name in arguments if others.get(name, arguments[name]) != arguments[name]]:
+        raise typer.BadParameter(f"{both[0]} also has an option of its own. Keep one.", param_hint="--set")
     table = ctr.Files(files, **options.file_options(locals()))
     # A column's own name may hold a comma.
-    labels = split_commas(label) if "," in (label or "") and not table.has(label or "") else label
-    run = ctr.train(
-        table,
-        label=labels,
-        valid=valid,
-        test=test,
-        model=split_commas(model),
-        task=_tasks(task, labels),
-        weight=weight,
-        position=position,
-        join=join or (),
-        split=split,
-        columns=ctr.Columns(kinds=kinds, exclude=split_commas(exclude), min_count=min_count, derive=derive),
-        events=ctr.Events(
-            user=user,
-            item=item,
-            time=time,
-            item_columns=None if item_columns is None else split_commas(item_columns),
-            max_history=max_history,
-            negatives=negatives,
-            repeats=repeats,
-            ages=ages,
-            top_k=top_k,
-        ),
-        fitting=Fitting(
-            model_options=arguments | _literals(_assignments("--set", model_argument or [], "num_layers=2")),
-            epochs=epochs,
-            patience=patience,
-            batch_size=batch_size,
-            learning_rate=learning_rate,
-            budget=budget,
-            precision=precision,
-            strategy=strategy,
-            resume=resume,
-            tensorboard=tensorboard,
-            task_weights=_literals(_assignments("--task-weights", split_commas(task_weights), "bought=5")),
-            negative_sample_rate=negative_sample_rate,
-        ),
-        out=out,
-        seed=seed,
-    )
+    named = [
+        name
+        for text in label or ()
+        for name in ([text] if "," not in text or table.has(text) else split_commas(text))
+    ]
+    labels = named if len(named) > 1 else next(iter(named), None)
+    with printing_refused_run():
+        run = ctr.train(
+            table,
+            label=labels,
+            valid=options.one_or_all(valid),
+            test=options.one_or_all(test),
+            model=split_commas(model or "auto"),
+            task=_tasks(task or ["binary"], labels),
+            weight=weight,
+            position=position,
+            join=join or (),
+            split=split,
+            columns=ctr.Columns(
+                kinds=kinds, exclude=split_commas(exclude), min_count=min_count, derive=derive
+            ),
+            events=ctr.Events(
+                user=user,
+                item=item,
+                time=time,
+                item_columns=None if item_columns is None else split_commas(item_columns),
+                max_history=max_history,
+                negatives=negatives,
+                repeats=repeats,
+                ages=ages,
+                top_k=top_k,
+            ),
+            fitting=Fitting(
+                model_options=arguments | others,
+                epochs=epochs,
+                patience=patience,
+                batch_size=batch_size,
+                learning_rate=learning_rate,
+                budget=budget,
+                precision=precision,
+                strategy=strategy,
+                resume=resume,
+                tensorboard=tensorboard,
+                task_weights=_literals(
+                    _assignments("--task-weights", split_commas(task_weights), "bought=5")
+                ),
+                negative_sample_rate=negative_sample_rate,
+            ),
+            out=out,
+            force=force,
+            seed=seed,
+        )
     if run.path is not None:  # Among several workers, only the chief saves and prints.
         print_results(run)
+
+
+@contextmanager
+def printing_refused_run() -> Iterator[None]:
+    """A run that is not published still has results to show."""
+    from keras_ctr.training.publishing import NotPublishedError
+
+    try:
+        yield
+    except NotPublishedError as error:
+        print_results(error.run)
+        raise
 
 
 def print_results(run: "ctr.Run") -> None:
@@ -210,8 +249,8 @@ def print_results(run: "ctr.Run") -> None:
     say(f"\n{'Fit' if verdict['fit_to_ship'] else 'Not fit'} to ship. {' '.join(verdict['reasons'])}")
 
 
-def _tasks(text: str, labels: list[str] | Text) -> Any:
-    tasks = split_commas(text)
+def _tasks(texts: list[str], labels: list[str] | Text) -> Any:
+    tasks = split_commas(texts)
     if not {*tasks} <= {*get_args(Task)} or len(tasks) not in (
         1,
         len(labels) if isinstance(labels, list) else 1,
@@ -233,7 +272,11 @@ def _assignments(flag: str, texts: list[str], example: str) -> dict[str, str]:
     for text, (name, _, value) in zip(texts, pairs, strict=True):
         if not name or not value:
             raise ValueError(f"{flag} got {text!r}, but takes a name and a value, as in {flag} {example}.")
-    return {name.strip(): value.strip() for name, _, value in pairs}
+    values: dict[str, str] = {}
+    for name, _, value in pairs:
+        if values.setdefault(name.strip(), value.strip()) != value.strip():
+            raise typer.BadParameter(f"It gives {name.strip()!r} two values. Keep one.", param_hint=flag)
+    return values
 
 
 def _literals(texts: dict[str, str]) -> dict[str, Any]:

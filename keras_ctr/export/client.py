@@ -1,5 +1,6 @@
 """A REST client for exports on TensorFlow Serving. It imports neither TensorFlow nor Keras."""
 
+import itertools
 import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self, TypeVar
@@ -17,6 +18,7 @@ from keras_ctr.tables import Table
 # A full queue, a gateway without a server behind it, or a deadline: the request itself may be fine.
 _PASSING_FAILURES = (429, 502, 503, 504)
 _DESCRIPTION_SECONDS = 10.0
+_MOST_RESTARTS = 3
 
 T = TypeVar("T")
 
@@ -33,6 +35,10 @@ class ServingError(OSError):
         self.status = status
 
 
+class _VersionGoneError(ServingError):
+    """The version that scored a table's first parts has been unloaded."""
+
+
 class Client:
     """Scores tables over REST. It learns the columns from the server, so it needs no copy of the model.
 
@@ -43,7 +49,7 @@ class Client:
         label: Use the version with this label, such as `"stable"`.
         timeout: Seconds to wait for each attempt.
         retries: How often to try again after a lost connection, a time-out or a busy server.
-        batch_size: The most rows in one request. Larger tables are sent in parts.
+        batch_size: The most rows in one request. Larger tables are sent in parts, all to one version.
 
     Attributes:
         session: The `requests.Session`, for headers, certificates and authentication.
@@ -64,7 +70,11 @@ class Client:
         retries: int = 2,
         batch_size: int = 1000,
     ) -> None:
-        self._url = _model_url(url, name, version, label)
+        self._url, self._any_version = (
+            _model_url(url, name, version, label),
+            _model_url(url, name, None, None),
+        )
+        self._is_fixed = version is not None
         if not (timeout > 0 and retries >= 0 and 1 <= batch_size <= MAX_REQUEST_ROWS):
             raise ValueError(
                 f"Client got timeout={timeout}, retries={retries} and batch_size={batch_size}. Pass a "
@@ -86,7 +96,7 @@ class Client:
             raise_on_status=False,
         )
         self.session = requests.Session()
-        self.session.mount(self._url, requests.adapters.HTTPAdapter(max_retries=retry))
+        self.session.mount(self._any_version, requests.adapters.HTTPAdapter(max_retries=retry))
         # A proxy set in the environment cannot reach this machine's loopback.
         self.session.trust_env = urlsplit(url).hostname not in ("localhost", "127.0.0.1", "::1")
 
@@ -107,7 +117,7 @@ class Client:
 
         def ask(model: Description) -> Any:
             parts = request_parts(table, model.schema(), model.columns, self._batch_size)
-            return _joined([self._call("serving_default", part) for part in parts], model)
+            return _joined(self._call_all("serving_default", parts), model)
 
         return self._with_description(ask)
 
@@ -135,7 +145,7 @@ class Client:
             of_user = _user_tensors(user, model)
             parts = request_parts(candidates, model.schema(), model.candidate_columns, self._batch_size)
             bodies = ({**of_user, **{name: values[None] for name, values in part.items()}} for part in parts)
-            return _joined([self._call("rank", body) for body in bodies], model)
+            return _joined(self._call_all("rank", bodies), model)
 
         return self._with_description(ask)
 
@@ -144,18 +154,18 @@ class Client:
 
         def ask(model: Description) -> list[Any]:
             parts = user_parts(users, model, self._batch_size)
-            return [items for part in parts for items in self._call("recommend", part)]
+            return [items for reply in self._call_all("recommend", parts) for items in reply]
 
         return [[item for item in items if item] for items in self._with_description(ask)]
 
     def status(self) -> dict[int, str]:
         """The state of each version that the server knows, such as `{2: "AVAILABLE", 1: "END"}`."""
-        reply = self._request("GET", "", "model_version_status")
+        reply = self._request("GET", self._url, "model_version_status")
         return {int(entry["version"]): entry["state"] for entry in reply["model_version_status"]}
 
     def metadata(self) -> dict[str, Any]:
         """The `version` that answers, and its `signatures` with their inputs and outputs."""
-        reply = self._request("GET", "/metadata", "metadata")
+        reply = self._request("GET", f"{self._url}/metadata", "metadata")
         signatures = reply["metadata"]["signature_def"]["signature_def"]
         return {
             "version": int(reply["model_spec"]["version"]),
@@ -163,6 +173,15 @@ class Client:
         }
 
     def _with_description(self, ask: Callable[[Description], T]) -> T:
+        """Calls `ask`, and starts again if a roll-out takes its version away."""
+        for _ in range(_MOST_RESTARTS):
+            try:
+                return self._ask(ask)
+            except _VersionGoneError:
+                self._description = None
+        return self._ask(ask)
+
+    def _ask(self, ask: Callable[[Description], T]) -> T:
         """Calls `ask`, and once more if it failed because a new version has other columns."""
         model = self._description
         if model is None or time.monotonic() > self._described_at + _DESCRIPTION_SECONDS:
@@ -179,13 +198,26 @@ class Client:
         self._description, self._described_at = Description.from_json(text), time.monotonic()
         return self._description
 
-    def _call(self, signature: str, tensors: Mapping[str, np.ndarray]) -> Any:
+    def _call_all(self, signature: str, parts: Iterable[Mapping[str, np.ndarray]]) -> list[Any]:
+        """The reply to each part. Several parts name the version that is in use when they start."""
+        parts = iter(parts)
+        first = list(itertools.islice(parts, 2))
+        if len(first) < 2 or self._is_fixed:
+            return [self._call(signature, part) for part in itertools.chain(first, parts)]
+        url = f"{self._any_version}/versions/{self.metadata()['version']}"
+        try:
+            return [self._call(signature, part, url) for part in itertools.chain(first, parts)]
+        except ServingError as error:
+            if error.status == 404:
+                raise _VersionGoneError(str(error), 404) from None
+            raise
+
+    def _call(self, signature: str, tensors: Mapping[str, np.ndarray], model_url: str | None = None) -> Any:
         inputs = {name: values.tolist() for name, values in tensors.items()}
         body = {"signature_name": signature, "inputs": inputs}
-        return self._request("POST", ":predict", "outputs", body)["outputs"]
+        return self._request("POST", f"{model_url or self._url}:predict", "outputs", body)["outputs"]
 
-    def _request(self, method: str, route: str, expected_key: str, body: object = None) -> dict[str, Any]:
-        url = self._url + route
+    def _request(self, method: str, url: str, expected_key: str, body: object = None) -> dict[str, Any]:
         try:
             response = self.session.request(
                 method, url, json=body, timeout=self._timeout, allow_redirects=False

@@ -1,4 +1,4 @@
-"""A stand-in for TensorFlow Serving's REST API, on loopback only, for machines that lack the real one."""
+"""A stand-in for TensorFlow Serving's REST API, for development."""
 
 import json
 import re

@@ -23,7 +23,7 @@ UNSTATED = _Unstated(1.0)
 def record_of(model: keras.Model, base: Path, negative_sample_rate: float | None) -> dict[str, Any]:
     weights, records = fingerprint(model), read_records(base)
     if negative_sample_rate is None or negative_sample_rate is UNSTATED:
-        negative_sample_rate = remembered_rate(weights, base)
+        negative_sample_rate = _remembered_rate(weights, base)
     last = records[max(records)].get("negative_sample_rate", 1) if records else 1
     if negative_sample_rate is None and last != 1:
         warnings.warn(
@@ -49,7 +49,7 @@ def fingerprint(model: keras.Model) -> str:
     return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
 
 
-def remembered_rate(weights: str, base: Path) -> float | None:
+def _remembered_rate(weights: str, base: Path) -> float | None:
     same = [record for record in read_records(base).values() if record.get("weights") == weights]
     return same[-1]["negative_sample_rate"] if same else None
 

@@ -79,8 +79,12 @@ def save_with(
     score: str | None = None,
     recommend: Callable[[Sample], tuple[Signature, list[object]]] | None = None,
     origin: Mapping[str, Any] | None = None,
+    admit: Callable[[Path], int | None] | None = None,
 ) -> Path:
-    """`recommend` gives that signature and its tables. `origin` joins the version's record."""
+    """`recommend` gives that signature and its tables. `origin` joins the version's record.
+
+    `admit` is as for `write_version`.
+    """
     base = base_folder(base_path)
     _check_model(model)
     if origin is None:
@@ -98,7 +102,7 @@ def save_with(
     if recommend:
         signatures["recommend"], more = recommend(rows)
         tables += more
-    return write_version(base, signatures, tables, record)
+    return write_version(base, signatures, tables, record, admit)
 
 
 def describe(

@@ -1,4 +1,4 @@
-"""Starts a server on a folder of versions: TensorFlow Serving if it is installed, else the preview."""
+"""Starts a server on a folder of versions: the preview, or TensorFlow Serving where that is asked for."""
 
 import json
 import os
@@ -6,20 +6,20 @@ import re
 import shutil
 import socket
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from keras_ctr._common.messages import option, say
 from keras_ctr.export.client import Client, ServingError
 from keras_ctr.export.versions import base_folder, find_versions, literal_path
 
 SERVER_PROGRAM = "tensorflow_model_server"
 START_SECONDS = 600
 
-_HOST = "127.0.0.1"
+LOOPBACK, EVERY_INTERFACE = "127.0.0.1", "0.0.0.0"
 
 IsRunning = Callable[[], bool]
 
@@ -31,11 +31,11 @@ def local_server(
     *,
     port: int = 0,
     labels: Mapping[str, int] | None = None,
+    host: str = LOOPBACK,
 ) -> Iterator[str]:
     """Serves a folder of versions in the background, for the length of a `with` block.
 
-    It runs `tensorflow_model_server` if that is on the PATH, which listens on every network interface.
-    Otherwise it runs a preview server with the same REST API, on loopback only. Both pick up new versions.
+    It runs a preview server with TensorFlow Serving's REST API, which picks up new versions.
 
     Args:
         base_path: The folder that was given to `save`.
@@ -43,22 +43,26 @@ def local_server(
         port: The REST port. With 0, a free one is chosen.
         labels: A version number for each label, such as `{"stable": 1, "canary": 2}`. With labels every
             version is loaded, and without them only the highest.
+        host: The address to listen on. Neither server has authentication. `tensorflow_model_server` can
+            only listen on every interface, so it runs only with `"0.0.0.0"`, if it is on the PATH.
 
     Yields:
         The server's URL for `Client`, once the model answers.
     """
-    with _started(base_path, name, port, labels or {}) as (url, _):
+    with _started(base_path, name, port, labels or {}, host) as (url, _):
         yield url
 
 
-def serve(base_path: str | os.PathLike[str], name: str = "ctr", port: int = 8501) -> None:
+def serve(
+    base_path: str | os.PathLike[str], name: str = "ctr", port: int = 8501, host: str = LOOPBACK
+) -> None:
     """Prints the model's URL, and serves until interrupted."""
-    if shutil.which(SERVER_PROGRAM):
-        note = "Starting TensorFlow Serving, which listens on every network interface."
-    else:
-        note = f"{SERVER_PROGRAM} is not installed. Starting the preview server, for this machine only."
-    print(note, file=sys.stderr)
-    with _started(base_path, name, port, {}) as (url, is_running), suppress(KeyboardInterrupt):
+    which = "TensorFlow Serving" if _uses_real_server(host) else "the preview server"
+    reach = "for this machine only" if host == LOOPBACK else f"on {host}, with no authentication"
+    say(f"Starting {which}, {reach}.")
+    if shutil.which(SERVER_PROGRAM) and not _uses_real_server(host):
+        say(f"{SERVER_PROGRAM} listens on every interface, so it needs {option('host', EVERY_INTERFACE)}.")
+    with _started(base_path, name, port, {}, host) as (url, is_running), suppress(KeyboardInterrupt):
         print(f"{url}/v1/models/{name}", flush=True)
         while is_running():
             time.sleep(0.2)
@@ -77,19 +81,26 @@ def model_config(base: Path, name: str, labels: Mapping[str, int]) -> str:
 
 @contextmanager
 def _started(
-    base_path: str | os.PathLike[str], name: str, port: int, labels: Mapping[str, int]
+    base_path: str | os.PathLike[str], name: str, port: int, labels: Mapping[str, int], host: str
 ) -> Iterator[tuple[str, IsRunning]]:
     base = base_folder(base_path)
     _check_request(base, name, labels)
-    if shutil.which(SERVER_PROGRAM):
-        run = _run_real_server
+    if _uses_real_server(host):
+        run, host = _run_real_server, LOOPBACK  # It opens its ports itself.
     else:
         from keras_ctr.export.preview import run_preview as run  # loads TensorFlow
-    with _listen(port) as listener:
-        url = f"http://{_HOST}:{listener.getsockname()[1]}"
+    with _listen(port, host) as listener:
+        reached = {EVERY_INTERFACE: LOOPBACK, "::": "::1"}.get(host, host)
+        url = f"http://{f'[{reached}]' if ':' in reached else reached}:{listener.getsockname()[1]}"
         with run(listener, base, name, labels) as is_running:
-            _wait_until_loaded(Client(url, name, timeout=5, retries=0), set(labels.values()), is_running)
+            client = Client(url, name, timeout=5, retries=0)
+            client.session.trust_env = False  # The server is on this machine, whatever its address.
+            _wait_until_loaded(client, set(labels.values()), is_running)
             yield url, is_running
+
+
+def _uses_real_server(host: str) -> bool:
+    return host == EVERY_INTERFACE and bool(shutil.which(SERVER_PROGRAM))
 
 
 def _check_request(base: Path, name: str, labels: Mapping[str, int]) -> None:
@@ -98,7 +109,7 @@ def _check_request(base: Path, name: str, labels: Mapping[str, int]) -> None:
             raise ValueError(
                 f"{word!r} cannot name a model or a label. Use letters, digits, '_', '.' and '-'."
             )
-    versions = find_versions(base) if base.is_dir() else {}
+    versions = find_versions(base)
     if not versions:
         raise FileNotFoundError(
             f"There is no numbered version in {base}. Export one with ctr.export.save(model, {str(base)!r})."
@@ -108,14 +119,20 @@ def _check_request(base: Path, name: str, labels: Mapping[str, int]) -> None:
             raise ValueError(f"Label {label!r} names version {number!r}, but {base} has {sorted(versions)}.")
 
 
-def _listen(port: int) -> socket.socket:
+def _listen(port: int, host: str = LOOPBACK) -> socket.socket:
+    if not host:  # A socket would take it for every interface.
+        raise ValueError(f"The host is empty. Pass an address, such as {LOOPBACK}.")
     if not 0 <= port <= 65535:
         raise ValueError(f"The port is {port}. Pass a number from 1 to 65535, or 0 for any free port.")
     try:
-        listener = socket.create_server((_HOST, port))
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
     except OSError as error:
-        reason = os.strerror(error.errno or 0)
-        raise ServingError(f"Cannot listen on port {port}: {reason}. Choose another port.") from None
+        reason = os.strerror(error.errno) if (error.errno or 0) > 0 else "No such address"
+        raise ServingError(
+            f"Cannot listen on {host}:{port}: {reason}. Choose another port or host."
+        ) from None
     # Connections inherit this. Without it each reply waits 40 ms between its headers and its body.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

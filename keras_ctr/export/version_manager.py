@@ -40,6 +40,7 @@ class VersionManager:
     def refresh(self) -> None:
         """Loads new versions, and only then unloads the ones they replace."""
         try:
+            self._base.stat()
             folders = find_versions(self._base)
         except OSError:  # the server, too, keeps what it has while the folder cannot be read
             return

@@ -35,17 +35,21 @@ def base_folder(base_path: str | os.PathLike[str]) -> Path:
 
 def find_versions(base: Path) -> dict[int, Path]:
     """The children of `base` that the server takes for versions: any whose name is a number."""
-    return {int(child.name): child for child in base.iterdir() if re.fullmatch(r"[0-9]+", child.name)}
+    children = base.iterdir() if base.is_dir() else ()
+    return {int(child.name): child for child in children if re.fullmatch(r"[0-9]+", child.name)}
+
+
+def read_record(version: Path) -> dict[str, Any]:
+    """What a version says of how it was made. One of release 0.1 says nothing."""
+    path = version / RECORD_FILE
+    record = json.loads(path.read_bytes()) if path.is_file() else {}
+    check_format(str(path), record.get("format_version", 1), RECORD_VERSION)
+    return record
 
 
 def read_records(base: Path) -> dict[int, dict[str, Any]]:
-    """What each version says of how it was made, oldest first. A version of release 0.1 says nothing."""
-    records = {}
-    for number, folder in sorted(find_versions(base).items()) if base.is_dir() else ():
-        path = folder / RECORD_FILE
-        records[number] = json.loads(path.read_bytes()) if path.is_file() else {}
-        check_format(str(path), records[number].get("format_version", 1), RECORD_VERSION)
-    return records
+    """The record of each version, oldest first."""
+    return {number: read_record(folder) for number, folder in sorted(find_versions(base).items())}
 
 
 @contextmanager
@@ -59,8 +63,10 @@ def literal_path(folder: Path) -> Iterator[Path]:
         yield link
 
 
-def publish(folder: Path, base: Path) -> Path:
-    """Renames a finished export to the next free number."""
+def publish(folder: Path, base: Path, number: int | None = None) -> Path:
+    """Renames a finished export to this number, or to the next free one."""
+    if number is not None:
+        return folder.rename(base / str(number))
     while True:
         version = base / str(max(find_versions(base), default=0) + 1)
         try:

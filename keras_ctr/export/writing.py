@@ -5,7 +5,7 @@ import json
 import os
 import tempfile
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +25,16 @@ _saving = threading.Lock()  # exports of one schema share its tables, and saving
 
 
 def write_version(
-    base: Path, signatures: Mapping[str, Signature], tables: Iterable[object], record: Mapping[str, Any]
+    base: Path,
+    signatures: Mapping[str, Signature],
+    tables: Iterable[object],
+    record: Mapping[str, Any],
+    admit: Callable[[Path], int | None] | None = None,
 ) -> Path:
     """Returns the new version's folder. If anything fails, `base` gains no version.
 
-    `tables` are the lookup tables that the signatures read, or modules that hold them.
+    `tables` are the lookup tables that the signatures read, or modules that hold them. `admit` sees the
+    checked export just before it appears. It may raise, or return the version's number.
     """
     # Never a Keras object: saving one stores copies of its variables, which the server then cannot find,
     # and its optimizer's state.
@@ -58,7 +63,7 @@ def write_version(
         (folder / RECORD_FILE).write_text(to_json(record) + "\n", encoding="utf-8")
         folder = folder.rename(Path(staging, "moved"))  # so that a path written into the graph would fail
         _check(folder, signatures)
-        return publish(folder, base)
+        return publish(folder, base, admit(folder) if admit else None)
 
 
 def tables_of(*models: keras.Model) -> list[object]:

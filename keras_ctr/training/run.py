@@ -5,10 +5,10 @@ import dataclasses
 import html
 import json
 import os
+import shlex
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,25 +18,31 @@ import pandas as pd
 
 from keras_ctr import evaluation
 from keras_ctr._common import messages
-from keras_ctr._common.checks import whole_number
-from keras_ctr._common.messages import option, options, say
+from keras_ctr._common.checks import check_sample_rate, whole_number
+from keras_ctr._common.messages import options, say
 from keras_ctr.data.event_rows import PLACE, EventRows
 from keras_ctr.data.recipe import Recipe
 from keras_ctr.data.timeline import EARLIER, Timeline
 from keras_ctr.evaluation.results import outcomes_of, paired_table
 from keras_ctr.evaluation.scoring import as_prediction, scored_batches
-from keras_ctr.export.records import fingerprint, remembered_rate
-from keras_ctr.export.saving import save_with
+from keras_ctr.export.live import ExportSettings
+from keras_ctr.export.versions import base_folder
 from keras_ctr.features import Schema
 from keras_ctr.recommending.measuring import NextBaskets
 from keras_ctr.tables import Source, Table, open_table
 from keras_ctr.training import run_tables, updating
 from keras_ctr.training.options import MAX_TOP_K, Fitting
-from keras_ctr.training.ranking import item_columns_of, measure_top, shortlister
+from keras_ctr.training.preparation import Prepared
+from keras_ctr.training.publishing import Gate, NotPublishedError, refusal, settings_of
+from keras_ctr.training.ranking import measure_top, shortlister
 from keras_ctr.training.run_folder import METRICS, REPORT, RunFolder
 from keras_ctr.training.run_reader import RunReader
 from keras_ctr.training.run_tables import CATALOG, IDLE, merged_catalog
+from keras_ctr.training.seen_rows import SEEN, sift
 from keras_ctr.training.top_lists import top_lists
+from keras_ctr.training.waiting_rows import WAITING, waiting_table
+
+_NO_REPORT = "<p>The run was cut short before its report was drawn. Its figures are in metrics.json.</p>"
 
 
 class Run:
@@ -65,6 +71,7 @@ class Run:
         self.version: int | None = None
         self.tables: dict[str, Source] = {}
         self.origin: dict[str, Any] = {}
+        self._exported_with: ExportSettings | None = None
 
     @property
     def report(self) -> str:
@@ -96,40 +103,88 @@ class Run:
         run = cls(folder.load_model(), recipe, json.loads(metrics or "{}"), report, folder.path)
         run.retriever, run.tables = folder.load_retriever(), folder.open_tables()
         run.version, run.origin = folder.version(), record.get("origin", {})
+        run._exported_with = ExportSettings(**record["export"]) if "export" in record else None
         return run
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Writes the run's folder, with an export. An earlier run there is replaced whole or not at all.
 
-        An update that was judged worse than its parent is refused, unless `force` is true.
+        If the folder has a live export, the new one takes over its settings. A run that is not fit to ship,
+        or whose export would break the live one's callers, is kept in the folder's `refused/` instead.
+
+        Args:
+            path: The folder.
+            force: Publish the run whatever speaks against it.
+
+        Raises:
+            ValueError: The run was not published. The message says why, and where it is kept.
         """
         with (folder := RunFolder(path)).writing():
             self._write(folder, force)
 
     def _write(self, folder: RunFolder, force: bool = False) -> Path:
-        if not force and (objections := self.metrics.get("update", {}).get("objections")):
-            raise ValueError(
-                f"The update is not published, and {folder.path} is as it was. {' '.join(objections)}\n"
-                f"{option('force', True)} publishes it all the same."
-            )
-        folder.stage(self.model, self.retriever, self.tables, self.metrics, self.report)
-        export = self.export(folder.serving)
-        folder.publish(self.recipe, int(export.name), self.origin)
-        self.path, self.version = folder.path, int(export.name)
+        """Publishes the run in a folder that is held for writing, or else sets it aside there."""
+        try:
+            return self._publish(folder, force, {})
+        except ValueError as error:
+            if not folder.has_staged():
+                raise
+            kept = folder.set_aside(dataclasses.asdict(settings_of(self)))
+            folder.finish()
+            RunFolder(kept).add_report(self.report)
+            command = f"`keras-ctr export {shlex.join([str(kept), '--out', str(folder.serving)])} --force`"
+            if isinstance(error, NotPublishedError):
+                later = command if messages.on_command_line.get() else "`Run.load` and `save`"
+                error.args = (f"{error} The run and its report are kept in {kept}, for {later}.",)
+                raise
+            raise ValueError(f"{error}\nThe run and its report are kept in {kept}.") from None
+
+    def _publish(
+        self,
+        folder: RunFolder,
+        force: bool,
+        asked: Mapping[str, Any],
+        restores: int | None = None,
+        is_rollback: bool = False,
+    ) -> Path:
+        """`restores` is the version under which this very run has been live in the folder before."""
+        origin = {name: value for name, value in self.origin.items() if name != "restores"}
+        origin |= {} if restores is None else {"restores": restores}
+        report = _NO_REPORT if callable(self._report) else self._report
+        folder.stage(self.model, self.retriever, self.tables, self.recipe, self.metrics, report, origin)
+        update = {} if restores is not None else self.metrics.get("update", {})
+        if update.get("objections") and folder.has_run() and not force:
+            raise refusal(self, folder.serving, update["objections"])
+        gate = Gate(self, folder.serving, force, asked, restores is not None, bool(update) or is_rollback)
+        export = gate.export(origin, lambda: folder.reserve(dataclasses.asdict(gate.settings)))
+        self.origin = origin
+        self.path, self.version, self._exported_with = folder.path, int(export.name), gate.settings
+        folder.finish()
+        if report is _NO_REPORT:
+            folder.add_report(self.report, self.version)
         return export
 
+    def _came_from(self, folder: RunFolder) -> bool:
+        return self.path is not None and self.path.resolve() == folder.path.resolve() and folder.has_run()
+
+    def _is_in_use(self, folder: RunFolder) -> bool:
+        original = self.origin.get("restores", self.version)
+        return self._came_from(folder) and original == folder.original_version()
+
     @classmethod
-    def rollback(cls, path: str | os.PathLike[str], version: int | None = None) -> "Run":
-        """Makes an earlier version of a folder its run again, and exports it as the newest.
+    def rollback(
+        cls, path: str | os.PathLike[str], version: int | None = None, *, force: bool = False
+    ) -> "Run":
+        """Makes an earlier version of a folder its run again, and exports it with the live one's settings.
 
         Args:
             path: The run's folder.
             version: The number of that run's export. By default, the one before the current run's.
+            force: Go back even to a run whose export has other signatures than the live one.
         """
         with (folder := RunFolder(path)).writing():
-            run = cls.load(folder.kept(version))
-            run.origin, run.path = {"restores": run.version, **run.origin}, folder.path
-            run._write(folder, force=True)
+            run = cls.load(kept := folder.kept(version))
+            run._publish(folder, force, {}, run.origin.get("restores", int(kept.name)), is_rollback=True)
         return cls.load(path)
 
     def export(
@@ -139,32 +194,28 @@ class Run:
         candidate_columns: Sequence[str] | None = None,
         negative_sample_rate: float | None = None,
         score: str | None = None,
+        force: bool = False,
     ) -> Path:
-        """As `ctr.export.save`. The candidate columns are by default the item's, if the run knows one.
+        """As `ctr.export.save`, with the checks of `Run.save`. A run that recommends adds `recommend`.
 
-        A run that recommends adds the signature `recommend`, with its catalog.
+        A setting that is not named stays as in the live version, or as in this run's last export. `score=""`
+        drops the score, and `candidate_columns=[]` goes back to the item's columns. Exporting to the
+        `serving` of a run's folder saves this run there, so that the two agree.
         """
-        own = item_columns_of(self.recipe, Schema.from_model(self.model))
-        recommend = None
-        if CATALOG in self.tables and set(candidate_columns or own) == set(own):
-            k = self.metrics.get("top_k", {}).get(self.metrics["model"], {}).get("k", 10)
-            lister = shortlister(self.model, self.retriever, self.recipe, self.tables[CATALOG], k)
-            recommend = partial(lister.signature, k=k)
-        if negative_sample_rate is None and self.path:
-            negative_sample_rate = remembered_rate(fingerprint(self.model), RunFolder(self.path).serving)
-        origin = {**self.origin, "metrics": self.metrics.get("test")}
-        columns = candidate_columns or own or None
-        return save_with(
-            self.model,
-            base_path,
-            columns,
-            None,
-            negative_sample_rate,
-            self.recipe.task,
-            score,
-            recommend,
-            origin,
-        )
+        asked: dict[str, Any] = {} if score is None else {"score": score or None}
+        if candidate_columns is not None:
+            is_one = isinstance(candidate_columns, str)
+            asked["candidate_columns"] = [candidate_columns] if is_one else list(candidate_columns) or None
+        if negative_sample_rate is not None:
+            check_sample_rate(negative_sample_rate)
+            asked["negative_sample_rate"] = float(negative_sample_rate)
+        if folder := RunFolder.serving_from(base := base_folder(base_path)):
+            with folder.writing():
+                restores = folder.original_version() if self._is_in_use(folder) else None
+                return self._publish(folder, force, asked, restores)
+        if base.name != "serving" and (owner := RunFolder.holding(base)):
+            raise ValueError(f"{base} is a part of the run in {owner.path}. Export to another folder.")
+        return Gate(self, base, force, asked).export(self.origin)
 
     def join(self, tables: Table | Sequence[Table]) -> "Run":
         """This run with newer side tables in place of those that it was trained with."""
@@ -289,7 +340,8 @@ class Run:
         held-out rows, and better than guessing.
 
         Args:
-            table: The new rows. The latest are held out, as `train` does.
+            table: The new rows. Any that the run has been given before are skipped. The latest are held out,
+                as `train` does, and the next update learns them.
             earlier: For a run on an event log, older events that fill the histories.
             valid: As for `train`.
             test: As for `train`.
@@ -306,17 +358,31 @@ class Run:
             stack.callback(messages.verbose.reset, messages.verbose.set(verbose))
             if folder:
                 stack.enter_context(folder.writing())
+                if self._came_from(folder) and not self._is_in_use(folder) and not force:
+                    raise ValueError(
+                        f"{folder.path} has gone on to version {folder.version()} since this run was opened, "
+                        "and the update would undo that. Open the folder again, and update that run."
+                    )
             rows = {"train": table, "valid": valid, "test": test}
             given = {name: self._reader.open(each) for name, each in rows.items() if each is not None}
-            before, idle = (
-                self._reader.earlier(earlier, given["train"]),
-                updating.read_idle(self.tables.get(IDLE)),
-            )
+            before = self._reader.earlier(earlier, given["train"])
+            schema, whole = Schema.from_model(self.model), given["train"]
+            given["train"], repeated, seen = sift(whole, self.recipe, schema, self.tables)
             done = updating.update(
-                self.model, self.retriever, self.recipe, given, before, idle, forget_after, fitting
+                self.model,
+                self.retriever,
+                self.recipe,
+                given,
+                before or repeated,  # Skipped events still fill histories.
+                updating.read_idle(self.tables.get(IDLE)),
+                forget_after,
+                fitting,
+                self.tables.get(WAITING),
             )
             run = Run(done.model, self.recipe, done.metrics, done.report)
             run.retriever, run.tables = done.retriever, dict(self.tables)
+            run._exported_with, run.tables[SEEN] = settings_of(self), seen
+            run._keep_waiting(done.prepared, given)
             run.origin = updating.origin_of(done.prepared, fitting, self.version)
             if done.idle:
                 run.tables[IDLE] = open_table(updating.idle_table(done.idle))
@@ -326,6 +392,20 @@ class Run:
             if folder:
                 say(f"\nExported the update to {run._write(folder, force)}.")
         return run
+
+    def _remember(self, prepared: Prepared, given: Mapping[str, Source]) -> None:
+        """Notes for later updates which rows a first training was given, and keeps those that it held out."""
+        schema = Schema.from_model(self.model)
+        self.tables[SEEN] = sift(given["train"], self.recipe, schema, self.tables).seen
+        # A trend that has been refreshed has counted the held-out events already.
+        if all(schema.input_name(name) == prepared.schema.input_name(name) for name in schema):
+            self._keep_waiting(prepared, given)
+
+    def _keep_waiting(self, prepared: Prepared, given: Mapping[str, Source]) -> None:
+        """Rows that the user chose for measuring are never learned unasked."""
+        self.tables.pop(WAITING, None)
+        if parts := [part.source for name, part in prepared.parts.items() if name not in given]:
+            self.tables[WAITING] = waiting_table(parts, self.recipe, Schema.from_model(self.model))
 
     def _check_recommends(self, k: int) -> None:
         whole_number("k", k, 1, MAX_TOP_K)

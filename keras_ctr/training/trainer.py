@@ -9,6 +9,7 @@ from typing import Any
 import keras
 import pandas as pd
 
+from keras_ctr import _compat
 from keras_ctr._common import __version__, messages
 from keras_ctr._common.messages import option, say
 from keras_ctr.data.event_rows import OFFSET
@@ -24,6 +25,7 @@ from keras_ctr.training.fitting import fit
 from keras_ctr.training.hardware import Devices, choose_precision, dtype_policy
 from keras_ctr.training.options import Fitting
 from keras_ctr.training.preparation import Prepared
+from keras_ctr.training.row_hashes import digest_of
 from keras_ctr.training.run_folder import RunFolder
 
 Judge = Callable[[keras.Model], keras.callbacks.Callback]
@@ -56,8 +58,14 @@ class Trainer:
         )
         inputs = [prepared.schema.input_name(column) for column in prepared.schema]
         counts = [(part.rows, part.clicks) for part in prepared.parts.values()]
+        # Equal counts and vocabularies do not make equal rows, and a resumed model must not have seen these.
+        held_out = [
+            digest_of(self._parts[n].source, self.recipe, prepared.schema)
+            for n in ("valid", "test")
+            if folder
+        ]
         self._key = digest(
-            repr([__version__, names, settings, self._precision, prepared.recipe, inputs, counts])
+            repr([__version__, names, settings, self._precision, prepared.recipe, inputs, counts, held_out])
         )
         if folder:
             self._announce_start(folder)
@@ -95,9 +103,7 @@ class Trainer:
         recipe, fitting, folder, started = self.recipe, self._fitting, self._folder, time.monotonic()
         with self.devices.scope():
             model = self._build(name, build, schema, self._precision)
-        checkpoint = folder.unfinished / f"{self._key}-{name}-{len(schema)}.npz" if folder else None
-        if checkpoint and not fitting.resume:
-            checkpoint.unlink(missing_ok=True)
+        checkpoint = folder.checkpoint(f"{self._key}-{name}-{_design_of(model)}") if folder else None
         own = {
             "epochs": fitting.epochs,
             "patience": fitting.patience,
@@ -183,5 +189,16 @@ class Trainer:
             )
         if resume and not checkpoints:
             say(f"There is no interrupted run in {folder.path}. Starting from the beginning.")
-        if resumable and not resume:
-            say(f"Starting anew, though {folder.path} holds this run interrupted: see {option('resume')}.")
+
+
+def _design_of(model: keras.Model) -> str:
+    """Tells apart models of one name, such as those of a function that was edited after a kill."""
+    layers = [
+        (type(layer).__name__, [(k, v) for k, v in sorted(vars(layer).items()) if _is_setting(k, v)])
+        for layer in _compat.all_layers(model)
+    ]
+    return digest(repr([layers, [tuple(weight.shape) for weight in model.weights]]))
+
+
+def _is_setting(name: str, value: object) -> bool:
+    return not name.startswith("_") and name not in ("name", "seed") and isinstance(value, int | float | str)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from keras_ctr._common.messages import say
+from keras_ctr.data.holding_out import count_rows
 from keras_ctr.data.recipe import Recipe
 from keras_ctr.evaluation.intervals import METRICS, gain
 from keras_ctr.evaluation.results import METRIC_NAMES, Result, add_attention
@@ -24,6 +25,7 @@ from keras_ctr.training.options import Fitting
 from keras_ctr.training.preparation import Prepared, check_held_out, describe_rows, divide, timeline_of
 from keras_ctr.training.ranking import Ranking
 from keras_ctr.training.trainer import Trainer
+from keras_ctr.training.waiting_rows import WithWaiting
 
 FITTING = Fitting(epochs=5, patience=1)
 _PACE = 0.5  # of the rate that the model started with
@@ -50,13 +52,22 @@ def update(
     idle: Idle,
     forget_after: int | None,
     fitting: Fitting,
+    waiting: Source | None,
 ) -> Update:
+    """`waiting` are the rows that the model's own training held out. They join the training rows."""
     old, split = Schema.from_model(model), "time" if recipe.time else "random"
     parts, events = divide(given, recipe, timeline_of(given, recipe, old, earlier), split)
     notes = [*describe_rows(recipe, parts, split if len(given) < len(parts) else None)]
     notes += check_held_out(parts, recipe, old)
+    new = parts["train"].source
+    if waiting:
+        parts = {**parts, "train": count_rows(WithWaiting(waiting, new), recipe)}
+        added = sum(len(batch) for batch in waiting.batches(waiting.columns[:1]))
+        notes.append(f"Training also takes the {added:,} rows that were held out last time.")
     schema = old.extend(parts["train"].source, label=recipe.label)
-    schema, idle, changes = _forgetting(old, schema, idle, forget_after)
+    schema, idle, changes = _forgetting(
+        old, schema, old.extend(new) if waiting else schema, idle, forget_after
+    )
     say("\n".join([*(notes := notes + changes), ""]))
     prepared = Prepared(given["train"].name, recipe, schema, parts, events, notes)
     trainer = Trainer(prepared, fitting, Devices(), None, [model.name])
@@ -67,7 +78,8 @@ def update(
         ranking.fit_retriever(
             schema, fitting.epochs, regrown(retriever, schema.only(Schema.from_model(retriever)))
         )
-        trainer.use_rows(ranking.training_rows(None))
+        rows = ranking.training_rows(None)
+        trainer.use_rows(WithWaiting(waiting, rows) if waiting and rows else rows)
         retriever = ranking.retriever
     # A blend holds an AFM, whose rate is the one that falls with the number of columns.
     names = ("afm", "dnn") if model.name == AUTO else (model.name,)
@@ -116,17 +128,17 @@ def _objections(new: Result, old: Result, label: str, task: str) -> list[str]:
 
 
 def _forgetting(
-    old: Schema, extended: Schema, idle: Idle, after: int | None
+    old: Schema, extended: Schema, lately: Schema, idle: Idle, after: int | None
 ) -> tuple[Schema, Idle, list[str]]:
-    """Drops the values that the last `after` updates have not seen."""
+    """Drops the values that the last `after` updates have not seen. `lately` has counted only new rows."""
     encodings, kept_idle, notes = {name: extended.encoding(name) for name in extended.fields}, {}, []
     for name, now in encodings.items():
-        before = old.encoding(name)
+        before, counts_lately = old.encoding(name), getattr(lately.encoding(name), "counts", None)
         if not (isinstance(now, Vocabulary) and isinstance(before, Vocabulary) and now.values):
             continue
-        assert now.counts is not None and before.counts is not None  # noqa: PT018
+        assert now.counts is not None and counts_lately is not None  # noqa: PT018
         waits, known = np.zeros(len(now.values), np.int32), len(before.values)
-        unseen = (now.counts[: before.size] == before.counts)[FIRST_VALUE_INDEX:]
+        unseen = (counts_lately[: before.size] == before.counts)[FIRST_VALUE_INDEX:]
         waits[:known] = unseen * (idle.get(name, 0) + 1)
         kept = waits < (after or np.inf)
         kept_idle[name] = waits[kept]

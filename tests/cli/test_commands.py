@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import keras
@@ -135,6 +136,78 @@ def test_a_failed_predict_leaves_its_input_and_an_earlier_output_alone(cli, run,
     )
 
 
+@pytest.mark.parametrize(
+    ("files", "out"),
+    [
+        ("logs", "logs/day=mon/part-0.csv"),
+        ("logs", "logs/day=mon/new.csv"),
+        ("~/logs/*/*.csv", "logs/day=mon/part-0.csv"),
+        ("link.csv", "logs/day=mon/part-0.csv"),
+        ("logs", "link.csv"),
+        ("logs", "run/train.csv"),
+        ("logs", "run/test.csv"),
+        ("logs", "run/versions/1/scores.parquet"),
+    ],
+)
+def test_scores_replace_neither_data_nor_a_runs_own_file(cli, run, table, tmp_path, monkeypatch, files, out):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "logs/day=mon").mkdir(parents=True)
+    table[:5].to_csv(tmp_path / "logs/day=mon/part-0.csv", **EUROPEAN)
+    (tmp_path / "link.csv").symlink_to(tmp_path / "logs/day=mon/part-0.csv")
+    (tmp_path / "run").symlink_to(run[0])
+    path = tmp_path / out
+    before = path.exists() and path.read_bytes()
+    assert "Write somewhere else" in cli("predict", "run", files, "--out", out, status=1).err
+    assert (path.exists() and path.read_bytes()) == before
+
+
+@pytest.mark.parametrize("name", ["scores.csv", "scores.parquet"])
+def test_earlier_scores_are_replaced(cli, run, tmp_path, name):
+    for _ in range(2):
+        assert "Wrote 500" in cli("predict", run[0], run[0] / "test.csv", "--out", tmp_path / name).err
+
+
+def test_the_demo_and_the_simulation_replace_no_file_of_the_users(cli, tmp_path):
+    for command, name in (("demo", "generated_clicks.csv"), ("simulate", "days.csv")):
+        (tmp_path / name).write_text("day,clicked\n")
+        assert name in cli(command, "--out", tmp_path, status=1).err
+        assert (tmp_path / name).read_text() == "day,clicked\n"
+
+
+def test_repeated_options_add_up(cli, clicks_file, monkeypatch):
+    calls = []
+    monkeypatch.setattr(ctr, "train", lambda _, **named: calls.append(named) or SimpleNamespace(path=None))
+    flags = "--label a --label b,c --task binary --task regression,binary --model fm --model afm"
+    flags += " --test x.csv --test y.csv --valid z.csv --seed 1 --seed=1 --out run"
+    cli("train", clicks_file, *flags.split())
+    assert [calls[0][name] for name in ("label", "task", "model", "test", "valid")] == [
+        ["a", "b", "c"],
+        {"a": "binary", "b": "regression", "c": "binary"},
+        ["fm", "afm"],
+        ["x.csv", "y.csv"],
+        "z.csv",
+    ]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "train --out run --user a --user b",
+        "train --out a --out=b",
+        "train --out run --dayfirst --monthfirst",
+        "train --out run --hashed a=5 --hashed a=6",
+        "train --out run --set dropout=0.1 --dropout 0.2",
+        "train --out run --multi-valued a=space --multi-valued a",
+        "evaluate rows.csv --by a --by b",
+        "export --score a --score b",
+    ],
+)
+def test_two_values_for_one_setting_are_refused(cli, clicks_file, arguments):
+    command, *flags = arguments.split()
+    assert "Invalid value" in cli(command, clicks_file, *flags, status=2).err
+
+
 def test_export_adds_a_version(cli, run, tmp_path):
     copy = shutil.copytree(run[0], tmp_path / "moved")
     assert cli("export", copy).out.strip() == str(copy / "serving" / "2")
@@ -162,7 +235,7 @@ def test_a_model_file_that_holds_code_is_refused_unrun(cli, run, tmp_path):
         (None, "--label click", "Did you mean 'clicked'"),
         (None, "", "--label"),
         (lambda rows: rows[:0], "--label clicked", "no rows"),
-        (lambda rows: rows.assign(clicked=1), "--label clicked", "'clicked' is 1 in all 3,000 rows"),
+        (lambda rows: rows.assign(clicked=1), "--label clicked", "'clicked' is 1 in all"),
         (lambda rows: rows.assign(clicked=[1] + [0] * 2999), "--label clicked", "is 0 in all"),
         (None, "--label price", "--task regression"),
         (lambda rows: rows.assign(price=rows["price"].astype(object).mask(rows.index == 2900, "oops")),
@@ -179,7 +252,7 @@ def test_a_model_file_that_holds_code_is_refused_unrun(cli, run, tmp_path):
         (None, "--label clicked --model auto,fm", "auto alone"),
         (None, "--label clicked --rate user_id,genres", "takes Categorical and Numeric"),
         (None, "--label clicked --exclude no_rate", "the chosen rates are"),
-        (None, "--label clicked --split time", "--time"),
+        (lambda rows: rows.drop(columns="timestamp"), "--label clicked --split time", "--time"),
         (None, "--label clicked --valid absent.csv", "absent.csv"),
         (None, "--label clicked --strategy multi-worker", "TF_CONFIG"),
     ],

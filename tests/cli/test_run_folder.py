@@ -44,7 +44,7 @@ def test_a_version_2_run_still_joins_scores_and_recommends():
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        (RECORD, '{"format_version": 3}', "Upgrade keras_ctr"),
+        (RECORD, '{"format_version": 99}', "Upgrade keras_ctr"),
         (RECORD, "{", "run.json is damaged"),
         (RECORD, None, "not a run"),
         (MODEL, "half a file", "model.keras is missing or damaged"),
@@ -67,22 +67,27 @@ def test_two_trainings_cannot_share_a_folder(tmp_path):
             pass
 
 
-@pytest.mark.parametrize("moves", range(4))
-def test_readers_see_one_whole_run_wherever_publishing_is_cut_off(tmp_path, monkeypatch, moves):
-    folder = RunFolder(tmp_path)
-    folder.unfinished.mkdir()
+@pytest.mark.parametrize(
+    "mine",
+    ["versions/1/notes.txt", ".finished/a.csv", ".finished/model.keras", ".unfinished/a.csv", "refused"],
+)
+def test_a_folder_whose_names_a_run_needs_is_refused_and_left_alone(tmp_path, mine):
+    (file := tmp_path / mine).parent.mkdir(parents=True, exist_ok=True)
+    file.write_text("mine")
+    before = sorted(tmp_path.rglob("*"))
+    with pytest.raises(ValueError, match="that no run wrote"):
+        ctr.Run.load(VERSION_1).save(tmp_path)
+    assert (sorted(tmp_path.rglob("*")), file.read_text()) == (before, "mine")
+
+
+def test_a_run_that_was_cut_off_while_it_moved_up_is_read_whole(tmp_path):
     old, new = (json.dumps({"format_version": 1, "recipe": {"label": label}}) for label in ("old", "new"))
+    (tmp_path / ".finished").mkdir()
     for name in RESULTS:
         (tmp_path / name).write_text(old)
-        (folder.unfinished / name).write_text(new)
-    assert {folder.file(name).read_text() for name in RESULTS} == {old}
-    allowed, replace = iter(range(moves)), Path.replace
-    with monkeypatch.context() as patch:
-        patch.setattr(Path, "replace", lambda path, target: (next(allowed), replace(path, target)))
-        with pytest.raises(StopIteration):
-            folder.swap_in()
-    assert {folder.file(name).read_text() for name in RESULTS} == {new}
-    with folder.writing():
+        (tmp_path / ("" if name == RECORD else ".finished") / name).write_text(new)
+    assert {RunFolder(tmp_path).file(name).read_text() for name in RESULTS} == {new}
+    with RunFolder(tmp_path).writing():
         assert {(tmp_path / name).read_text() for name in RESULTS} == {new}
 
 
@@ -110,7 +115,8 @@ def test_a_run_that_fails_at_the_end_damages_nothing_and_resumes(cli, clicks_fil
         assert (earlier_run / name).read_bytes() == (VERSION_1 / name).read_bytes()
     assert "drop --resume" in cli(*command, "--resume", "--seed", 1, status=1).err
 
-    resumed = cli(*command, "--resume")
+    cli("export", earlier_run)  # Another command leaves the checkpoint alone.
+    resumed = cli(*command, "--force")
     assert "Resuming fm after epoch 2" in resumed.err
     record = json.loads((earlier_run / METRICS).read_text())["models"]["fm"]
     best = min(epoch["val_rmse"] for epoch in record["epochs"])

@@ -1,3 +1,4 @@
+import os
 from types import SimpleNamespace
 
 import keras
@@ -19,13 +20,13 @@ def schema(log):
 
 @pytest.fixture(scope="session")
 def served(schema, log, tmp_path_factory):
-    """A trained DIN on the real server if it is installed, and on the preview otherwise."""
+    """A trained DIN on the preview, or on the real server if SERVING_HOST asks for it."""
     keras.utils.set_random_seed(0)
     model = ctr.models.DIN(schema, embedding_dim=4, hidden_units=(8,), attention_units=(8,))
     serving_cases.train_briefly(model, log)
     base = tmp_path_factory.mktemp("din")
     version = ctr.export.save(model, base, candidate_columns=serving_cases.CANDIDATE_COLUMNS)
-    with ctr.export.local_server(base) as url:
+    with ctr.export.local_server(base, host=os.environ.get("SERVING_HOST", "127.0.0.1")) as url:
         yield SimpleNamespace(model=model, version=version, url=url)
 
 

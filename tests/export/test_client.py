@@ -29,9 +29,8 @@ def scripted():
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            script.requests.append(
-                (self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            )
+            sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            script.requests.append((self.path, json.loads(sent or "null")))
             reply = script.replies.pop(0)
             if reply == "hang":
                 finished.wait()
@@ -40,6 +39,9 @@ def scripted():
                 self.send_response(status)
                 self.end_headers()
                 self.wfile.write(body.encode() if isinstance(body, str) else json.dumps(body).encode())
+
+        def do_GET(self):
+            self.do_POST()
 
         def log_message(self, *arguments):
             pass
@@ -109,6 +111,19 @@ def test_a_new_version_with_other_columns_is_noticed(scripted):
     assert scripted.requests[-1][1]["inputs"] == {"item": ["7"], "shop": [""]}
 
 
+@pytest.mark.parametrize("label", [None, "stable"])
+def test_one_version_scores_all_parts_of_a_table_during_a_roll_out(scripted, label):
+    def metadata(version):
+        return 200, {"model_spec": {"version": version}, "metadata": {"signature_def": {"signature_def": {}}}}
+
+    scripted.replies += [schema_reply("item"), metadata("1"), (200, {"outputs": [0.25]}), (404, {})]
+    scripted.replies += [schema_reply("item"), metadata("2"), *[(200, {"outputs": [0.5]})] * 2]
+    client = Client(scripted.url, "ctr", label=label, batch_size=1)
+    assert client.predict({"item": ["a", "b"]}).tolist() == [0.5, 0.5]
+    scored = [path for path, body in scripted.requests if body and "item" in body["inputs"]]
+    assert scored == [f"/v1/models/ctr/versions/{version}:predict" for version in (1, 1, 2, 2)]
+
+
 def test_a_refusal_with_the_same_columns_is_reported(scripted):
     scripted.replies += [schema_reply("item"), (400, {"error": "assertion failed"}), schema_reply("item")]
     with pytest.raises(ServingError, match="400: assertion failed"):
@@ -148,11 +163,15 @@ def test_bad_options_are_refused(options):
 def test_large_tables_go_in_parts_with_only_the_events_that_count(served, log):
     sent = []
     client = Client(served.url, "ctr", batch_size=250)
-    client.session.hooks["response"].append(lambda reply, **_: sent.append(json.loads(reply.request.body)))
+    client.session.hooks["response"].append(
+        lambda reply, **_: sent.append(json.loads(reply.request.body or "{}"))
+    )
     scores = client.predict(log)
     assert scores.dtype == np.float32
     np.testing.assert_allclose(scores, ctr.predict(served.model, log), atol=1e-5)
-    histories = [body["inputs"]["item_history"] for body in sent if body["signature_name"] != "schema"]
+    histories = [
+        body["inputs"]["item_history"] for body in sent if body.get("signature_name") == "serving_default"
+    ]
     assert [np.shape(history) for history in histories] == [
         (250, MAX_LENGTH),
         (250, MAX_LENGTH),

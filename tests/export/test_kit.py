@@ -25,14 +25,16 @@ def read_model_config(name):
     return config
 
 
-@pytest.mark.parametrize(
-    ("name", "labels"),
-    [("models.config", {"stable": 1, "canary": 1}), ("canary.example.config", {"stable": 1, "canary": 2})],
-)
-def test_model_configs_label_only_versions_that_they_load(name, labels):
-    config = read_model_config(name)
-    assert (config.name, config.model_platform, dict(config.version_labels)) == ("ctr", "tensorflow", labels)
-    assert set(config.model_version_policy.specific.versions) == set(labels.values())
+def test_the_kit_serves_the_newest_version():
+    config = read_model_config("models.config")
+    assert (config.name, config.model_platform, dict(config.version_labels)) == ("ctr", "tensorflow", {})
+    assert config.model_version_policy.WhichOneof("policy_choice") == "latest"
+
+
+def test_the_canary_config_labels_only_versions_that_it_loads():
+    config = read_model_config("canary.example.config")
+    assert (config.name, dict(config.version_labels)) == ("ctr", {"stable": 1, "canary": 2})
+    assert list(config.model_version_policy.specific.versions) == [1, 2]
 
 
 def test_the_batching_config_takes_the_clients_requests_and_never_pads():

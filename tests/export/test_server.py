@@ -2,7 +2,6 @@
 
 import gzip
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -18,9 +17,9 @@ from tensorflow_serving.config import model_server_config_pb2
 import keras_ctr as ctr
 from keras_ctr.export import Client, ServingError, preview, server
 
-preview_only = pytest.mark.skipif(
-    bool(shutil.which(server.SERVER_PROGRAM)), reason="the real server is in use"
-)
+preview_only = pytest.mark.skipif("SERVING_HOST" in os.environ, reason="the real server is in use")
+# Only ever passed with a stand-in installed, which listens on loopback all the same.
+EVERYWHERE = server.EVERY_INTERFACE
 
 # Takes the real server's flags, records them with its config, and answers status requests.
 STAND_IN = """
@@ -53,7 +52,7 @@ def test_an_installed_server_is_started_with_a_valid_config_and_stopped(install_
     base = tmp_path / 'my "modèles"'
     (base / "7").mkdir(parents=True)
     install_server(STAND_IN)
-    with ctr.export.local_server(base, "shop", labels={"stable": 7}) as url:
+    with ctr.export.local_server(base, "shop", labels={"stable": 7}, host=EVERYWHERE) as url:
         assert Client(url, "shop").status() == {7: "AVAILABLE"}
     with pytest.raises(ServingError, match="No answer"):
         Client(url, "shop", retries=0).status()
@@ -69,7 +68,7 @@ def test_an_installed_server_gets_a_path_that_is_no_pattern(install_server, tmp_
     base = tmp_path / "run[1]"
     (base / "7").mkdir(parents=True)
     install_server(STAND_IN)
-    with ctr.export.local_server(base):
+    with ctr.export.local_server(base, host=EVERYWHERE):
         text = (tmp_path / "config").read_bytes()
         (config,) = text_format.Parse(
             text, model_server_config_pb2.ModelServerConfig()
@@ -88,7 +87,10 @@ def test_a_folder_whose_name_looks_like_a_pattern_is_exported_to_and_served(tiny
 
 def test_an_installed_server_that_exits_is_reported(install_server, tiny):
     install_server("raise SystemExit(1)")
-    with pytest.raises(ServingError, match="did not load the model"), ctr.export.local_server(tiny.base):
+    with (
+        pytest.raises(ServingError, match="did not load the model"),
+        ctr.export.local_server(tiny.base, host=EVERYWHERE),
+    ):
         pass
 
 
@@ -111,8 +113,8 @@ def test_what_cannot_be_served_is_refused(tiny, tmp_path):
         start(tiny.base, port=taken.getsockname()[1])
 
 
-@preview_only
-def test_the_preview_listens_on_loopback_only(tiny, monkeypatch):
+def test_the_default_is_loopback_even_with_the_real_server_installed(tiny, monkeypatch, install_server):
+    install_server("raise SystemExit(1)")
     addresses = []
     run_preview = preview.run_preview
 
@@ -123,6 +125,16 @@ def test_the_preview_listens_on_loopback_only(tiny, monkeypatch):
     monkeypatch.setattr(preview, "run_preview", recording)
     with ctr.export.local_server(tiny.base):
         assert addresses == ["127.0.0.1"]
+
+
+def test_serve_hands_its_host_to_the_socket(tiny, monkeypatch):
+    def refuse(address, **_):
+        raise OSError(99, str(address))
+
+    monkeypatch.setattr(socket, "create_server", refuse)
+    with pytest.raises(ServingError, match=r"Cannot listen on 127\.0\.0\.2:8501") as raised:
+        server.serve(tiny.base, host="127.0.0.2")
+    assert raised.value.__context__.strerror == str(("127.0.0.2", 8501))
 
 
 @preview_only

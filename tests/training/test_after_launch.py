@@ -83,9 +83,10 @@ def test_an_update_on_shuffled_labels_is_not_published(run, tmp_path):
     shuffled = TUESDAY.assign(clicked=np.random.default_rng(0).permutation(TUESDAY["clicked"]))
     newer = run.update(shuffled, verbose=False)
     assert not newer.metrics["update"]["accepted"]
+    run.save(tmp_path)
     with pytest.raises(ValueError, match=r"(?s)not published.*guessing.*force=True"):
-        newer.save(tmp_path / "run")
-    assert not (tmp_path / "run").exists()
+        newer.save(tmp_path)
+    assert [path.name for path in (tmp_path / "serving").iterdir()] == ["1"]
 
 
 @pytest.mark.slow
@@ -105,10 +106,10 @@ def test_update_compare_and_roll_back_by_the_command_line(run, tmp_path, capsys,
     run.save(folder)
     with monkeypatch.context() as patch:
         patch.setattr("keras_ctr.export.writing.publish", lambda *_: sys_exit())
-        cli("update", folder, path, status=130)
+        cli("update", folder, path, "--force", status=130)
     np.testing.assert_allclose(served(), ctr.Run.load(folder).predict(today[:20]), atol=1e-5)
 
-    cli("update", folder, path, "--forget-after", 1)
+    cli("update", folder, path, "--forget-after", 1, "--force")
     newer = ctr.Run.load(folder)
     assert set(ctr.Schema.from_model(newer.model).encoding("device").values) == {"phone", "desktop", "watch"}
     np.testing.assert_allclose(served(), newer.predict(today[:20]), atol=1e-5)

@@ -50,7 +50,7 @@ class Checkpoint(keras.callbacks.Callback):
         if len(set(Devices.of(self.model).gather(float(self._path.exists())))) > 1:
             raise ValueError(
                 f"Only some workers can see {self._path}. To resume, put it on a disk that they share, "
-                "or copy the chief's folder to each."
+                "or copy the chief's folder to each. To start anew, delete it."
             )
         if self._path.exists():
             self._restore()
