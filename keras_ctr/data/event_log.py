@@ -24,7 +24,8 @@ class EventLog:
         return self.frame.columns[find_columns([column], self._source.columns, self._source.name)[column]]
 
     def text(self, column: str) -> pa.Array:
-        return pa.concat_arrays(self._read(column, lambda batch: batch.ids(column).text()))
+        """Each row's user, or "" for an anonymous one."""
+        return pa.concat_arrays(self._read(column, lambda batch: batch.users(column).text()))
 
     def codes(self, column: str, read: Callable[[Batch, str], Categories] = Batch.ids) -> np.ndarray:
         """Numbers the column's distinct values from 0. A missing value is `MISSING_CODE`."""

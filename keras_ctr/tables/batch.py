@@ -125,13 +125,14 @@ class Batch:
             if decimal := self.notation(name).decimal:
                 cells[name] = numbers.as_plain_numbers(self.arrow(name), decimal)
         frame = pd.DataFrame({name: _series(cells[name]) for name in cells}, index=pd.RangeIndex(len(self)))
-        if options := self._date_options(list(cells)):
+        if options := self.date_options(cells):
             frame.attrs[FRAME_OPTIONS] = options
         return frame
 
-    def _date_options(self, columns: list[str]) -> dict[str, Any]:
+    def date_options(self, columns: Collection[str] | None = None) -> dict[str, Any]:
+        """The options that these columns' dates need if they are read apart from their table."""
         options: dict[str, Any] = {}
-        for name in columns:
+        for name in self.cells if columns is None else columns:
             notation, cells = self.notation(name), self.cells[name]
             if notation.time_format:
                 options["time_format"] = notation.time_format
@@ -139,7 +140,8 @@ class Batch:
                 continue
             with suppress(ValueError):  # A column that cannot be read is reported if it is used.
                 head = to_arrow(cells.iloc[:100] if isinstance(cells, pd.Series) else cells[:100])
-                if is_text(head.type) and ends_in_year(head).any() and (order := notation.day_comes_first()):
+                needs_order = is_text(head.type) and ends_in_year(head).any() and holds_times(head)
+                if needs_order and (order := notation.day_comes_first()):
                     options.setdefault("settled", {"dayfirst": {}})["dayfirst"][name] = order.answer
         return options
 

@@ -10,7 +10,7 @@ from keras_ctr.tables.batch import Batch
 from keras_ctr.tables.cells import is_text
 from keras_ctr.tables.notation import Evidence
 from keras_ctr.tables.numbers import find_decimal_point
-from keras_ctr.tables.times import find_day_order
+from keras_ctr.tables.times import find_day_order, holds_times
 
 # Each finds the first cell that answers its question, and returns its position and the answer.
 _FINDERS: dict[str, Callable[[pa.Array], tuple[int, bool] | None]] = {
@@ -30,12 +30,12 @@ def settle(
         batches: Reads the given columns of the table, or all of them.
         remembered: The answer for each column of the table that a run was trained on.
     """
-    if own := _first_evidence(question, batches([column])):
+    if own := _first_evidence(question, batches([column]), own=True):
         return own
     if column in remembered:
         return Evidence(remembered[column])
-    if other := _first_evidence(question, batches()):
-        return Evidence(other.answer)
+    if other := _first_evidence(question, batches(), own=False):
+        return other
     answers = set(remembered.values())
     return Evidence(answers.pop()) if len(answers) == 1 else None
 
@@ -49,12 +49,14 @@ def merge_settled(*options: Mapping[str, Any]) -> dict[str, Any]:
     return {"settled": settled} if settled else {}
 
 
-def _first_evidence(question: str, batches: Iterable[Batch]) -> Evidence | None:
+def _first_evidence(question: str, batches: Iterable[Batch], own: bool) -> Evidence | None:
     for batch in batches:
         for column in batch.cells:
             with suppress(ValueError):  # A column that cannot be read is reported if it is used.
                 cells = batch.arrow(column)
-                if is_text(cells.type) and (found := _FINDERS[question](cells)):
+                found = _FINDERS[question](cells) if is_text(cells.type) else None
+                # Another column's 14.2.10 may be a version.
+                if found and (own or question != "dayfirst" or holds_times(cells)):
                     row, answer = found
-                    return Evidence(answer, f"{batch.where(row)} holds {cells[row].as_py()!r}")
+                    return Evidence(answer, f"{batch.where(row)} holds {cells[row].as_py()!r}" if own else "")
     return None

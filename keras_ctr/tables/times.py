@@ -81,8 +81,6 @@ def find_day_order(text: pa.Array) -> tuple[int, bool] | None:
     """The first date with a day above 12, and whether that day comes first."""
     text = pc.utf8_trim_whitespace(text)
     dates = ends_in_year(text)
-    if not dates.any() or not (holds_times(text) or dates[matches(text, r"\d")].all()):
-        return None
     dayfirst = dates & matches(text, rf"^{_ABOVE_12}\D(\d|{_UP_TO_12})\D")
     telling = dayfirst | dates & matches(text, rf"^(\d|{_UP_TO_12})\D{_ABOVE_12}\D")
     if not telling.any() or _year_may_come_first(text.filter(dates)):

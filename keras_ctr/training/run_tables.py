@@ -28,6 +28,12 @@ def open_like(table: Any, file_options: Mapping[str, Any]) -> Source:
     return open_table(table).like(file_options)
 
 
+def settled_options(source: Source) -> dict[str, Any]:
+    """A table's options, once it has settled the order of day and month in its columns of dates."""
+    next(source.batches(rows=100)).date_options()
+    return source.options
+
+
 def split_join(text: str) -> tuple[str, list[str]]:
     """A side table's path, and the key that may follow it, as in `artists.csv:artistID=id`."""
     found = None if os.path.exists(os.path.expanduser(text)) else _PATH_AND_KEY.fullmatch(text)

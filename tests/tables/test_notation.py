@@ -11,7 +11,7 @@ import pytest
 from keras_ctr import Files
 from keras_ctr.tables import open_table
 from keras_ctr.tables.times import holds_times
-from keras_ctr.training.run_tables import open_like
+from keras_ctr.training.run_tables import open_like, settled_options
 
 
 @pytest.fixture
@@ -95,6 +95,8 @@ def test_a_late_day_settles_the_order_for_the_whole_table(save):
 def test_another_column_settles_the_order_unless_the_column_has_its_own():
     assert numbers({"y": ["03/13/2024"], "x": ["01/03/2024"]}) == seconds((2024, 1, 3))
     assert numbers({"y": ["03/13/2024"], "x": ["13/03/2024"]}) == seconds((2024, 3, 13))
+    with pytest.raises(ValueError, match="could come first"):
+        numbers({"version": ["14.2.10"], "x": ["01/03/2024"]})
 
 
 def test_both_orders_in_one_column_are_refused():
@@ -103,8 +105,7 @@ def test_both_orders_in_one_column_are_refused():
 
 
 def test_a_run_remembers_the_order_for_tables_that_do_not_show_theirs(save):
-    numbers(trained := Files(save(["13-01-2024"])))
-    remembered = json.loads(json.dumps(trained.options))
+    remembered = json.loads(json.dumps(settled_options(Files(save(["13-01-2024"])))))
     path = save(["05-02-2024"], "later.csv")
     for later in (path, Files(path), pd.read_csv(path, sep=";"), {"X": ["05-02-2024"]}):
         assert numbers(open_like(later, remembered)) == seconds((2024, 2, 5))
