@@ -96,7 +96,7 @@ class Files(Source):
             raise ValueError("The list of files is empty. Pass at least one path.")
         self._paths = [match for pattern in patterns for match in expand(pattern)]
         super().__init__(Path(patterns[0]).name if len(patterns) == 1 else f"the {len(self._paths)} files")
-        self._outer_keys = partition(shared_folder(patterns)).keys()
+        self._outer_keys = set(partition(shared_folder(patterns)))
         self._options = {key: value for key, value in given.items() if value is not None}
         self._first_columns: set[str] = set()
         self._json_fields: dict[Path, list[str]] = {}

@@ -114,6 +114,8 @@ def parse_dates(text: pa.Array, notation: Notation) -> pa.Array:
     if (times := _parse_iso(text)) is not None:
         return times
     text = pc.if_else(matches(text, r"^0000-00-00"), None, text)  # As MySQL writes a missing date.
+    if matches(text, r"^(9999|0001)-").any():  # Nanoseconds do not reach these years.
+        text = pc.replace_substring_regex(text, r"(\.\d{6})\d+", r"\1")
     present = np.asarray(text.is_valid())
     refuse(present & ~matches(text, f"{DATE}|{_YEAR_LAST}"), TIME_ADVICE)
     text = _in_iso_order(_with_plain_offsets(text), notation)

@@ -1,4 +1,5 @@
 import gzip
+import pickle
 import subprocess
 import sys
 
@@ -102,6 +103,11 @@ def test_a_reader_that_is_used_up_says_so():
     assert texts(reader) == ["a"]
     with pytest.raises(ValueError, match="used up"):
         texts(reader)
+
+
+def test_files_can_be_pickled(tmp_path):
+    (tmp_path / "t.csv").write_text("item,n\na,1\n")
+    assert texts(pickle.loads(pickle.dumps(Files(tmp_path / "t.csv")))) == ["a"]
 
 
 def test_a_file_named_like_a_glob(tmp_path):
