@@ -28,7 +28,7 @@ _FEWEST_CELLS, _CELLS_OF_ONE_VALUE = 20, 200
 _SMALL_VOCABULARY = 20
 _MOST_EXAMPLES = 200
 
-_spellings: Any = weakref.WeakKeyDictionary()  # by vocabulary
+_facts: Any = weakref.WeakKeyDictionary()  # by vocabulary
 
 
 @dataclasses.dataclass
@@ -77,7 +77,9 @@ class Known:
         written, counts = distinct.to_numpy(zero_copy_only=False), np.bincount(codes, minlength=len(distinct))
         values = written if self.spelling is None else self.spelling.respelled(written, counts)
         unknown, empty = self._unknown(values), counts[values == ""].sum()
-        tally.add(len(codes) - empty, empty, counts[unknown].sum(), values[unknown])
+        # One example for each list, or one new user's history would pass for many values.
+        shown = slice(None) if lists is None else np.unique(codes[lists.offsets[1:][lists.lengths() > 0] - 1])
+        tally.add(len(codes) - empty, empty, counts[unknown].sum(), values[shown][unknown[shown]])
         if np.array_equal(values, written):
             return batch.cells[column]
         text = pa.array(values, pa.string()).take(codes)
@@ -130,15 +132,21 @@ def known_columns(schema: Schema) -> dict[str, Known]:
         if isinstance(encoding, Knots) and len(encoding.knots) > 1 and not time_unit(encoding.knots):
             found[name] = Known(name, encoding, filled=True)
         elif isinstance(encoding, Vocabulary) and (encoding.values or encoding.counts is not None):
-            if not encoding.hash_bins and encoding not in _spellings:
-                _spellings[encoding] = Spelling(encoding.values)
-            counts = np.array([0, 0, 2]) if encoding.counts is None else encoding.counts
-            # Good and Turing's estimate: new values come as often as those that were seen once.
-            new = counts[UNKNOWN_INDEX] + np.sum(counts[FIRST_VALUE_INDEX:] == 1)
-            recurs = 2 * new < counts[UNKNOWN_INDEX:].sum()
-            filled = counts[UNKNOWN_INDEX:].sum() > _ALMOST_ALL * counts.sum() and not separator
-            found[name] = Known(name, encoding, _spellings.get(encoding), separator, recurs, filled)
+            if encoding not in _facts:
+                _facts[encoding] = _facts_of(encoding)
+            spelling, recurs, filled = _facts[encoding]
+            found[name] = Known(name, encoding, spelling, separator, recurs, filled and not separator)
     return found
+
+
+def _facts_of(vocabulary: Vocabulary) -> tuple[Spelling | None, bool, bool]:
+    """The `spelling`, `recurs` and `filled` of a `Known`."""
+    spelling, counts = None if vocabulary.hash_bins else Spelling(vocabulary.values), vocabulary.counts
+    if counts is None:
+        return spelling, True, True
+    # Good and Turing's estimate: new values come as often as those that were seen once.
+    new, cells = counts[UNKNOWN_INDEX] + np.sum(counts[FIRST_VALUE_INDEX:] == 1), counts[UNKNOWN_INDEX:].sum()
+    return spelling, 2 * new < cells, cells > _ALMOST_ALL * counts.sum()
 
 
 def allowed_columns(names: Collection[str] | bool, columns: Collection[str]) -> list[str]:

@@ -40,7 +40,12 @@ class RunReader:
 
     def allowing(self, unknown: Collection[str] | bool) -> "RunReader":
         """This reader, with an `allow_unknown` argument."""
-        return dataclasses.replace(self, allowed=allowed_columns(unknown, [*self.schema, *self._known]))
+        return dataclasses.replace(self, allowed=allowed_columns(unknown, self.columns))
+
+    @property
+    def columns(self) -> list[str]:
+        """The model's columns, and the user's if histories are built by it."""
+        return list(dict.fromkeys([*self.schema, *self._known]))
 
     def open(self, table: Table) -> Source:
         """The table with the training file's options and spellings, joined with the run's side tables."""

@@ -108,7 +108,11 @@ def test_a_value_is_respelled_only_where_it_can_be_nothing_else(known, written, 
 
 @pytest.mark.parametrize(
     ("column", "change"),
-    [("user", lambda cells: "user_" + cells), ("device", lambda cells: cells.str[:2])],
+    [
+        ("user", lambda cells: "user_" + cells),
+        ("device", lambda cells: cells.str[:2]),
+        ("seen", lambda cells: cells.map(lambda cell: ",".join([*cell, "x"]))),
+    ],
 )
 def test_a_column_of_values_unlike_those_of_training_is_refused_unless_allowed(model, table, column, change):
     rows = table.assign(**{column: change(table[column])})
@@ -116,7 +120,7 @@ def test_a_column_of_values_unlike_those_of_training_is_refused_unless_allowed(m
         with pytest.raises(
             ValueError, match=rf"(?s)'{column}' .* 100% unknown.*allow_unknown=\['{column}'\]"
         ):
-            call(model, rows[:40])
+            call(model, rows[-40:])
     unknown = ctr.predict(model, rows[:19].assign(**{column: "new"}))
     np.testing.assert_allclose(ctr.predict(model, rows, allow_unknown=[column])[:19], unknown, atol=1e-6)
     with pytest.raises(ValueError, match="Did you mean 'user'"):
@@ -140,6 +144,7 @@ def test_a_column_that_may_just_be_new_is_scored_but_not_in_silence(model, table
 
 def test_a_few_new_users_and_a_column_that_never_repeats_are_ordinary(model, table):
     users = np.array(["ann", "bob", "cy"])[np.arange(len(table)) % 3]
+    table = table.assign(seen="|".join("abcdefghijklmnop"))
     scores = ctr.predict(model, table.assign(user=users, row="new-" + table["row"]))
     np.testing.assert_allclose(scores[:1], ctr.predict(model, table[:1].assign(user="x", row="x")), atol=1e-6)
 
