@@ -1,6 +1,7 @@
 """What the newest export in a folder of versions promises to its callers."""
 
 from dataclasses import dataclass
+from json import JSONDecodeError
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,7 @@ def live_export(base: Path) -> Live | None:
             stored = record.get("export")
             settings = ExportSettings(**stored) if stored else _settings_of_graph(folder, record)
             return Live(record, settings, interface_of(folder))
-        except (FileNotFoundError, NotADirectoryError, DecodeError, tf.errors.OpError):
+        except (FileNotFoundError, NotADirectoryError, JSONDecodeError, DecodeError, tf.errors.OpError):
             continue
     return None
 

@@ -129,7 +129,7 @@ def _listen(port: int, host: str = LOOPBACK) -> socket.socket:
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
         )
     except OSError as error:
-        reason = os.strerror(error.errno) if (error.errno or 0) > 0 else "No such address"
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "No such address"
         raise ServingError(
             f"Cannot listen on {host}:{port}: {reason}. Choose another port or host."
         ) from None

@@ -366,14 +366,16 @@ class Run:
             rows = {"train": table, "valid": valid, "test": test}
             given = {name: self._reader.open(each) for name, each in rows.items() if each is not None}
             before = self._reader.earlier(earlier, given["train"])
-            schema, whole = Schema.from_model(self.model), given["train"]
-            given["train"], repeated, seen = sift(whole, self.recipe, schema, self.tables)
+            schema = Schema.from_model(self.model)
+            given["train"], seen = sift(given["train"], self.recipe, schema, self.tables)
+            for name in given.keys() - {"train"}:
+                given[name] = sift(given[name], self.recipe, schema, {**self.tables, SEEN: seen}).new
             done = updating.update(
                 self.model,
                 self.retriever,
                 self.recipe,
                 given,
-                before or repeated,  # Skipped events still fill histories.
+                before,
                 updating.read_idle(self.tables.get(IDLE)),
                 forget_after,
                 fitting,

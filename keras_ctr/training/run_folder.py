@@ -97,14 +97,16 @@ class RunFolder:
         exports = find_versions(self.serving)
         newest = max(exports, default=0)
         kept = self._versions / str(newest)
-        # The export of a bare model has no metrics, and belongs to no run.
-        if not exports or not (kept / RECORD).is_file() or "metrics" not in read_record(exports[newest]):
-            return None
         top = self._at_top(RECORD)
-        try:
-            return None if top.exists() and json.loads(top.read_bytes()).get("version") == newest else kept
-        except (ValueError, AttributeError):
-            return None  # `read_record` says that it is damaged.
+        with contextlib.suppress(
+            ValueError, AttributeError
+        ):  # A damaged record is reported where it is used.
+            # The export of a bare model has no metrics, and belongs to no run.
+            if exports and (kept / RECORD).is_file() and "metrics" in read_record(exports[newest]):
+                return (
+                    None if top.exists() and json.loads(top.read_bytes()).get("version") == newest else kept
+                )
+        return None
 
     def has_run(self) -> bool:
         return self.file(RECORD).is_file()

@@ -11,6 +11,7 @@ from keras_ctr._common.messages import say
 from keras_ctr.data.recipe import Recipe
 from keras_ctr.features import Schema
 from keras_ctr.tables import Source, open_table
+from keras_ctr.tables.source import View
 from keras_ctr.training.row_hashes import mixed, row_hashes
 from keras_ctr.training.run_tables import side_name
 
@@ -27,29 +28,26 @@ class SeenTable(NamedTuple):
 
 
 class Sifted(NamedTuple):
-    """A table's new rows, those that the run has had, and the run's next `SEEN` table."""
+    """A table's new rows, and the `SEEN` table of a run that has had them too."""
 
     new: Source
-    repeated: Source | None
     seen: Source
 
 
 def sift(source: Source, recipe: Recipe, schema: Schema, tables: Mapping[str, Source]) -> Sifted:
-    """Parts the rows by whether the run with these `tables` has had them. There must be new ones."""
+    """Drops the rows that the run with these `tables` has had. Some must remain."""
     sides = [tables[side_name(number)] for number in range(len(recipe.joins))]
     rows, seen = row_hashes(source, recipe, schema, sides), _read_seen(tables.get(SEEN))
     copies = already_seen(rows, seen)
     if copies.all():
         raise ValueError(
-            f"The run has already been given all {len(rows):,} rows of {source.name}, and learning them "
-            "again would count each twice. Pass newer rows."
+            f"The run has already been given all {len(rows):,} rows of {source.name} to learn from, so they "
+            "can neither teach nor measure it. Pass newer rows."
         )
-    now = _seen_table([*seen, SeenTable(rows[~copies], int(rows.sum()))])
-    if not copies.any():
-        return Sifted(source, None, now)
-    say(f"Skipping {copies.sum():,} of the {len(rows):,} rows, which the run has already been given.")
-    repeated = source.subset(lambda places: copies[places]) if recipe.is_event_log else None
-    return Sifted(source.subset(lambda places: ~copies[places]), repeated, now)
+    if copies.any():
+        say(f"Skipping {copies.sum():,} of the {len(rows):,} rows of {source.name}, which the run has had.")
+        source = View(source.subset(lambda places: ~copies[places]), source.name)
+    return Sifted(source, _seen_table([*seen, SeenTable(rows[~copies], int(rows.sum()))]))
 
 
 def _read_seen(table: Source | None) -> list[SeenTable]:

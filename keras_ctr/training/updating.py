@@ -11,6 +11,7 @@ import pyarrow as pa
 from keras_ctr._common.messages import say
 from keras_ctr.data.holding_out import count_rows
 from keras_ctr.data.recipe import Recipe
+from keras_ctr.data.timeline import Past
 from keras_ctr.evaluation.intervals import METRICS, gain
 from keras_ctr.evaluation.results import METRIC_NAMES, Result, add_attention
 from keras_ctr.features import Schema
@@ -48,7 +49,7 @@ def update(
     retriever: keras.Model | None,
     recipe: Recipe,
     given: dict[str, Source],
-    earlier: Source | None,
+    earlier: Past | None,
     idle: Idle,
     forget_after: int | None,
     fitting: Fitting,

@@ -78,7 +78,7 @@ def test_a_run_killed_with_sigkill_resumes_and_finishes(start, clicks_file, tmp_
     assert victim.wait() == -signal.SIGKILL
     assert not (tmp_path / "model.keras").exists()
 
-    _, err = finish(start(*command, "--resume"))
+    _, err = finish(start(*command))
     assert "fm epoch  2" not in err
     epochs = metrics_in(tmp_path)["models"]["fm"]["epochs"]
     assert len(epochs) == 8

@@ -10,8 +10,11 @@ import pandas as pd
 import pytest
 
 import keras_ctr as ctr
+from keras_ctr.export.live import ExportSettings
 from keras_ctr.training import hardware
+from keras_ctr.training.publishing import settings_of
 from keras_ctr.training.run_folder import METRICS, MODEL, RECORD, REPORT, RunFolder
+from keras_ctr.training.trainer import _design_of
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "run_v1"
 RESULTS = (RECORD, MODEL, METRICS, REPORT)
@@ -39,6 +42,22 @@ def test_a_version_2_run_still_joins_scores_and_recommends():
     np.testing.assert_allclose(run.predict(log), [1 / 3, 3 / 5, 9 / 11], atol=1e-6)
     assert run.recommend(log, k=2)["item"].tolist() == ["ale", "tea"]
     assert run.retriever.weights
+
+
+def test_a_version_3_run_still_knows_its_rows_and_its_exports_settings():
+    run = ctr.Run.load(VERSION_1.with_name("run_v3"))
+    log = {"user": ["ann"] * 3, "item": ["jam", "tea", "ale"], "time": [1, 2, 3]}
+    np.testing.assert_allclose(run.predict(log), [1 / 3, 3 / 5, 9 / 11], atol=1e-6)
+    with pytest.raises(ValueError, match="already been given all 2 rows"):
+        run.update({name: cells[1:] for name, cells in log.items()})
+    assert settings_of(run) == ExportSettings(score="2 * probability", negative_sample_rate=0.5, top_k=2)
+    assert run.tables["waiting"].to_frame()["item"].tolist() == ["ale"]
+
+
+def test_a_checkpoint_belongs_to_one_design_of_a_model(clicks):
+    schema = ctr.Schema({"device": ctr.Categorical()}).adapt(clicks)
+    first, same, other = (_design_of(ctr.models.DNN(schema, dropout=rate)) for rate in (0.1, 0.1, 0.2))
+    assert first == same != other
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,6 @@ from keras_ctr.export.records import fingerprint
 from keras_ctr.export.versions import find_versions, read_record
 from keras_ctr.training.run_folder import RunFolder
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 QUICK = ctr.Fitting(epochs=2, learning_rate=0.1)
 UNFIT = {"verdict": {"fit_to_ship": False, "reasons": ["It loses to a constant."]}}
 

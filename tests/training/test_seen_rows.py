@@ -87,5 +87,7 @@ def test_each_row_is_counted_once_and_the_held_out_ones_with_the_next_update(tmp
     log[1000:2000].sample(frac=0.5, random_state=0).to_csv(tmp_path / "again.csv", index=False)
     with pytest.raises(ValueError, match="already been given"):
         second.update(tmp_path / "again.csv")
+    with pytest.raises(ValueError, match="already been given all 300 rows"):
+        second.update(log, test=log[2700:])
     third = second.update(log, fitting=QUICK, verbose=False)
     assert list(map(counted, (first, second, third))) == [800, 1800, 2800]
