@@ -205,8 +205,8 @@ class RunFolder:
             self.read_recipe()
         if taken := next(self._foreign(has_run), None):
             raise ValueError(
-                f"{self.path} holds a {taken.relative_to(self.path)} that no run wrote, and a run needs that "
-                "name. Choose another folder, or move it."
+                f"{self.path} holds a {taken.relative_to(self.path)} that no run wrote, and that a run would "
+                "replace or take for its own. Choose another folder, or move it."
             )
         base_folder(self.serving)
 
