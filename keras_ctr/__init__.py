@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from keras_ctr._cpu.switch import use_kernels
     from keras_ctr.evaluation import evaluate, explain, predict
     from keras_ctr.models.warm_starting import warm_start
-    from keras_ctr.tables import Files
+    from keras_ctr.tables import Files, Join
     from keras_ctr.training import callbacks
     from keras_ctr.training.calibrating import calibrate
     from keras_ctr.training.fitting import fit
@@ -44,6 +44,7 @@ __all__ = [
     "Files",
     "Fitting",
     "History",
+    "Join",
     "MultiValued",
     "Numeric",
     "Rate",
@@ -73,6 +74,7 @@ __all__ = [
 
 _HOMES = {
     "Files": "tables",
+    "Join": "tables",
     "Run": "training.run",
     "calibrate": "training.calibrating",
     "fit": "training.fitting",

@@ -1,7 +1,8 @@
 """Every use of a private name of Keras or TensorFlow. A name that has moved gives a warning or an error."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from itertools import chain
 from operator import attrgetter
@@ -22,6 +23,25 @@ def _private(owner: Any, name: str, otherwise: str = "") -> Any:
         if not otherwise:
             raise RuntimeError(f"{missing}. {remedy}") from error
         warnings.warn(f"{missing}, so {otherwise}. {remedy}", stacklevel=2)
+
+
+@contextmanager
+def keeping_framework_seeds() -> Iterator[None]:
+    """Restores what `keras.utils.set_random_seed` changes in Keras and TensorFlow. Neither has a getter."""
+    state = _private("keras.src.backend.common", "global_state")
+    of_keras = {
+        name: state.get_global_attribute(name) for name in ("global_random_seed", "global_seed_generator")
+    }
+    context = _private("tensorflow.python.eager.context", "context")()
+    seed, generator = _private(context, "_seed"), getattr(context, "_rng", None)
+    try:
+        yield
+    finally:
+        for name, value in of_keras.items():
+            state.set_global_attribute(name, value)
+        _private(context, "_set_global_seed")(seed)
+        if generator is not None:
+            context._rng = generator
 
 
 def all_layers(model: Any) -> list[Any]:

@@ -92,7 +92,7 @@ def cpu_path_possible() -> bool:
 
 
 def use_cpu_path() -> bool:
-    return cpu_path_possible() and (_fast_graph.get() is _current_graph() or _kernels_in_inference.get())
+    return cpu_path_possible() and _fast_graph.get() is _current_graph()
 
 
 def kernels_apply(training: bool | None) -> bool:

@@ -9,7 +9,7 @@ import keras_ctr as ctr
 from keras_ctr._common.messages import say
 from keras_ctr.cli import options
 from keras_ctr.cli.console import import_tensorflow_quietly, print_table
-from keras_ctr.cli.options import option
+from keras_ctr.cli.options import option, split_commas
 from keras_ctr.cli.score import open_run
 from keras_ctr.cli.train import print_results, printing_refused_run
 
@@ -19,6 +19,7 @@ def update(
     files: options.TableFiles,
     out: Annotated[Path | None, option("The folder to publish in. By default, DIR.", metavar="DIR")] = None,
     earlier: options.Earlier = None,
+    allow_unknown: options.AllowUnknown = None,
     join: options.Join = None,
     forget_after: Annotated[
         int | None, option("Drop values that this many updates have not seen.", metavar="N", min=1)
@@ -33,6 +34,7 @@ def update(
     encoding: options.Encoding = None,
     names: options.Names = None,
     dayfirst: options.Dayfirst = None,
+    time_format: options.TimeFormat = None,
     quoted: options.Quoted = None,
 ) -> None:
     """Go on training with new rows, and publish the result if it is fit to ship and no worse."""
@@ -40,7 +42,13 @@ def update(
     fitting = ctr.Fitting(epochs=epochs, patience=1, learning_rate=learning_rate)
     with printing_refused_run():
         newer = loaded.update(
-            source, earlier=before, forget_after=forget_after, fitting=fitting, out=out or run, force=force
+            source,
+            earlier=before,
+            forget_after=forget_after,
+            fitting=fitting,
+            out=out or run,
+            force=force,
+            allow_unknown=split_commas(allow_unknown),
         )
     print_results(newer)
 
@@ -50,16 +58,20 @@ def compare(
     second: Annotated[Path, typer.Argument(metavar="DIR", help="The run to set beside it.")],
     files: options.TableFiles,
     earlier: options.Earlier = None,
+    allow_unknown: options.AllowUnknown = None,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = None,
     names: options.Names = None,
     dayfirst: options.Dayfirst = None,
+    time_format: options.TimeFormat = None,
     quoted: options.Quoted = None,
 ) -> None:
     """Measure two runs on the same rows, with a 95% interval for the second's figure less the first's."""
     loaded, source, before = open_run(first, files, earlier, None, options.file_options(locals()))
-    table = loaded.compare(ctr.Run.load(second), source, earlier=before)
+    table = loaded.compare(
+        ctr.Run.load(second), source, earlier=before, allow_unknown=split_commas(allow_unknown)
+    )
     rows = [["metric", str(first), str(second), "difference", "95% interval", "better"]]
     for metric, (old, new, difference, low, high) in table.iterrows():
         better = "unclear" if not low * high > 0 else second if (low > 0) == metric.endswith("auc") else first

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import keras_ctr as ctr
 from keras_ctr.training.run_folder import RunFolder
-from keras_ctr.training.run_tables import open_like, side_name
+from keras_ctr.training.run_tables import open_like, side_name, split_join
 
 _SCORE_COLUMN = re.compile(r"(probability|prediction|(.*_)?score)_*")
 
@@ -23,7 +23,7 @@ def check_destination(out: Path | None, inputs: Sequence[str]) -> None:
         raise FileNotFoundError(f"--out is {out}, but there is no folder {out.parent}. Create it first.")
     # By identity and not by name: links, and file systems that ignore case, give a file several.
     places = [path for path in (out, *out.resolve().parents) if path.exists()]
-    for pattern in (Path(text).expanduser() for text in inputs):
+    for pattern in (Path(split_join(text)[0]).expanduser() for text in inputs):
         matches = [pattern] if pattern.exists() else map(Path, glob.glob(str(pattern), recursive=True))
         for match in matches:
             is_read = (

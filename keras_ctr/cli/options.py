@@ -50,7 +50,10 @@ TableFiles = Annotated[
 ]
 Earlier = Annotated[
     list[str] | None,
-    option("For a run on an event log: older events, which fill the histories.", metavar="FILE"),
+    option("For a run on an event log: events that it has not seen, for the histories.", metavar="FILE"),
+]
+AllowUnknown = Annotated[
+    list[str] | None, option("Columns whose values are meant to be new to the model.", metavar="A,B")
 ]
 Join = Annotated[
     list[str] | None, option("A newer copy of a side table that the run was trained with.", metavar="FILE")
@@ -71,6 +74,7 @@ Dayfirst = Annotated[
         "--dayfirst/--monthfirst", help="How to read 01/02/2026.", rich_help_panel=READING, show_default=False
     ),
 ]
+TimeFormat = Annotated[str | None, option("For unusual times, such as %y%m%d%H.", READING, "FORMAT")]
 Quoted = Annotated[
     bool | None,
     typer.Option(
@@ -84,6 +88,7 @@ Quoted = Annotated[
 
 def file_options(arguments: dict[str, Any]) -> dict[str, Any]:
     """Those of a command's arguments that the user gave and that `Files` takes."""
-    given = {name: arguments[name] for name in ("separator", "decimal", "encoding", "dayfirst", "quoted")}
+    plain = ("separator", "decimal", "encoding", "dayfirst", "time_format", "quoted")
+    given = {name: arguments[name] for name in plain}
     given["names"] = split_commas(arguments["names"]) or None
     return {name: value for name, value in given.items() if value is not None}

@@ -1,7 +1,7 @@
 """`keras-ctr evaluate`, `predict` and `recommend`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,6 +10,9 @@ from keras_ctr._common.messages import say, to_json
 from keras_ctr.cli import options
 from keras_ctr.cli.console import import_tensorflow_quietly
 from keras_ctr.cli.options import option, split_commas
+
+if TYPE_CHECKING:
+    from keras_ctr.tables import Source
 
 
 def evaluate(
@@ -27,11 +30,13 @@ def evaluate(
     ] = None,
     earlier: options.Earlier = None,
     join: options.Join = None,
+    allow_unknown: options.AllowUnknown = None,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = None,
     names: options.Names = None,
     dayfirst: options.Dayfirst = None,
+    time_format: options.TimeFormat = None,
     quoted: options.Quoted = None,
 ) -> None:
     """Measure a run's model on files of the kind it was trained on, and print the metrics as JSON."""
@@ -39,9 +44,13 @@ def evaluate(
         raise ValueError("--top needs the events that came before, with --earlier, and takes no --by.")
     loaded, source, before = open_run(run, files, earlier, join, options.file_options(locals()))
     if top and before:
-        metrics = loaded.evaluate_top(source, earlier=before, k=top)
+        metrics = loaded.evaluate_top(
+            source, earlier=before, k=top, allow_unknown=split_commas(allow_unknown)
+        )
     else:
-        metrics = loaded.evaluate(source, group=group, earlier=before, by=by)
+        metrics = loaded.evaluate(
+            source, group=group, earlier=before, by=by, allow_unknown=split_commas(allow_unknown)
+        )
     print(to_json(_plain(metrics)))
 
 
@@ -62,11 +71,13 @@ def predict(
     ] = None,
     earlier: options.Earlier = None,
     join: options.Join = None,
+    allow_unknown: options.AllowUnknown = None,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = None,
     names: options.Names = None,
     dayfirst: options.Dayfirst = None,
+    time_format: options.TimeFormat = None,
     quoted: options.Quoted = None,
 ) -> None:
     """Score each row of the files, in order."""
@@ -78,7 +89,7 @@ def predict(
     check_not_run_data(out, loaded)
     kept = source.columns if keep is None else split_commas(keep)
     next(source.batches(kept or None, rows=1))  # Refuses a misspelled column before the long part.
-    scores = loaded.predict(source, earlier=before)
+    scores = loaded.predict(source, earlier=before, allow_unknown=split_commas(allow_unknown))
     name = "probability" if loaded.recipe.task == "binary" else "prediction"
     columns = (
         {name: scores}
@@ -110,11 +121,13 @@ def recommend(
         ),
     ] = None,
     join: options.Join = None,
+    allow_unknown: options.AllowUnknown = None,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = None,
     names: options.Names = None,
     dayfirst: options.Dayfirst = None,
+    time_format: options.TimeFormat = None,
     quoted: options.Quoted = None,
 ) -> None:
     """Write each user's best items from the whole catalog, with their rank and score."""
@@ -125,7 +138,13 @@ def recommend(
     check_destination(out, [*files, *(join or ()), *(catalog or ())])
     loaded, source, _ = open_run(run, files, None, join, options.file_options(locals()))
     check_not_run_data(out, loaded)
-    top = loaded.recommend(source, k=k, catalog=options.one_or_all(catalog), exclude_seen=exclude_seen)
+    top = loaded.recommend(
+        source,
+        k=k,
+        catalog=options.one_or_all(catalog),
+        exclude_seen=exclude_seen,
+        allow_unknown=split_commas(allow_unknown),
+    )
     write_scores(open_table(top.iloc[:, :3]), list(top)[:3], {"score": top.iloc[:, 3].to_numpy()}, out)
     if out is not None:
         say(f"Wrote {len(top):,} recommendations to {out}.")
@@ -133,10 +152,11 @@ def recommend(
 
 def open_run(
     path: Path, files: list[str], earlier: list[str] | None, join: list[str] | None, reading: dict[str, Any]
-) -> "tuple[ctr.Run, ctr.Files, ctr.Files | None]":
+) -> "tuple[ctr.Run, Source, Source | None]":
     import_tensorflow_quietly()
     run = ctr.Run.load(path).join(join or [])
-    if remembered := [name for name in run.recipe.file_options if name not in reading]:
-        say(f"Reading with the run's {', '.join(f'--{name}' for name in remembered)}.")
-    reading = run.recipe.file_options | reading
-    return run, ctr.Files(files, **reading), ctr.Files(earlier, **reading) if earlier else None
+    kept = run.recipe.file_options
+    if remembered := [name for name in kept if name not in (*reading, "settled")]:
+        say(f"Reading with the run's {', '.join('--' + name.replace('_', '-') for name in remembered)}.")
+    before = ctr.Files(earlier, **reading).like(kept) if earlier else None
+    return run, ctr.Files(files, **reading).like(kept), before

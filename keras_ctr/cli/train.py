@@ -42,7 +42,9 @@ def train(
     task: Annotated[
         Texts, option("binary (the default) or regression, or one of them for each label.", metavar="A,B")
     ] = None,
-    join: Annotated[Texts, option("A side table, joined on the columns it shares.", metavar="FILE")] = None,
+    join: Annotated[
+        Texts, option("A side table. To name its key: artists.csv:artistID=id.", metavar="FILE")
+    ] = None,
     force: options.Force = False,
     categorical: Annotated[Texts, option("Read these as categories.", COLUMNS, "A,B")] = None,
     numeric: Annotated[Texts, option("Read these as numbers.", COLUMNS, "A,B")] = None,
@@ -125,6 +127,7 @@ def train(
     encoding: options.Encoding = None,
     names: options.Names = None,
     dayfirst: options.Dayfirst = None,
+    time_format: options.TimeFormat = None,
     quoted: options.Quoted = None,
 ) -> None:
     """Train on a table of clicks or an event log, measure on held-out rows, and export."""

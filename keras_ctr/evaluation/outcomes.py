@@ -97,7 +97,7 @@ def collect_outcomes(
 
 def _group_keys(batch: Batch, column: str) -> np.ndarray:
     """Hashes group names to 64 bits, so that batches agree without a shared dictionary."""
-    categories = batch.categories(column)
+    categories = batch.users(column)
     names = categories.values.to_numpy(zero_copy_only=False)
     keys = pd.util.hash_array(names, categorize=False)
     keys[names == ""] = NO_GROUP

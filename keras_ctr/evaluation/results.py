@@ -124,10 +124,12 @@ def add_attention(result: Result, model: keras.Model, test: Source) -> None:
     if has_attention(model):
         every = -(-len(result.outcomes.labels) // _ROWS_TO_EXPLAIN)
         sample = sample_rows(test, every, Schema.from_model(model))
-        result.attention = explain(model, sample, average=True)
+        result.attention = explain(model, sample, average=True, allow_unknown=True)
         if (result.attention["kind"] == "history").any() and not result.others:
             # A row that the model likes, with enough events to be worth a picture.
-            lines = explain(model, sample.iloc[np.argsort(-result.outcomes.scores[::every])[:100]])
+            lines = explain(
+                model, sample.iloc[np.argsort(-result.outcomes.scores[::every])[:100]], allow_unknown=True
+            )
             lines = lines[lines["kind"] == "history"]
             lines = lines[lines["layer"] == lines["layer"].iloc[0]] if len(lines) else lines
             events = lines.groupby("row").size().clip(upper=_EVENTS_IN_EXAMPLE)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
+from keras_ctr._cpu.known_gradients import run_forward
 from keras_ctr._cpu.switch import kernels_enabled, kernels_in_inference
 from keras_ctr.data.encoder import Encoded, encoded_batches
 from keras_ctr.evaluation.unknown_values import recognised
@@ -129,6 +130,8 @@ def _forward_pass(model: keras.Model) -> Callable[..., Any]:
             inputs |= {name: each for name, each in model.input.items() if name.startswith("training_")}
         signature = {name: tf.TensorSpec(tensor.shape, tensor.dtype) for name, tensor in inputs.items()}
         traced[model] = tf.function(
-            lambda inputs: reference()(inputs, training=False), input_signature=[signature], autograph=False
+            lambda inputs: run_forward(reference(), lambda: reference()(inputs, training=False)),
+            input_signature=[signature],
+            autograph=False,
         )
     return traced[model]

@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from keras_ctr import _compat
+from keras_ctr._cpu.known_gradients import run_forward
 from keras_ctr.export import shared_history
 from keras_ctr.layers import AGRU, AUGRU, FeatureEmbedding, InterestExtractor, TargetAttention
 from keras_ctr.layers.graph import replay
@@ -31,9 +32,13 @@ def score_candidates(model: keras.Model, users: Encoded, candidates: Encoded, ow
     Returns:
         The model's output, with a row a candidate.
     """
-    sides = _Sides(owners)
-    sides.mark_as_user(users)
-    return sides.repeat(replay(model, {**users, **candidates}, sides.call))
+
+    def forward() -> tf.Tensor:
+        sides = _Sides(owners)
+        sides.mark_as_user(users)
+        return sides.repeat(replay(model, {**users, **candidates}, sides.call))
+
+    return run_forward(model, forward)
 
 
 class _Sides:

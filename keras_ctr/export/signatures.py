@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
+from keras_ctr._cpu.known_gradients import run_forward
 from keras_ctr.data.encoder import encode, shared_encoder
 from keras_ctr.export import guards
 from keras_ctr.export.description import Description
@@ -142,7 +143,9 @@ class Scorer:
 
     def _score_raw(self, tensors: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
         raw = dict(zip(self._schema.raw_columns, tensors, strict=True))
-        return self._finish(self._model(self.encoder(raw), training=False), raw.__getitem__)
+        encoded = self.encoder(raw)
+        output = run_forward(self._model, lambda: self._model(encoded, training=False))
+        return self._finish(output, raw.__getitem__)
 
     def _named(self, output: Any) -> dict[str, tf.Tensor]:
         if not named_outputs(self._model):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import keras
 import tensorflow as tf
 
+from keras_ctr._cpu.known_gradients import run_forward
 from keras_ctr.data.tracing import traced
 from keras_ctr.features import Schema
 from keras_ctr.features.roles import check_two_sided
@@ -43,7 +44,7 @@ class Towers:
             if symbol.name not in encoded
         }
         inputs = {symbol.name: (unread | dict(encoded))[symbol.name] for symbol in self.model.inputs}
-        return tf.cast(self.model(inputs, training=False)[side], tf.float32)
+        return tf.cast(run_forward(self.model, lambda: self.model(inputs, training=False))[side], tf.float32)
 
     def item_vectors(self, catalog: Catalog) -> tf.Tensor:
         """Traced, so that the user's tower is left out. Its empty histories would fill the memory."""

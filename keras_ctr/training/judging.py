@@ -57,7 +57,9 @@ def judge(
         }
         simple = dict(itertools.islice(baselines[label].items(), 2))
         warnings += _shortfalls(whose, own, simple, task)
-        doubts += [*concerns(own.test, label), *_uncertainty(own.test, label)]
+        doubts += concerns(own.test, label)
+        # An update has few test rows, and the model before it to stand on.
+        doubts += [] if "update" in extra else _uncertainty(own.test, label)
         merits.append(_merit(whose, own, simple, task))
     warnings += _of_top(winner.name, extra.get("top_k"))
     against = [*extra.get("update", {}).get("objections", ()), *warnings, *doubts]

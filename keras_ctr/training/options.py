@@ -99,7 +99,7 @@ class Fitting:
         budget: The seconds that `model="auto"` may spend on its candidates. By default, it suits the table.
         precision: A Keras dtype policy, or "auto" to suit the GPU. The result is always float32.
         strategy: "mirrored" for every GPU here, or "multi-worker" for the workers in `TF_CONFIG`.
-        resume: Go on with the interrupted run in `out`.
+        resume: Fail if the interrupted run in `out` had other data or options. A matching one always resumes.
         tensorboard: Write curves to the folder `tensorboard` in `out`.
         task_weights: As for `fit`.
         negative_sample_rate: Train on this share of the rows without a click. Scores stay true probabilities.

@@ -10,7 +10,7 @@ from keras_ctr.data.encoder import encoded_batches
 from keras_ctr.data.holding_out import EventSplit, Part, choose_split, split_rows
 from keras_ctr.data.overlap import without_overlap
 from keras_ctr.data.recipe import Recipe
-from keras_ctr.data.timeline import Timeline
+from keras_ctr.data.timeline import Past, Timeline
 from keras_ctr.evaluation.drift import Drift
 from keras_ctr.features import Categorical, Column, Schema, Trend
 from keras_ctr.features.choosing import Survey, in_order_of
@@ -98,7 +98,10 @@ def _expiring(kinds: Mapping[str, Column], plan: Plan, parts: Mapping[str, Part]
 
 
 def timeline_of(
-    given: Mapping[str, Source], recipe: Recipe, columns: Mapping[str, Column], earlier: Source | None = None
+    given: Mapping[str, Source],
+    recipe: Recipe,
+    columns: Mapping[str, Column],
+    earlier: Source | Past | None = None,
 ) -> Timeline | None:
     if not recipe.is_event_log:
         return None

@@ -7,7 +7,7 @@ import json
 import os
 import shlex
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from keras_ctr.data.recipe import Recipe
 from keras_ctr.data.timeline import EARLIER, Timeline
 from keras_ctr.evaluation.results import outcomes_of, paired_table
 from keras_ctr.evaluation.scoring import as_prediction, scored_batches
+from keras_ctr.evaluation.unknown_values import allowed_columns
 from keras_ctr.export.live import ExportSettings
 from keras_ctr.export.versions import base_folder
 from keras_ctr.features import Schema
@@ -36,8 +37,10 @@ from keras_ctr.training.preparation import Prepared
 from keras_ctr.training.publishing import Gate, NotPublishedError, refusal, settings_of
 from keras_ctr.training.ranking import measure_top, shortlister
 from keras_ctr.training.run_folder import METRICS, REPORT, RunFolder
+from keras_ctr.training.run_memory import remembered_tables
 from keras_ctr.training.run_reader import RunReader
 from keras_ctr.training.run_tables import CATALOG, IDLE, merged_catalog
+from keras_ctr.training.seeding import keeping_random_state
 from keras_ctr.training.seen_rows import SEEN, sift
 from keras_ctr.training.top_lists import top_lists
 from keras_ctr.training.waiting_rows import WAITING, waiting_table
@@ -224,14 +227,18 @@ class Run:
         run.tables = run_tables.newer_sides(self.recipe, self.tables, sides)
         return run
 
-    def predict(self, table: Table, *, earlier: Table | None = None) -> np.ndarray | pd.DataFrame:
+    def predict(
+        self, table: Table, *, earlier: Table | None = None, allow_unknown: Collection[str] | bool = False
+    ) -> np.ndarray | pd.DataFrame:
         """Scores a table of the kind that was trained on, in row order, as `ctr.predict` does.
 
         Args:
             table: The rows. A path is read with the CSV options of the training file.
-            earlier: For a run on an event log, older events that fill the histories.
+            earlier: For a run on an event log, events that fill the histories beside those it remembers.
+                Rows may instead carry their histories, as a request does.
+            allow_unknown: As for `ctr.predict`.
         """
-        rows = self._reader.rows(table, earlier, labelled=False)
+        rows = self._reader.allowing(allow_unknown).rows(table, earlier, labelled=False)
         if not isinstance(rows, EventRows):
             return evaluation.predict(self.model, rows)
         batches = (
@@ -242,13 +249,17 @@ class Run:
         return as_prediction(self.model, scores[np.argsort(places)])
 
     def evaluate(
-        self, table: Table, *, group: str | None = None, earlier: Table | None = None, by: str | None = None
+        self,
+        table: Table,
+        *,
+        group: str | None = None,
+        earlier: Table | None = None,
+        by: str | None = None,
+        allow_unknown: Collection[str] | bool = False,
     ) -> Any:
         """As `ctr.evaluate`, with the run's labels, weight and user. The other arguments are `predict`'s."""
-        recipe, rows = (
-            self.recipe,
-            self._reader.rows(table, earlier, labelled=True, extra=list(filter(None, (group, by)))),
-        )
+        recipe, reader = self.recipe, self._reader.allowing(allow_unknown)
+        rows = reader.rows(table, earlier, labelled=True, extra=list(filter(None, (group, by))))
         return evaluation.evaluate(
             self.model,
             rows,
@@ -259,7 +270,14 @@ class Run:
             by=by,
         )
 
-    def compare(self, other: "Run", table: Table, *, earlier: Table | None = None) -> pd.DataFrame:
+    def compare(
+        self,
+        other: "Run",
+        table: Table,
+        *,
+        earlier: Table | None = None,
+        allow_unknown: Collection[str] | bool = False,
+    ) -> pd.DataFrame:
         """How much better `other` is on the same rows.
 
         Returns:
@@ -274,17 +292,26 @@ class Run:
             )
         other = copy.copy(other)  # It draws the same negatives, and weighs rows alike.
         other.recipe = dataclasses.replace(theirs, seed=ours.seed, repeats=ours.repeats, weight=ours.weight)
-        return paired_table(self._in_order(table, earlier), other._in_order(table, earlier), ours.tasks)
+        allowed = allowed_columns(allow_unknown, [*self._reader.columns, *other._reader.columns])
+        first, second = (run._in_order(table, earlier, allowed) for run in (self, other))
+        return paired_table(first, second, ours.tasks)
 
-    def _in_order(self, table: Table, earlier: Table | None) -> Any:
-        rows = self._reader.rows(table, earlier if self.recipe.is_event_log else None, labelled=True)
+    def _in_order(self, table: Table, earlier: Table | None, allowed: Sequence[str]) -> Any:
+        reader = dataclasses.replace(self._reader, allowed=allowed)
+        rows = reader.rows(table, earlier if self.recipe.is_event_log else None, labelled=True, paired=True)
         if not isinstance(rows, EventRows):
             return outcomes_of(self.model, rows, self.recipe)
         places = np.concatenate([batch.cells[PLACE].to_numpy() for batch in rows.batches([PLACE])])
         return outcomes_of(self.model, rows, self.recipe, np.argsort(places, kind="stable"))
 
     def recommend(
-        self, events: Table, *, k: int = 10, catalog: Table | None = None, exclude_seen: bool | None = None
+        self,
+        events: Table,
+        *,
+        k: int = 10,
+        catalog: Table | None = None,
+        exclude_seen: bool | None = None,
+        allow_unknown: Collection[str] | bool = False,
     ) -> pd.DataFrame:
         """The best `k` items for each user of a log, as their next event.
 
@@ -293,26 +320,30 @@ class Run:
             k: The length of each list.
             catalog: The items on offer, with their columns. By default, those of training and of `events`.
             exclude_seen: Leave out what is in the user's history. By default, unless the log has repeats.
+            allow_unknown: As for `ctr.predict`.
 
         Returns:
             The user's column and the item's, both as text, then `rank` from 1 and the model's `score`.
         """
         self._check_recommends(k)
-        timeline, items = self._reader.past(self._reader.open(events))
-        items = items if catalog is None else self._reader.open(catalog)
+        timeline, items = self._reader.past(self._reader.allowing(allow_unknown).open(events))
+        items = items if catalog is None else self._reader.allowing(True).open(catalog)
         return top_lists(
             shortlister(self.model, self.retriever, self.recipe, items, k, exclude_seen), timeline, k
         )
 
-    def evaluate_top(self, table: Table, *, earlier: Table, k: int = 10) -> pd.DataFrame:
+    def evaluate_top(
+        self, table: Table, *, earlier: Table, k: int = 10, allow_unknown: Collection[str] | bool = False
+    ) -> pd.DataFrame:
         """Measures the top `k` that follow the `earlier` events against each user's first basket in `table`.
 
         Returns:
             The `hit_rate`, `precision`, `recall` and `ndcg`, with a row for the model and each baseline.
         """
         self._check_recommends(k)
-        schema, before = Schema.from_model(self.model), self._reader.open(earlier)
-        timeline = Timeline(self.recipe, schema, [self._reader.open(table)], earlier=before)
+        reader = self._reader.allowing(allow_unknown)
+        before = reader.open(earlier)
+        timeline = Timeline(self.recipe, reader.schema, [reader.open(table)], earlier=before)
         logs = np.concatenate([stretch.logs for stretch in timeline.stretches()])
         lister = shortlister(self.model, self.retriever, self.recipe, self._reader.past(before)[1], k)
         top = measure_top(self.metrics["model"], lister, NextBaskets(timeline, logs == 0), logs == EARLIER, k)
@@ -332,6 +363,7 @@ class Run:
         out: str | os.PathLike[str] | None = None,
         force: bool = False,
         verbose: bool = True,
+        allow_unknown: Collection[str] | bool = False,
     ) -> "Run":
         """Returns a run that has gone on learning from new rows. This one stays as it is.
 
@@ -342,7 +374,7 @@ class Run:
         Args:
             table: The new rows. Any that the run has been given before are skipped. The latest are held out,
                 as `train` does, and the next update learns them.
-            earlier: For a run on an event log, older events that fill the histories.
+            earlier: As for `predict`.
             valid: As for `train`.
             test: As for `train`.
             forget_after: Drop the values that this many updates in a row have not seen.
@@ -350,12 +382,14 @@ class Run:
             out: A folder to publish it in, as `save` does.
             force: As for `save`.
             verbose: Print progress on standard error.
+            allow_unknown: As for `ctr.predict`.
         """
         if forget_after is not None:
             whole_number("forget_after", forget_after)
         fitting, folder = fitting or updating.FITTING, None if out is None else RunFolder(out)
         with ExitStack() as stack:
             stack.callback(messages.verbose.reset, messages.verbose.set(verbose))
+            stack.enter_context(keeping_random_state())
             if folder:
                 stack.enter_context(folder.writing())
                 if self._came_from(folder) and not self._is_in_use(folder) and not force:
@@ -364,8 +398,9 @@ class Run:
                         "and the update would undo that. Open the folder again, and update that run."
                     )
             rows = {"train": table, "valid": valid, "test": test}
-            given = {name: self._reader.open(each) for name, each in rows.items() if each is not None}
-            before = self._reader.earlier(earlier, given["train"])
+            reader = self._reader.allowing(allow_unknown)
+            given = {name: reader.open(each) for name, each in rows.items() if each is not None}
+            before = reader.earlier(earlier, given["train"])
             schema = Schema.from_model(self.model)
             given["train"], seen = sift(given["train"], self.recipe, schema, self.tables)
             for name in given.keys() - {"train"}:
@@ -382,7 +417,10 @@ class Run:
                 self.tables.get(WAITING),
             )
             run = Run(done.model, self.recipe, done.metrics, done.report)
-            run.retriever, run.tables = done.retriever, dict(self.tables)
+            run.retriever, run.tables = (
+                done.retriever,
+                self.tables | remembered_tables(done.prepared, self.tables),
+            )
             run._exported_with, run.tables[SEEN] = settings_of(self), seen
             run._keep_waiting(done.prepared, given)
             run.origin = updating.origin_of(done.prepared, fitting, self.version)

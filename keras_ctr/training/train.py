@@ -36,7 +36,17 @@ from keras_ctr.training.preparation import Prepared, prepare
 from keras_ctr.training.ranking import Ranking, can_recommend, needs_retriever
 from keras_ctr.training.run import Run
 from keras_ctr.training.run_folder import REPORT, RunFolder
-from keras_ctr.training.run_tables import CATALOG, join_sides, open_like, open_sides, side_name, with_sides
+from keras_ctr.training.run_memory import remembered_tables
+from keras_ctr.training.run_tables import (
+    CATALOG,
+    join_sides,
+    open_like,
+    open_sides,
+    settled_options,
+    side_name,
+    with_sides,
+)
+from keras_ctr.training.seeding import keeping_random_state
 from keras_ctr.training.trainer import Trainer
 from keras_ctr.training.updating import origin_of
 
@@ -92,7 +102,7 @@ def train(
         fitting: Settings for the models and their training.
         out: A folder to save the run in, as `Run.save` does, and to keep checkpoints in meanwhile.
         force: Replace the run in `out` even with one that is not fit to ship.
-        seed: Fixes splits, sampling and weights. It is given to `keras.utils.set_random_seed`.
+        seed: Fixes splits, sampling and weights. The caller's own random state is left as it was.
         verbose: Print the schema and progress on standard error.
 
     Example:
@@ -120,13 +130,14 @@ def train(
         )
     with contextlib.ExitStack() as stack:
         stack.callback(messages.verbose.reset, messages.verbose.set(verbose))
+        stack.enter_context(keeping_random_state())
         if folder and devices.is_chief:
             stack.enter_context(folder.writing())
         source = open_table(table)
         say(f"Reading {source.name}")
-        file_options = getattr(source, "options", {})
-        sides = open_sides(join, file_options)
+        sides = open_sides(join, source.options)
         source, keys = join_sides(source, sides)
+        file_options = settled_options(source)
         plan = plan_columns(source, tasks, weight, position, columns, events, split)
         recipe = dataclasses.replace(plan.recipe, seed=seed, file_options=file_options, joins=keys)
         models = builders(model, recipe.tasks, fitting.model_options)
@@ -156,7 +167,12 @@ def train(
         # Whoever chooses the held-out rows may mean to measure on them again.
         may_refresh = bool(recipe.negatives) and not (split or held_out or devices.strategy)
         run = _train_and_judge(trainer, prepared, models, auto, fitting.budget, events, may_refresh)
-        run.tables, run.origin = tables | run.tables, origin_of(prepared, fitting, None)
+        run.recipe = dataclasses.replace(run.recipe, file_options=source.options)  # All rows are read by now.
+        run.tables, run.origin = (
+            tables | run.tables | remembered_tables(prepared),
+            origin_of(prepared, fitting, None),
+        )
+        run._remember(prepared, {"train": source, **given})
         for sentence in run.metrics["warnings"]:
             warnings.warn(sentence, stacklevel=2)
         if folder and devices.is_chief:

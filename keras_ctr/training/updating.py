@@ -15,6 +15,7 @@ from keras_ctr.data.timeline import Past
 from keras_ctr.evaluation.intervals import METRICS, gain
 from keras_ctr.evaluation.results import METRIC_NAMES, Result, add_attention
 from keras_ctr.features import Schema
+from keras_ctr.features.dependence import Dependence, dependence_of
 from keras_ctr.features.encodings import FIRST_VALUE_INDEX, Vocabulary
 from keras_ctr.models.regrowing import regrown
 from keras_ctr.tables import Source
@@ -57,7 +58,9 @@ def update(
 ) -> Update:
     """`waiting` are the rows that the model's own training held out. They join the training rows."""
     old, split = Schema.from_model(model), "time" if recipe.time else "random"
-    parts, events = divide(given, recipe, timeline_of(given, recipe, old, earlier), split)
+    timeline = timeline_of(given, recipe, old, earlier)
+    dependence = Dependence() if timeline else dependence_of(given["train"], old, recipe.label)
+    parts, events = divide(given, recipe, timeline, split, dependence)
     notes = [*describe_rows(recipe, parts, split if len(given) < len(parts) else None)]
     notes += check_held_out(parts, recipe, old)
     new = parts["train"].source
@@ -70,7 +73,7 @@ def update(
         old, schema, old.extend(new) if waiting else schema, idle, forget_after
     )
     say("\n".join([*(notes := notes + changes), ""]))
-    prepared = Prepared(given["train"].name, recipe, schema, parts, events, notes)
+    prepared = Prepared(given["train"].name, recipe, schema, parts, events, notes, dependence=dependence)
     trainer = Trainer(prepared, fitting, Devices(), None, [model.name])
     previous = trainer.measure("previous", model, [], 0)
 

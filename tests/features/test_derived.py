@@ -296,10 +296,10 @@ def test_version_2_files_still_encode_and_score_as_they_did(tmp_path, monkeypatc
     assert (tmp_path / "schema.json").read_text() == (FIXTURES / "schema_v2" / "schema.json").read_text()
 
 
-def test_a_row_without_a_time_gets_the_latest_trend():
+def test_a_row_without_a_time_scores_with_the_latest_trend_and_trains_on_none():
     table = {"item": list("xxyy"), "at": [1, 2, 3, 4], "y": [1, 0, 1, 1]}
     kinds = {"item": ctr.Categorical(), "at": ctr.Time(), "lately": ctr.Trend("item", time="at")}
     schema = ctr.Schema(kinds).adapt(table, label="y")
     trend = ctr.data.encode({"item": ["y", "y"], "at": [None, 99]}, schema)[schema.input_name("lately")]
-    assert trend[0].tolist() == trend[1].tolist()
-    assert trend.min() > 0
+    assert trend[0, 0] == trend[1, 0] > 0
+    assert trend[0, 1] == 0

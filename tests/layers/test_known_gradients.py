@@ -10,8 +10,9 @@ from encoded_arrays import assert_close, make_batch, needs_tensorflow, operation
 from fast_path import kernel_calls
 
 import keras_ctr as ctr
-from keras_ctr import layers
+from keras_ctr import _compat, layers
 from keras_ctr._cpu import known_gradients
+from keras_ctr.evaluation.scoring import score
 
 pytestmark = needs_tensorflow
 
@@ -155,6 +156,7 @@ def test_a_layer_may_differentiate_the_layers_before_it():
     model, expected = compiled(build(Saliency())), saliency_by_tape(INPUTS)
     error = np.mean((expected - np.reshape(LABELS, (-1, 1))) ** 2)
     assert_close(model.predict(INPUTS, verbose=0), expected)
+    assert_close(score(model, INPUTS), expected[:, 0])
     assert model.evaluate(INPUTS, LABELS, verbose=0) == pytest.approx(error, rel=1e-4)
     assert model.fit(INPUTS, LABELS, verbose=0).history["loss"] == pytest.approx([error], rel=1e-4)
 
@@ -231,3 +233,11 @@ def test_a_forward_trace_calls_no_python_even_for_layers_in_training_mode():
     )
     assert "SparseSegmentSumWithNumSegments" in operations
     assert not {"ScatterNd", "PyFuncStateless"} & set(operations)
+
+
+def test_an_export_keeps_its_events_packed_and_calls_no_python(tmp_path):
+    folder = ctr.export.save(build(activation="sigmoid"), tmp_path, candidate_columns=["item"])
+    graph = _compat.parse_saved_model((folder / "saved_model.pb").read_bytes()).meta_graphs[0].graph_def
+    operations = [node.op for function in graph.library.function for node in function.node_def]
+    assert operations.count("SparseSegmentSumWithNumSegments") == 2  # for rows, and for `rank`
+    assert not [name for name in operations if "PyFunc" in name]

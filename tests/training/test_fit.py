@@ -91,10 +91,10 @@ def test_a_logit_is_never_trained_or_measured_as_a_number():
     assert ctr.evaluate(model, VALID, label="clicked")["log_loss"] == pytest.approx(expected, rel=1e-5)
 
 
-def test_predict_warns_of_weights_that_hold_nan():
+def test_predict_refuses_weights_that_hold_nan():
     model = ctr.models.FM(SCHEMA)
     model.set_weights([np.full_like(weight, np.nan) for weight in model.get_weights()])
-    with pytest.warns(UserWarning, match="500 of the 500 scores are not finite"):
+    with pytest.raises(ValueError, match="holds NaN"):
         ctr.predict(model, VALID)
 
 

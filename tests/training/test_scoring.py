@@ -3,17 +3,16 @@
 import copy
 import pickle
 import warnings
-from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import keras_ctr as ctr
+from keras_ctr.cli import main
 from keras_ctr.data.event_rows import PLACE
 from keras_ctr.features.spelling import Spelling
-from keras_ctr.training import updating
-from keras_ctr.training.run_memory import EXPIRING, LATEST_EVENTS, remembered_tables
+from keras_ctr.training.run_memory import EXPIRING, LATEST_EVENTS
 
 pytestmark = pytest.mark.filterwarnings("error:(Column .* (unknown to the model|is empty in all)|No '.*' of)")
 
@@ -164,17 +163,11 @@ def test_weights_that_hold_nan_are_an_error(model, table, call):
 
 def trained(log, **arguments):
     arguments = {"events": ctr.Events(**EVENTS, max_history=LENGTH), "model": "dnn", **arguments}
-    with mock.patch("keras_ctr.training.train.origin_of", wraps=updating.origin_of) as spy:
-        run = ctr.train(log, fitting=FITTING, verbose=False, **arguments)
-    run.tables |= remembered_tables(spy.call_args.args[0])
-    return run
+    return ctr.train(log, fitting=FITTING, verbose=False, **arguments)
 
 
 def updated(run, log, **arguments):
-    with mock.patch.object(updating, "origin_of", wraps=updating.origin_of) as spy:
-        newer = run.update(log, fitting=FITTING, verbose=False, **arguments)
-    newer.tables |= remembered_tables(spy.call_args.args[0], run.tables)
-    return newer
+    return run.update(log, fitting=FITTING, verbose=False, **arguments)
 
 
 def forgetful(run):
@@ -269,13 +262,23 @@ def test_recommend_adds_what_the_run_remembers_but_nothing_later_than_the_events
 
 
 @pytest.mark.slow
-def test_a_saved_run_scores_as_its_export_does_and_an_update_moves_its_memory_on(run, later, tmp_path):
+def test_a_saved_run_scores_as_its_export_does_and_an_update_moves_its_memory_on(
+    run, later, tmp_path, capsys
+):
     copy.copy(run).save(tmp_path, force=True)
     loaded, rows = ctr.Run.load(tmp_path), with_histories(run, pd.concat([LOG, later]))[-len(later) :]
     with ctr.export.local_server(tmp_path / "serving") as url, ctr.export.Client(url, "ctr") as client:
         served = client.predict(rows)
     for table in (rows, later):
         np.testing.assert_allclose(loaded.predict(table), served, atol=1e-5)
+
+    later.assign(user="u" + later["user"]).to_csv(tmp_path / "renamed.csv", index=False)
+    command = ["predict", str(tmp_path), str(tmp_path / "renamed.csv")]
+    with pytest.raises(SystemExit, match=r"[^0]"):
+        main(command)
+    assert "--allow-unknown user" in capsys.readouterr().err
+    with pytest.raises(SystemExit, match="0"):
+        main([*command, "--allow-unknown", "user"])
 
     new = later[later["user"] < "030"]
     newer = updated(loaded, new.astype({"user": int}), earlier=LOG[-20:])

@@ -97,11 +97,11 @@ def test_a_small_run_does_not_wait_for_kernels(monkeypatch, repays, expected):
         pass
 
     def look(*_):
-        raise Seen(switch.kernels_apply(training=True))
+        raise Seen(switch.kernels_enabled())
 
     monkeypatch.setattr("keras_ctr.training.train._train_and_judge", look)
     if repays:
         monkeypatch.setattr("keras_ctr.training.train.repays_kernels", lambda *_: True)
     with pytest.raises(Seen, match=str(expected)):
         ctr.train(ctr.datasets.generate_clicks(300), label="clicked", model="afm", verbose=False)
-    assert switch.kernels_apply(training=True)
+    assert switch.kernels_enabled()
