@@ -128,4 +128,4 @@ def _rounds(coarse: np.ndarray, fine: np.ndarray) -> bool:
     order = np.argsort(fine, kind="stable")
     steps, fine_steps = np.diff(coarse[order]), np.diff(fine[order])
     follows = not np.any((steps < 0) | ((steps > 0) & (fine_steps == 0)))
-    return follows and (np.sum(steps > 0) < np.sum(fine_steps > 0) or np.array_equal(coarse, fine, True))
+    return follows and bool(np.sum(steps > 0) < np.sum(fine_steps > 0) or np.array_equal(coarse, fine, True))
