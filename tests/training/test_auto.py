@@ -1,5 +1,3 @@
-import re
-
 import keras
 import numpy as np
 import pandas as pd
@@ -87,14 +85,14 @@ def test_the_weights_of_a_blend_are_the_true_ones(task):
     assert weights == pytest.approx({"afm": 0, "a": 0.7, "b": 0.3}, abs=0.025)
 
 
-def test_a_spent_budget_leaves_one_epoch_of_two_models_and_a_leak_tops_the_report():
+def test_a_spent_budget_leaves_one_epoch_of_two_models_and_a_leak_is_named_in_the_report():
     table = LOG.assign(rating=LOG["clicked"] * 3 + np.arange(len(LOG)) % 2 + 0.5)
     with pytest.warns(UserWarning, match="'rating' gives the label 'clicked' away"):
         run = ctr.train(table, label="clicked", fitting=ctr.Fitting(budget=1e-6), verbose=False)
     assert list(run.metrics["models"]) == ["dnn", "afm", "linear", "auto"]
     assert len(run.metrics["models"]["afm"]["epochs"]) == 1
-    assert re.search(r'Not fit to ship</h2>\s*<p class="warning">Column &#39;rating&#39; gives', run.report)
-    assert next(iter(run.metrics["importance"])) == "rating"
+    assert "Column &#39;rating&#39; gives the label" in run.report
+    assert "rating" in run.metrics["left_out"].keys() - run.metrics["importance"].keys()
 
 
 def test_a_model_that_learns_nothing_is_called_out():

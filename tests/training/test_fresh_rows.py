@@ -1,6 +1,7 @@
 """The test figures stand for fresh rows."""
 
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,10 +10,13 @@ import tensorflow as tf
 from dependent_rows import GENERATORS, copies, customers, drifting, independent, leaking, lists
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 import keras_ctr as ctr
+from keras_ctr.evaluation.metrics import Outcomes, summarize
 from keras_ctr.tables import open_table
+from keras_ctr.training.judging import _merit
 from keras_ctr.training.planning import plan_columns
 from keras_ctr.training.preparation import prepare
 
@@ -192,7 +196,23 @@ def test_ids_that_expire_are_left_out_and_the_baselines_are_calibrated():
         assert record["valid"]["predicted_over_observed"] == pytest.approx(1, abs=0.01)
 
 
-def test_a_gain_within_chance_is_no_win_and_the_callers_random_state_is_kept():
+@pytest.mark.parametrize(("noise", "words"), [(1.01, "is level with"), (3, "beats")])
+def test_only_a_gain_beyond_chance_is_a_win(noise, words):
+    random = np.random.default_rng(0)
+    labels = random.integers(2, size=500)
+
+    def result(scores):
+        outcomes = Outcomes(labels, expit(scores))
+        return SimpleNamespace(outcomes=outcomes, test=summarize(outcomes, "binary", intervals=True))
+
+    errors = random.normal(size=500)
+    ours, theirs = result(labels + errors), result(labels + noise * errors + random.normal(0, 0.2, 500))
+    assert ours.test["auc"] > theirs.test["auc"]
+    baselines = {"constant rate": result(0 * errors), "logistic regression": theirs}
+    assert f"{words} the logistic regression" in _merit("fm", ours, baselines, "binary")
+
+
+def test_the_callers_random_state_is_kept():
     def draws():
         return random.random(), np.random.rand(), float(tf.random.uniform(()))
 
@@ -202,8 +222,5 @@ def test_a_gain_within_chance_is_no_win_and_the_callers_random_state_is_kept():
     seed()
     expected = draws()
     seed()
-    table = independent(np.random.default_rng(0), 4000, 2).drop(columns="user_id")
-    verdict = ctr.train(table, **{**QUICK, "fitting": ctr.Fitting(batch_size=128)}).metrics["verdict"]
+    ctr.train(independent(np.random.default_rng(0), 500), **QUICK)
     assert draws() == expected
-    assert verdict["fit_to_ship"]
-    assert "is level with the logistic regression" in verdict["reasons"][0]
