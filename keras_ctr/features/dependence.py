@@ -136,6 +136,14 @@ def label_correlation(keys: np.ndarray, labels: np.ndarray) -> Correlation:
     return Correlation(products / ((sizes - 1) @ squares + 1e-12), products / (spread + 1e-6))
 
 
+def are_lists(keys: np.ndarray, labels: np.ndarray, standard_errors: float = _BEYOND_CHANCE) -> bool:
+    """Whether the keys name small groups in which one row's click makes another's less likely."""
+    if label_correlation(keys, labels).z >= -standard_errors:
+        return False
+    rarer = len(labels) - _occurrences(labels).max()
+    return bool(rarer <= _MOST_CLICKS_IN_A_LIST * np.count_nonzero(np.bincount(keys)))
+
+
 def _natural_repeats(columns: list[np.ndarray], equal: np.ndarray) -> float:
     """The share of rows that would have an equal row without any copying.
 
@@ -183,8 +191,7 @@ def _lists(values: dict[str, np.ndarray], labels: np.ndarray) -> list[str]:
         if figures[best] > z - 1:
             break
         chosen, keys, z = [*chosen, best], finer[best], figures[best]
-    rarer = len(labels) - _occurrences(labels).max()
-    return chosen if z < -_BEYOND_CHANCE and rarer <= _MOST_CLICKS_IN_A_LIST * (keys.max() + 1) else []
+    return chosen if are_lists(keys, labels) else []
 
 
 def _names_an_occasion(name: str) -> bool:

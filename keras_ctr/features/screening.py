@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from keras_ctr.features.dependence import label_correlation
+from keras_ctr.features.dependence import are_lists
 from keras_ctr.features.keys import FOLDS
 from keras_ctr.features.knots import quantile_knots
 
@@ -109,7 +109,7 @@ class Screen:
 
         Such a rate tells a row's label by the labels of the rest of its list, which a fresh row never has.
         """
-        return label_correlation(self.keys(group), self._labels).z < -_BALANCED
+        return are_lists(self.keys(group), self._labels, _BALANCED)
 
     def _terms(self, group: Group) -> np.ndarray:
         counts, rates = self.counts_and_rates(group, self._judged)
