@@ -22,7 +22,7 @@ from benchmarks.workloads import history_workload
 from keras_ctr.export.description import Description
 from keras_ctr.export.payload import request_parts
 from keras_ctr.export.servable import Servable
-from keras_ctr.export.server import SERVER_PROGRAM
+from keras_ctr.serving.server import SERVER_PROGRAM
 
 CANDIDATES = 200
 CANDIDATE_COLUMNS = ["item_id", "category"]
@@ -36,7 +36,7 @@ def export(name: str, base: Path) -> None:
 @contextmanager
 def server_process(base: Path) -> Iterator[str]:
     """In this process the preview would share one interpreter lock with the client."""
-    program = "import sys; from keras_ctr.export.server import serve; serve(sys.argv[1], 'ctr', 0)"
+    program = "import sys; from keras_ctr.serving.server import serve; serve(sys.argv[1], 'ctr', 0)"
     with subprocess.Popen([sys.executable, "-c", program, base], stdout=subprocess.PIPE, text=True) as server:
         try:
             yield server.stdout.readline().strip()

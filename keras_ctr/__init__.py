@@ -22,19 +22,19 @@ from keras_ctr.features import (
     Trend,
     Vector,
 )
-from keras_ctr.training.options import Columns, Events, Fitting
+from keras_ctr.options import Columns, Events, Fitting
 
 if TYPE_CHECKING:
     from keras_ctr import agents, data, datasets, evaluation, export, layers, models, optimizers
     from keras_ctr._cpu.switch import use_kernels
+    from keras_ctr.clicks.calibrating import calibrate
     from keras_ctr.evaluation import evaluate, explain, predict
     from keras_ctr.models.warm_starting import warm_start
+    from keras_ctr.runs.run import Run
+    from keras_ctr.runs.train import train
     from keras_ctr.tables import Files, Join
     from keras_ctr.training import callbacks
-    from keras_ctr.training.calibrating import calibrate
     from keras_ctr.training.fitting import fit
-    from keras_ctr.training.run import Run
-    from keras_ctr.training.train import train
 
 __all__ = [
     "Categorical",
@@ -75,10 +75,10 @@ __all__ = [
 _HOMES = {
     "Files": "tables",
     "Join": "tables",
-    "Run": "training.run",
-    "calibrate": "training.calibrating",
+    "Run": "runs.run",
+    "calibrate": "clicks.calibrating",
     "fit": "training.fitting",
-    "train": "training.train",
+    "train": "runs.train",
     "evaluate": "evaluation",
     "explain": "evaluation",
     "predict": "evaluation",
@@ -105,7 +105,7 @@ def __dir__() -> list[str]:
 
 def _register_with_keras(_keras: object) -> None:
     """Let `keras.models.load_model` find our classes, whichever package was imported first."""
-    for part in ("layers", "optimizers", "_keras_hooks"):
+    for part in ("layers", "optimizers", "retrieval.source", "_keras_hooks"):
         importlib.import_module(f"{__name__}.{part}")
 
 

@@ -10,8 +10,8 @@ from dataclasses import replace
 import numpy as np
 import tensorflow as tf
 
-from keras_ctr.data.encoder import batch_encoder
 from keras_ctr.features import Schema
+from keras_ctr.features.encoder import batch_encoder
 from keras_ctr.features.roles import split_state_and_candidates
 from keras_ctr.tables import Batch
 

@@ -12,7 +12,7 @@ from keras_ctr.agents.layout import Layout
 from keras_ctr.agents.memory import Transition
 from keras_ctr.agents.q_function import NUMBERS, OWNERS, ROWS, QFunction, join
 from keras_ctr.agents.settings import Settings
-from keras_ctr.data.tracing import traced
+from keras_ctr.features.tracing import traced
 from keras_ctr.layers.graph import task_of
 from keras_ctr.optimizers import LazyAdam
 

@@ -10,7 +10,7 @@ from keras_ctr.agents.layout import Layout
 from keras_ctr.agents.learner import TARGET_EVERY, Learner
 from keras_ctr.agents.logs import rows_by_request, users_of
 from keras_ctr.agents.memory import Memory, Request, Transition
-from keras_ctr.data.encoder import stack
+from keras_ctr.features.encoder import stack
 from keras_ctr.features.reading import rows_per_batch
 from keras_ctr.tables import Table, open_table
 from keras_ctr.training.callbacks import KeepBest

@@ -11,8 +11,8 @@ import tensorflow as tf
 from keras_ctr import _compat
 from keras_ctr.agents import exploration
 from keras_ctr.agents.layout import Layout
-from keras_ctr.data.encoder import stack
-from keras_ctr.data.tracing import traced
+from keras_ctr.features.encoder import stack
+from keras_ctr.features.tracing import traced
 
 ROWS = tf.TensorSpec((None, None), tf.int32)
 OWNERS = tf.TensorSpec((None,), tf.int32)

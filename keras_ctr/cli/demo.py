@@ -25,7 +25,7 @@ def demo(
     import_tensorflow_quietly()
     import requests
 
-    from keras_ctr.training.run_folder import RunFolder
+    from keras_ctr.runs.folder import RunFolder
 
     folder, log = RunFolder(out), out / "generated_clicks.csv"
     folder.check_writable()

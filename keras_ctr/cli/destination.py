@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import keras_ctr as ctr
-from keras_ctr.training.run_folder import RunFolder
-from keras_ctr.training.run_tables import open_like, side_name, split_join
+from keras_ctr.runs.folder import RunFolder
+from keras_ctr.runs.tables import open_like, side_name, split_join
 
 _SCORE_COLUMN = re.compile(r"(probability|prediction|(.*_)?score)_*")
 

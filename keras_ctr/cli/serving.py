@@ -56,13 +56,13 @@ def serve(
     ] = "127.0.0.1",
 ) -> None:
     """Serve a run over REST, with no authentication: by default with a preview, for this machine only."""
-    from keras_ctr.training.run_folder import RunFolder
+    from keras_ctr.runs.folder import RunFolder
 
     folder = RunFolder(run)
     if not folder.serving.is_dir():
         folder.read_recipe()
         raise FileNotFoundError(f"{run} has no export. Make one with `keras-ctr export {run}`.")
     import_tensorflow_quietly()
-    from keras_ctr.export import server
+    from keras_ctr.serving import server
 
     server.serve(folder.serving, name, port, host)

@@ -13,8 +13,8 @@ from keras_ctr._common.messages import say
 from keras_ctr.cli import options
 from keras_ctr.cli.console import import_tensorflow_quietly, print_table
 from keras_ctr.cli.options import option, split_commas
+from keras_ctr.options import Fitting, Precision, Split, Strategy, Task
 from keras_ctr.training.defaults import MODELS
-from keras_ctr.training.options import Fitting, Precision, Split, Strategy, Task
 
 COLUMNS, LOGS, MODEL, FIT, SCALE = "Columns", "Event logs", "Model", "Training", "Long and large runs"
 Text = str | None
@@ -72,7 +72,7 @@ def train(
         int | None, option("Events in a history; 0 for none. By default, to suit the log.", LOGS, "N", min=0)
     ] = None,
     negatives: Annotated[
-        int | None, option("Without --label: negatives for each event.", LOGS, "N", min=1)
+        int | None, option("Without --label: random items for the AUC of each event.", LOGS, "N", min=1)
     ] = None,
     repeats: Annotated[
         bool | None, option("Whether users come back to items.", LOGS, show_default=False)
@@ -83,6 +83,9 @@ def train(
     top_k: Annotated[
         int, option("The length of the measured and exported list; 0 for none.", LOGS, "N", min=0)
     ] = 10,
+    sources: Annotated[
+        Texts, option("The recommender's sources to try. By default, the counted ones.", LOGS, "A,B")
+    ] = None,
     embedding_dim: Annotated[int | None, option("Numbers in an embedding.", MODEL, "N", min=1)] = None,
     dropout: Annotated[float | None, option("The dropout rate.", MODEL, "X", min=0, max=0.99)] = None,
     minibatch_l2: Annotated[
@@ -132,7 +135,7 @@ def train(
 ) -> None:
     """Train on a table of clicks or an event log, measure on held-out rows, and export."""
     import_tensorflow_quietly()
-    from keras_ctr.training.planning import check_distinct
+    from keras_ctr.data.planning import check_distinct
 
     histories = _assignments("--history", split_commas(history), "item_history=item_id")
     bins = _literals(_assignments("--hashed", split_commas(hashed), "device_ip=100000"))
@@ -202,6 +205,7 @@ def train(
                 repeats=repeats,
                 ages=ages,
                 top_k=top_k,
+                sources=split_commas(sources) or None,
             ),
             fitting=Fitting(
                 model_options=arguments | others,
@@ -230,7 +234,7 @@ def train(
 @contextmanager
 def printing_refused_run() -> Iterator[None]:
     """A run that is not published still has results to show."""
-    from keras_ctr.training.publishing import NotPublishedError
+    from keras_ctr.runs.publishing import NotPublishedError
 
     try:
         yield
@@ -242,7 +246,8 @@ def printing_refused_run() -> Iterator[None]:
 def print_results(run: "ctr.Run") -> None:
     from keras_ctr.evaluation.results import results_table, top_table
 
-    for label, summary in run.metrics.get("labels", {"": run.metrics}).items():
+    by_label = {} if run.recipe.negatives else run.metrics.get("labels", {"": run.metrics})
+    for label, summary in by_label.items():
         say(f"\nOn {summary['test']['rows']:,} test rows{label and f' of {label}'}:")
         print_table(results_table(summary), asides=0 if label else len(summary["baselines"]))
     if top := run.metrics.get("top_k"):

@@ -3,13 +3,13 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from keras_ctr.data.histories import add_history, latest_history
-from keras_ctr.data.negatives import sample_negatives
-from keras_ctr.data.splits import split_by_time, split_last
+from keras_ctr.events.histories import add_history, latest_history
+from keras_ctr.events.negatives import sample_negatives
+from keras_ctr.events.splits import split_by_time, split_last
 
 if TYPE_CHECKING:
-    from keras_ctr.data.encoder import encode
     from keras_ctr.data.pipeline import make_dataset
+    from keras_ctr.features.encoder import encode
 
 __all__ = [
     "add_history",
@@ -22,12 +22,12 @@ __all__ = [
 ]
 
 # Loaded on first use, so that the event-log tools work without importing TensorFlow.
-_HOMES = {"encode": "encoder", "make_dataset": "pipeline"}
+_HOMES = {"encode": "features.encoder", "make_dataset": "data.pipeline"}
 
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return getattr(importlib.import_module(f"keras_ctr.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -12,15 +12,15 @@ import numpy as np
 import pandas as pd
 
 from keras_ctr._common.messages import option, options
-from keras_ctr.data.event_log import EventLog
-from keras_ctr.data.event_rows import EventRows, uniform_negatives
-from keras_ctr.data.labels import labels_or_nan
-from keras_ctr.data.recipe import Recipe
-from keras_ctr.data.splits import later_moments, periods
-from keras_ctr.data.timeline import Timeline
+from keras_ctr.events.event_log import EventLog
+from keras_ctr.events.event_rows import EventRows, uniform_negatives
+from keras_ctr.events.recipe import Recipe
+from keras_ctr.events.splits import later_moments, periods
+from keras_ctr.events.timeline import Timeline
 from keras_ctr.features.dependence import Dependence
 from keras_ctr.features.keys import NO_TIME, times_of
 from keras_ctr.tables import Batch, Source
+from keras_ctr.tables.labels import labels_or_nan
 
 PARTS = ("train", "valid", "test")
 _WORDS = {"train": "training", "valid": "validation", "test": "test"}

@@ -11,11 +11,11 @@ import numpy as np
 import tensorflow as tf
 
 from keras_ctr._common.checks import whole_number
-from keras_ctr.data.encoder import encoded_batches
-from keras_ctr.data.labels import Targets, by_label
 from keras_ctr.data.spool import Spool
 from keras_ctr.features import Schema
+from keras_ctr.features.encoder import encoded_batches
 from keras_ctr.tables import Batch, Source, Table, open_table
+from keras_ctr.tables.labels import Targets, by_label
 
 # AutoGraph would spend a second rewriting functions that have no control flow on tensors.
 _as_written = tf.autograph.experimental.do_not_convert

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from keras_ctr._common.messages import option
-from keras_ctr.data.event_rows import OFFSET
 from keras_ctr.data.holding_out import Part
-from keras_ctr.data.labels import labels_or_nan
-from keras_ctr.data.recipe import Recipe
+from keras_ctr.events.event_rows import OFFSET
+from keras_ctr.events.recipe import Recipe
 from keras_ctr.tables import Batch, Source
+from keras_ctr.tables.labels import labels_or_nan
 
 
 def with_label(part: Part, label: str, task: str) -> Part:

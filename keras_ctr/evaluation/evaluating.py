@@ -8,7 +8,6 @@ import keras
 import numpy as np
 import pandas as pd
 
-from keras_ctr.data.labels import Labels, Tasks, by_label
 from keras_ctr.evaluation.drift import Drift
 from keras_ctr.evaluation.metrics import concerns, summarize
 from keras_ctr.evaluation.outcomes import Outcomes, collect_outcomes
@@ -17,6 +16,7 @@ from keras_ctr.evaluation.unknown_values import recognised
 from keras_ctr.features import Schema
 from keras_ctr.layers.graph import funnels_of, tasks_of
 from keras_ctr.tables import Batch, Table
+from keras_ctr.tables.labels import Labels, Tasks, by_label
 
 MAX_SLICES = 10_000
 

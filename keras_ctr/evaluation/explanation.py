@@ -7,12 +7,12 @@ import keras
 import numpy as np
 import pandas as pd
 
-from keras_ctr.data.encoder import encoded_batches
 from keras_ctr.evaluation.scoring import check_scores, check_weights
 from keras_ctr.evaluation.terms import Slot, Terms
 from keras_ctr.evaluation.tracing import event_counts, trace
 from keras_ctr.evaluation.unknown_values import recognised
 from keras_ctr.features import Schema
+from keras_ctr.features.encoder import encoded_batches
 from keras_ctr.features.reading import read_cells
 from keras_ctr.tables import Batch, Table
 

@@ -5,9 +5,9 @@ import math
 import keras
 import pandas as pd
 
-from keras_ctr.data.recipe import Recipe, sample_rows
 from keras_ctr.evaluation.metrics import mean_loss
 from keras_ctr.evaluation.outcomes import collect_outcomes
+from keras_ctr.events.recipe import Recipe, sample_rows
 from keras_ctr.features import Numeric, Schema
 from keras_ctr.features.roles import with_clocks
 from keras_ctr.tables import Source

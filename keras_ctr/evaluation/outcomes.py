@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from keras_ctr.data.labels import labels_or_nan
 from keras_ctr.evaluation.scoring import by_output, scored_batches
 from keras_ctr.layers.graph import named_outputs
 from keras_ctr.tables import Batch, Table
+from keras_ctr.tables.labels import labels_or_nan
 
 NO_GROUP = 0
 

@@ -4,6 +4,7 @@ import base64
 import io
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from importlib import resources
 from typing import Any, NamedTuple
 
@@ -34,32 +35,46 @@ def render_report(
     notes: list[str],
     schema: Schema,
     results: list[Result],
-    metrics: dict[str, Any],
     by_label: Mapping[str, Mapping[str, Any]],
     slices: Mapping[str, pd.DataFrame],
+    metrics: dict[str, Any],
 ) -> str:
     winner = next(result for result in results if result.name == metrics["model"])
+    with _drawing():
+        sections = [_section(label, [r.of(label) for r in results], by_label[label]) for label in by_label]
+        curves = list(_learning_curves({r.name: r.to_record() for r in results if r.epochs and not r.blend}))
+        attention = [_attention(result) for result in results if result.attention is not None]
+    shown = {"results": results, "sections": sections, "curves": curves, "attention": attention}
+    tables = {column: slice_table(frame) for column, frame in slices.items()}
+    by_user = winner.outcomes.groups is not None
+    return _page(name, notes, schema, metrics, winner=winner, by_user=by_user, slices=tables, **shown)
+
+
+def render_lists_report(name: str, notes: list[str], schema: Schema, metrics: dict[str, Any]) -> str:
+    """The report of a run that has a recommender and no click model."""
+    with _drawing():
+        curves = list(_learning_curves(metrics["models"]))
+    return _page(name, notes, schema, metrics, winner={"name": metrics["model"]}, curves=curves)
+
+
+@contextmanager
+def _drawing() -> Iterator[None]:
     # Text stays text in the SVG, so the browser's fonts draw the scripts that matplotlib's lack.
     as_text = matplotlib.rc_context({"svg.fonttype": "none", "text.usetex": False})
     with as_text, off_screen(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        sections = [_section(label, [r.of(label) for r in results], by_label[label]) for label in by_label]
-        curves = list(_learning_curves([result for result in results if result.epochs and not result.blend]))
-        attention = [_attention(result) for result in results if result.attention is not None]
+        yield
+
+
+def _page(name: str, notes: list[str], schema: Schema, metrics: dict[str, Any], **parts: Any) -> str:
     template = resources.files("keras_ctr.evaluation").joinpath("report.html.j2").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     return environment.from_string(template).render(
+        {"sections": [], "attention": [], **parts},
         data_name=name,
         notes=notes,
-        by_user=winner.outcomes.groups is not None,
-        winner=winner,
-        results=results,
         verdict=metrics["verdict"],
-        sections=sections,
-        top=top_table(metrics["top_k"]) if "top_k" in metrics else None,
-        slices={column: slice_table(frame) for column, frame in slices.items()},
-        curves=curves,
-        attention=attention,
+        top=top_table(metrics["top_k"]) if metrics.get("top_k") else None,
         columns=[
             (column, kind.kind.replace("_", "-"), schema.describe(column)) for column, kind in schema.items()
         ],
@@ -118,20 +133,20 @@ def _errors(results: list[Result]) -> Picture:
     return _picture(ax, "The errors.")
 
 
-def _learning_curves(results: list[Result]) -> Iterator[Picture]:
+def _learning_curves(records: Mapping[str, Mapping[str, Any]]) -> Iterator[Picture]:
     titles = {f"val_{metric}": f"validation {name}" for metric, name in METRIC_NAMES.items()}
     titles |= {
         "val_merit": "the validation figure that epochs are judged by",
+        "val_loss": "validation loss",
         "loss": "training loss, with any penalties",
     }
     for key, title in titles.items():
         # The members of a blend may each be judged by another figure.
-        if logged := [result for result in results if key in result.epochs[0]]:
+        if logged := {name: record for name, record in records.items() if key in record["epochs"][0]}:
             ax = new_axes(3.5, 3.0)
-            for result in logged:
-                values = [epoch[key] for epoch in result.epochs]
-                kept = [result.best_epoch - 1]
-                ax.plot(range(1, len(values) + 1), values, marker="o", markevery=kept, label=result.name)
+            for name, record in logged.items():
+                values, kept = [epoch[key] for epoch in record["epochs"]], [record["best_epoch"] - 1]
+                ax.plot(range(1, len(values) + 1), values, marker="o", markevery=kept, label=name)
             ax.set_xlabel("epoch")
             ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
             ax.legend()

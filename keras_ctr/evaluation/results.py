@@ -8,12 +8,12 @@ import keras
 import numpy as np
 import pandas as pd
 
-from keras_ctr.data.recipe import Recipe, sample_rows
 from keras_ctr.evaluation.explanation import explain
 from keras_ctr.evaluation.intervals import METRICS, Z, paired_intervals
 from keras_ctr.evaluation.metrics import check_measurable, joint_merit, summarize
 from keras_ctr.evaluation.outcomes import Outcomes, collect_outcomes
 from keras_ctr.evaluation.tracing import has_attention
+from keras_ctr.events.recipe import Recipe, sample_rows
 from keras_ctr.features import Schema
 from keras_ctr.tables import Source
 

@@ -12,8 +12,8 @@ import tensorflow as tf
 
 from keras_ctr._cpu.known_gradients import run_forward
 from keras_ctr._cpu.switch import kernels_enabled, kernels_in_inference
-from keras_ctr.data.encoder import Encoded, encoded_batches
 from keras_ctr.evaluation.unknown_values import recognised
+from keras_ctr.features.encoder import Encoded, encoded_batches
 from keras_ctr.features.schema import Schema
 from keras_ctr.layers.graph import named_outputs
 from keras_ctr.tables import Batch, Table

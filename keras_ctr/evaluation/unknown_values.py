@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from keras_ctr._common.messages import on_command_line, option
-from keras_ctr.data.event_rows import EventRows
+from keras_ctr.events.event_rows import EventRows
 from keras_ctr.features import Schema
 from keras_ctr.features.base import FIRST_VALUE_INDEX, UNKNOWN_INDEX, unknown_column
 from keras_ctr.features.kinds.numeric import Knots, time_unit
@@ -22,6 +22,7 @@ from keras_ctr.features.vocabulary import Vocabulary, hashed_indices
 from keras_ctr.tables import Batch, Source, Table, open_table
 from keras_ctr.tables.source import fold
 
+EXPIRING = "expiring"  # the table of a run that lists those columns
 MANY_VALUES = 10  # Fewer may be a few new users, each with many rows.
 _ALMOST_ALL = 0.9
 _FEWEST_CELLS, _CELLS_OF_ONE_VALUE = 20, 200
@@ -202,6 +203,10 @@ def recognised(table: Table, schema: Schema, allow_unknown: Collection[str] | bo
     if isinstance(source, Recognised | EventRows):
         return source
     return Recognised(source, known_columns(schema), allowed)
+
+
+def read_expiring(tables: Mapping[str, Source]) -> list[str]:
+    return tables[EXPIRING].to_frame()["column"].tolist() if EXPIRING in tables else []
 
 
 def expiring_columns(held_out: Source, schema: Schema) -> list[str]:

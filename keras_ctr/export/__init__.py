@@ -3,22 +3,27 @@
 Only `save` and the preview server load TensorFlow, so an application can use `Client` without it.
 """
 
+import importlib
 from typing import TYPE_CHECKING, Any
-
-from keras_ctr.export.client import Client, ServingError
-from keras_ctr.export.server import local_server
 
 if TYPE_CHECKING:
     from keras_ctr.export.saving import save
+    from keras_ctr.serving.client import Client, ServingError
+    from keras_ctr.serving.server import local_server
 
 __all__ = ["Client", "ServingError", "local_server", "save"]
 
+_HOMES = {
+    "Client": "serving.client",
+    "ServingError": "serving.client",
+    "local_server": "serving.server",
+    "save": "export.saving",
+}
+
 
 def __getattr__(name: str) -> Any:
-    if name == "save":
-        from keras_ctr.export.saving import save
-
-        return save
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"keras_ctr.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -1,6 +1,7 @@
 """Parses the `tf.Example`s of the `regress` signature, where features may be absent and lists ragged."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import tensorflow as tf
 
@@ -36,6 +37,18 @@ def parse_examples(serialized: tf.Tensor, columns: Sequence[ServedColumn]) -> di
             entries = tf.SparseTensor(entries.indices, entries.values, shape)
             raw[column.name] = tf.sparse.to_dense(entries, _MISSING[column.dtype])
     return raw
+
+
+def to_example(row: Mapping[str, Any]) -> Any:
+    """A `tf.Example` of a row of text, floats and integers, and of lists of those."""
+    example = tf.train.Example()
+    for name, cell in row.items():
+        values, feature = cell if isinstance(cell, list) else [cell], example.features.feature[name]
+        if values and isinstance(values[0], str | bytes):
+            feature.bytes_list.value.extend(map(tf.compat.as_bytes, values))
+        elif values:
+            (feature.float_list if isinstance(values[0], float) else feature.int64_list).value.extend(values)
+    return example
 
 
 def _feature(column: ServedColumn) -> tf.io.FixedLenFeature | tf.io.VarLenFeature:

@@ -55,6 +55,9 @@ class _Sides:
     def call(self, operation: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(operation, FeatureEmbedding):
             return self._embed(operation, *args)
+        # A recommender's source reads a history once for all its candidates.
+        if hasattr(operation, "for_candidates") and self._is_of_user(args[0]):
+            return operation.for_candidates(args[0], self.repeat(args[1]))
         inputs = _tensors((args, kwargs))
         if inputs and all(map(self._is_of_user, inputs)):
             outputs = _for_few_rows(operation, args, kwargs)

@@ -77,7 +77,7 @@ def save_with(
     negative_sample_rate: float | None,
     task: str | None = None,
     score: str | None = None,
-    recommend: Callable[[Sample], tuple[Signature, list[object]]] | None = None,
+    recommend: Callable[[Sample, Description], tuple[Signature, list[object]]] | None = None,
     origin: Mapping[str, Any] | None = None,
     admit: Callable[[Path], int | None] | None = None,
 ) -> Path:
@@ -100,7 +100,7 @@ def save_with(
     with in_float32(model):
         signatures = {**scorer.signatures(rows), "schema": schema_signature(description)}
     if recommend:
-        signatures["recommend"], more = recommend(rows)
+        signatures["recommend"], more = recommend(rows, description)
         tables += more
     return write_version(base, signatures, tables, record, admit)
 

@@ -10,15 +10,14 @@ import pandas as pd
 import tensorflow as tf
 
 from keras_ctr._cpu.known_gradients import run_forward
-from keras_ctr.data.encoder import encode, shared_encoder
 from keras_ctr.export import guards
 from keras_ctr.export.description import Description
-from keras_ctr.export.examples import parse_examples
+from keras_ctr.export.examples import parse_examples, to_example
 from keras_ctr.export.formula import SCORE, Formula
 from keras_ctr.export.ranking import Encoded, score_candidates
-from keras_ctr.export.rest import to_example
 from keras_ctr.export.samples import Sample
 from keras_ctr.features import Schema
+from keras_ctr.features.encoder import encode, shared_encoder
 from keras_ctr.layers.graph import named_outputs
 from keras_ctr.tables import Table, open_table
 

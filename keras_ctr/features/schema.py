@@ -184,6 +184,9 @@ class Schema(Mapping[str, Column]):
             for layer in _compat.all_layers(model)
             if isinstance(getattr(layer, "schema", None), Schema)
         }
+        if len(schemas) > 1 and isinstance(inputs := getattr(model, "input", None), Mapping):
+            # A recommender's ranker also reads columns that the model computes.
+            schemas = {each for each in schemas if {*map(each.input_name, each)} <= inputs.keys()} or schemas
         # The members of a blend may each read a part of its schema.
         schemas -= {
             part for part in schemas for whole in schemas if len(part) < len(whole) and part.is_within(whole)

@@ -1,10 +1,8 @@
 """The base of the layers that hold a vector for every value of a schema."""
 
-import weakref
 from collections import defaultdict
 from collections.abc import Mapping
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -17,35 +15,25 @@ from keras_ctr.features import Schema
 from keras_ctr.features.base import UNKNOWN_INDEX, digest
 from keras_ctr.layers._replicas import replicas_reading
 from keras_ctr.layers.common import Shape, Tensor, non_negative
+from keras_ctr.layers.schema_layer import SchemaLayer
 from keras_ctr.layers.table_rows import gather
 
-_SCHEMA_ASSET = "schema.json"
 _FINGERPRINT = "schema_fingerprint"
 
-# A config holds only a schema's outline, and `clone_model` copies nothing else. While the original
-# is alive, its clone finds the vocabularies here.
-_layers_with_vocabularies: "weakref.WeakValueDictionary[int, SchemaTable]" = weakref.WeakValueDictionary()
-_loaded_schemas: "weakref.WeakValueDictionary[Path, Schema]" = weakref.WeakValueDictionary()
 
-
-class SchemaTable(keras.Layer):
+class SchemaTable(SchemaLayer):
     """One table for all columns, each at its own offset, so that one gather reads a batch's fields."""
 
     def __init__(
         self, schema: Schema, width: int, initializer: Any, l2: float, minibatch_l2: float, **kwargs: Any
     ) -> None:
-        super().__init__(autocast=False, **kwargs)
-        if not isinstance(schema, Schema):
-            raise TypeError(f"{type(self).__name__} takes a Schema first, but got {type(schema).__name__}.")
-        self.schema = schema
+        super().__init__(schema, **kwargs)
         self.l2 = non_negative("l2", l2)
         self.minibatch_l2 = non_negative("minibatch_l2", minibatch_l2)
         self._width = width
         self._initializer = keras.initializers.get(initializer)
         self._input_names = tuple(schema.input_name(column) for column in schema)
         self._row_count = sum(schema.outline(field).size for field in schema.fields)
-        if all(schema.outline(field).complete for field in schema.fields):
-            _layers_with_vocabularies[id(self)] = self
 
     def _offsets(self) -> dict[str, int]:
         """The first row of each column. A history has its target's."""
@@ -201,36 +189,7 @@ class SchemaTable(keras.Layer):
         return unmatched
 
     def get_config(self) -> dict[str, Any]:
-        own = {"schema": self.schema.get_config(), "l2": self.l2, "minibatch_l2": self.minibatch_l2}
-        return {**super().get_config(), **own}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "SchemaTable":
-        outline = Schema.from_config(config["schema"])
-        alive = (layer.schema for layer in list(_layers_with_vocabularies.values()))
-        return cls(**{**config, "schema": next((schema for schema in alive if schema == outline), outline)})
-
-    def save_assets(self, dir_path: str) -> None:
-        for column in self.schema:
-            self.schema.encoding(column)  # a file without its vocabularies could never score a row
-        path = self._asset(dir_path)
-        if path.name == _SCHEMA_ASSET or not path.exists():
-            self.schema.save(path)
-        if path.name != _SCHEMA_ASSET:  # Keras loads no assets for a layer whose own folder is empty.
-            Path(dir_path, "schema.txt").write_text(f"../{path.name}\n")
-
-    def load_assets(self, dir_path: str) -> None:
-        path = self._asset(dir_path)
-        shared = _loaded_schemas.get(path) if path.name != _SCHEMA_ASSET else None
-        self.schema = _loaded_schemas[path] = shared or Schema.load(path)
-        _layers_with_vocabularies[id(self)] = self
-
-    def _asset(self, dir_path: str) -> Path:
-        """Where the schema is stored. From format 2 on, the layers of a model share one copy."""
-        config = self.schema.get_config()
-        if config["format_version"] == 1:
-            return Path(dir_path, _SCHEMA_ASSET)
-        return Path(dir_path).with_name(f"schema_{digest(config)}.json")
+        return {**super().get_config(), "l2": self.l2, "minibatch_l2": self.minibatch_l2}
 
     def save_own_variables(self, store: Any) -> None:
         # `load_weights` reads no assets, so the weights themselves must say which schema they are for.

@@ -5,7 +5,7 @@ TensorFlow is imported. Nothing in this package sets that variable.
 """
 
 from keras_ctr.models.two_tower import TwoTower
-from keras_ctr.recommending.recommender import Recommender
+from keras_ctr.retrieval.recommender import Recommender
 from keras_ctr.retrieval.training import fit
 
 __all__ = ["Recommender", "TwoTower", "fit"]

@@ -1,12 +1,15 @@
-"""Trains a two-tower model with the retrieval task of TensorFlow Recommenders."""
+"""`ctr.retrieval.fit`: trains a two-tower model on a table."""
+
+from typing import Any
 
 import keras
 import numpy as np
 
-from keras_ctr.retrieval._tfrs import import_tfrs
+from keras_ctr.data import make_dataset
+from keras_ctr.retrieval.fitting import fit_towers, retrieval_task
+from keras_ctr.retrieval.towers import Towers
 from keras_ctr.tables import Source, Table, open_table
 from keras_ctr.training.callbacks import KeepBest
-from keras_ctr.training.retrieving import fit_towers
 
 _PATIENCE = 2
 
@@ -43,19 +46,23 @@ def fit(
     Returns:
         The `loss`, and with `valid` the `val_loss`, of each epoch.
     """
-    task = import_tfrs().tasks.Retrieval(remove_accidental_hits=True)
+    retrieval_task()  # It says what is missing before any row is read.
     if batch_size < 2:
         raise ValueError(
             f"batch_size is {batch_size}, but a row needs others as its negatives. Pass 512, say."
         )
+    schema = Towers(retriever).schema
+
+    def batches(table: Table, shuffle: bool) -> Any:
+        return make_dataset(
+            _positives(table, label), schema, batch_size=batch_size, shuffle=shuffle, seed=seed
+        )
+
     return fit_towers(
         retriever,
-        task,
-        _positives(log, label),
-        None if valid is None else _positives(valid, label),
-        batch_size,
+        batches(log, shuffle=True),
+        None if valid is None else batches(valid, shuffle=False),
         learning_rate,
-        seed,
         callbacks=[] if valid is None else [KeepBest(_PATIENCE, rate_cut=None)],
         epochs=epochs,
         verbose=verbose,

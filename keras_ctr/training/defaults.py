@@ -5,15 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from keras_ctr._common.messages import on_command_line, option
 
 _FUNCTIONS = "AFM AutoInt DIN DIEN BST SIM FM NFM DeepFM WideDeep DNN DCN FinalMLP MaskNet"
 _FUNCTIONS += " SharedBottom MMoE PLE ESMM"
 MODELS = {name.lower(): name for name in _FUNCTIONS.split()}
 AUTO = "auto"
-_HISTORY_LENGTHS = (50, 100, 200, 500)
 NEED_HISTORY = ("din", "dien", "bst", "sim")
 SEVERAL_TASKS = ("sharedbottom", "mmoe", "ple", "esmm")
 # Models with no dense layers to speak of take larger steps well, and need them.
@@ -42,16 +39,6 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     **{name: {"use_repeats": True, **_TOWER} for name in ("bst", "sim")},
     **{name: {"dropout": 0.1, **_REPEATS, **_PENALTY} for name in SEVERAL_TASKS},
 }
-# Where users buy the same again, counts say the most. What a ranker learns by id goes stale, so it is left to
-# the retriever.
-_FOR_REPEATS = {"minibatch_l2": 100_000.0, "recent_events": 10, "use_product": False}
-RETRIEVER: dict[str, Any] = {
-    "embedding_dim": 64,
-    "dropout": 0.3,
-    "temperature": 0.1,
-    "use_recency": True,
-    "recent_events": 50,
-}
 # The candidates of "auto" differ in how far they trust ids, since that is what makes their errors differ.
 CANDIDATES: dict[str, dict[str, Any]] = {
     "dnn": {"hidden_units": (128, 64), **_PENALTY},
@@ -69,9 +56,7 @@ def is_auto(model: Any) -> bool:
     return [str(name).strip().lower() for name in names] == [AUTO]
 
 
-def builders(
-    model: Any, tasks: Mapping[str, str], arguments: Mapping[str, Any], repeats: bool = False
-) -> dict[str, Builder]:
+def builders(model: Any, tasks: Mapping[str, str], arguments: Mapping[str, Any]) -> dict[str, Builder]:
     """For each model that the user chose, its name and a function from a schema to it."""
     from keras_ctr import models
 
@@ -109,8 +94,6 @@ def builders(
             unset = _TOWER if "binary" not in tasks.values() else _PENALTY if "embedding_l2" in taken else {}
             wanted = {"tasks": dict(tasks)} if len(tasks) > 1 else {"task": next(iter(tasks.values()))}
             preset = {key: value for key, value in presets[name].items() if key not in unset}
-            if repeats and name in NEED_HISTORY:
-                preset |= {key: value for key, value in _FOR_REPEATS.items() if key in preset}
             chosen[name] = partial(build, **wanted | preset | taken)
     if not chosen or len(chosen) < len(given):
         raise ValueError(
@@ -169,17 +152,6 @@ def default_batch_size(rows: int) -> int:
 def repays_kernels(rows: int, columns: int, has_histories: bool) -> bool:
     """Whether they save more than loading them costs. Going by the work alone lets a seed fix the result."""
     return has_histories or rows * columns**2 > 5_000_000
-
-
-def default_draws(events: int) -> int:
-    """Negatives for each training event: as many as keep an epoch near a million rows."""
-    return min(max(1_000_000 // events - 1, 1), 4)
-
-
-def default_history(lengths: np.ndarray, rows: int) -> int:
-    """Long enough for nine in ten of these histories, within a hundred million cells. It is for repeats."""
-    fitting = [length for length in _HISTORY_LENGTHS if length * rows <= 100_000_000] or [_HISTORY_LENGTHS[0]]
-    return next((length for length in fitting if np.mean(lengths <= length) >= 0.9), fitting[-1])
 
 
 def counts_repeats(models: Mapping[str, Builder]) -> bool:

@@ -12,20 +12,20 @@ from keras_ctr._common.checks import whole_number
 from keras_ctr._common.messages import option, say
 from keras_ctr._cpu.switch import release_buffers
 from keras_ctr.data.holding_out import Part, choose_split, count_rows, split_rows
-from keras_ctr.data.labels import Labels, Targets, Tasks, by_label, labels_or_nan
 from keras_ctr.data.pipeline import encoded_dataset
-from keras_ctr.data.recipe import Recipe
 from keras_ctr.evaluation.outcomes import label_task
+from keras_ctr.events.recipe import Recipe
 from keras_ctr.features import Schema
 from keras_ctr.features.dependence import Dependence, dependence_of
 from keras_ctr.features.time_column import choose_time_column
 from keras_ctr.layers.graph import funnels_of, named_outputs, tasks_of
 from keras_ctr.optimizers import LazyAdam
+from keras_ctr.options import check_learning_rate, check_task_weights
 from keras_ctr.tables import Source, Table, open_table
+from keras_ctr.tables.labels import Labels, Targets, Tasks, by_label, labels_or_nan
 from keras_ctr.training.callbacks import AverageWeights, Checkpoint, KeepBest, ShowProgress, Validate
 from keras_ctr.training.defaults import default_batch_size, default_learning_rate
 from keras_ctr.training.hardware import Devices
-from keras_ctr.training.options import check_learning_rate, check_task_weights
 from keras_ctr.training.training_terms import TrainingTerms
 
 

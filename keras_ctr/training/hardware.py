@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from keras_ctr import distribute
 from keras_ctr._common.messages import option
-from keras_ctr.training.options import Precision, Strategy
+from keras_ctr.options import Precision, Strategy
 
 
 def choose_precision(precision: Precision) -> str:

@@ -7,8 +7,8 @@ import numpy as np
 from keras import ops
 
 from keras_ctr._common.messages import option
-from keras_ctr.data.encoder import batch_encoder
 from keras_ctr.features import Categorical, Schema
+from keras_ctr.features.encoder import batch_encoder
 from keras_ctr.features.encodings import Vocabulary
 from keras_ctr.layers.common import Tensor
 from keras_ctr.layers.graph import logit_of, named_outputs

@@ -9,14 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_ctr as ctr
-from keras_ctr.data.event_rows import EventRows
+from keras_ctr.clicks.preparation import prepare
 from keras_ctr.data.holding_out import split_rows
-from keras_ctr.data.recipe import Recipe
-from keras_ctr.data.timeline import Timeline
+from keras_ctr.data.planning import plan_columns
+from keras_ctr.events.event_rows import EventRows
+from keras_ctr.events.recipe import Recipe
+from keras_ctr.events.timeline import Timeline
 from keras_ctr.tables import open_table
 from keras_ctr.training.defaults import default_batch_size, default_learning_rate
-from keras_ctr.training.planning import plan_columns
-from keras_ctr.training.preparation import prepare
 
 KEYS = {"user": "user_id", "item": "item_id", "time": "timestamp"}
 

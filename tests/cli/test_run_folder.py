@@ -10,11 +10,11 @@ import pandas as pd
 import pytest
 
 import keras_ctr as ctr
+from keras_ctr.clicks.trainer import _design_of
 from keras_ctr.export.live import ExportSettings
+from keras_ctr.runs.folder import METRICS, MODEL, RECORD, REPORT, RunFolder
+from keras_ctr.runs.publishing import settings_of
 from keras_ctr.training import hardware
-from keras_ctr.training.publishing import settings_of
-from keras_ctr.training.run_folder import METRICS, MODEL, RECORD, REPORT, RunFolder
-from keras_ctr.training.trainer import _design_of
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "run_v1"
 RESULTS = (RECORD, MODEL, METRICS, REPORT)

@@ -15,7 +15,8 @@ from serving_cases import http
 from tensorflow_serving.config import model_server_config_pb2
 
 import keras_ctr as ctr
-from keras_ctr.export import Client, ServingError, preview, server
+from keras_ctr.export import Client, ServingError
+from keras_ctr.serving import preview, server
 
 preview_only = pytest.mark.skipif("SERVING_HOST" in os.environ, reason="the real server is in use")
 # Only ever passed with a stand-in installed, which listens on loopback all the same.
@@ -157,7 +158,7 @@ def test_the_preview_limits_the_body(served, monkeypatch, options):
 @pytest.mark.slow
 def test_serve_prints_its_url_and_stops_on_an_interrupt(tiny):
     program = (
-        "import signal, sys; from keras_ctr.export.server import serve\n"
+        "import signal, sys; from keras_ctr.serving.server import serve\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # a background job inherits it ignored
         "serve(sys.argv[1], 'ctr', 0)"
     )

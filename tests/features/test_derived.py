@@ -18,8 +18,8 @@ import keras_ctr as ctr
 from keras_ctr.agents.layout import Layout
 from keras_ctr.export.servable import Servable
 from keras_ctr.features import keys, reading
-from keras_ctr.recommending.catalog import Catalog
-from keras_ctr.recommending.towers import Towers
+from keras_ctr.recommend.catalog import Catalog
+from keras_ctr.retrieval.towers import Towers
 from keras_ctr.tables import open_table
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -13,7 +13,7 @@ import serving_cases
 import tensorflow as tf
 
 import keras_ctr as ctr
-from keras_ctr.recommending.towers import Towers
+from keras_ctr.retrieval.towers import Towers
 
 SWITCH = "TF_USE_LEGACY_KERAS"
 needs_tfrs = pytest.mark.skipif(

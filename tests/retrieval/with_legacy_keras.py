@@ -5,11 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import serving_cases
+from keras_ctr.recommending import catalog
 from scipy.special import logsumexp
 from serving_cases import CANDIDATE_COLUMNS, awkward_rows, http
 
 import keras_ctr as ctr
-from keras_ctr.recommending import catalog
 from keras_ctr.retrieval import Recommender, TwoTower, fit
 
 

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_ctr.data.event_log import EventLog
+from keras_ctr.events.event_log import EventLog
 from keras_ctr.tables import Batch, open_table
 
 

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keras_ctr.data.recipe import Recipe
+from keras_ctr.events.recipe import Recipe
+from keras_ctr.runs.tables import join_sides, newer_sides, open_sides, with_sides
 from keras_ctr.tables import Files, Join, open_table
-from keras_ctr.training.run_tables import join_sides, newer_sides, open_sides, with_sides
 
 RATINGS = pd.DataFrame({"user": [1, 2, 1], "film": ["a", "b", "b"], "rating": [5, 3.5, 4]})
 

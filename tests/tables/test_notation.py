@@ -9,9 +9,9 @@ import pyarrow as pa
 import pytest
 
 from keras_ctr import Files
+from keras_ctr.runs.tables import open_like, settled_options
 from keras_ctr.tables import open_table
 from keras_ctr.tables.times import holds_times
-from keras_ctr.training.run_tables import open_like, settled_options
 
 
 @pytest.fixture

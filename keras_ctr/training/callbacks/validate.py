@@ -8,7 +8,6 @@ import keras
 import numpy as np
 
 from keras_ctr import distribute
-from keras_ctr.data.labels import Labels, Targets, Tasks, by_label
 from keras_ctr.data.pipeline import ExtraInputs, encoded_dataset
 from keras_ctr.evaluation.metrics import check_measurable, joint_merit, summarize
 from keras_ctr.evaluation.outcomes import Outcomes, as_probabilities, label_task
@@ -17,6 +16,7 @@ from keras_ctr.features import Schema
 from keras_ctr.features.reading import rows_per_batch
 from keras_ctr.layers.graph import tasks_of
 from keras_ctr.tables import Table, open_table
+from keras_ctr.tables.labels import Labels, Targets, Tasks, by_label
 from keras_ctr.training.hardware import Devices
 
 _ROWS_AT_ONCE = 65_536

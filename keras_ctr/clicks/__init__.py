@@ -1,0 +1,1 @@
+"""From a table to a click model: its columns, the default model, calibration and the verdict."""

@@ -1,0 +1,75 @@
+"""The simple models that a run is shown beside."""
+
+import dataclasses
+from functools import partial
+
+import keras
+import numpy as np
+
+from keras_ctr.clicks.calibrating import fit_platt
+from keras_ctr.clicks.trainer import Trainer
+from keras_ctr.evaluation.metrics import summarize
+from keras_ctr.evaluation.results import Result
+from keras_ctr.features import Schema
+from keras_ctr.layers import Linear
+from keras_ctr.training.defaults import builders
+
+# Its curve does not recover from a fall.
+_LINEAR_SETTINGS = {"patience": 1, "verbose": False}
+_LINEAR_EPOCHS = 20
+
+
+def _linear_model(schema: Schema, task: str) -> keras.Model:
+    inputs = schema.inputs()
+    activation, name = ("sigmoid", "probability") if task == "binary" else ("linear", "prediction")
+    last = keras.layers.Activation(activation, dtype="float32", name=name)
+    return keras.Model(inputs, last(Linear(schema, dtype="float32", name="weights")(inputs)))
+
+
+def fit_linear(trainer: Trainer, schema: Schema) -> tuple[keras.Model, Result]:
+    """Logistic or linear regression with a weight for every value."""
+    build = partial(_linear_model, task=trainer.recipe.task)
+    rate = 0.3 / max(len(schema), 10)  # A step moves the score by every column's weight.
+    epochs = _LINEAR_EPOCHS if trainer.rows < 1_000_000 else min(trainer.epochs, _LINEAR_EPOCHS)
+    return trainer.fit(
+        "linear", build, schema, keep=False, learning_rate=rate, epochs=epochs, **_LINEAR_SETTINGS
+    )
+
+
+def constant_baseline(like: Result, mean_label: float, task: str) -> dict[str, Result]:
+    valid, test = (
+        dataclasses.replace(each, scores=np.full(len(each.labels), mean_label))
+        for each in (like.valid_outcomes, like.outcomes)
+    )
+    constant = Result("constant", summarize(valid, task), summarize(test, task), 1, 0, 0, [], test, valid)
+    return {"constant rate" if task == "binary" else "constant mean": _calibrated(constant, task)}
+
+
+def simple_baselines(trainer: Trainer, linear: Result) -> dict[str, Result]:
+    task = trainer.recipe.task
+    name = "logistic regression" if task == "binary" else "linear regression"
+    return {**constant_baseline(linear, trainer.mean_label, task), name: _calibrated(linear, task)}
+
+
+def _calibrated(result: Result, task: str) -> Result:
+    """As the model is, so that it does not win by that alone."""
+    fit = fit_platt(result.valid_outcomes, task)
+    if not fit.helps:
+        return dataclasses.replace(result)
+    valid, test = (
+        dataclasses.replace(each, scores=fit.applied(each.scores, task))
+        for each in (result.valid_outcomes, result.outcomes)
+    )
+    figures = {"valid": summarize(valid, task), "test": summarize(test, task, intervals=True)}
+    return dataclasses.replace(result, valid_outcomes=valid, outcomes=test, **figures)  # type: ignore[arg-type]
+
+
+def single_task_baselines(trainer: Trainer, schema: Schema) -> dict[str, dict[str, Result]]:
+    """For each of several labels: the simple baselines, and a model that learns that label alone."""
+    found = {}
+    for label, task in trainer.recipe.tasks.items():
+        alone = trainer.for_label(label)
+        ((name, build),) = builders("din" if schema.sequences else "dnn", {label: task}, {}).items()
+        found[label] = simple_baselines(alone, fit_linear(alone, schema)[1])
+        found[label][f"{name} for this label alone"] = alone.fit(name, build, schema, keep=False)[1]
+    return found

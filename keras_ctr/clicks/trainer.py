@@ -1,0 +1,198 @@
+"""Builds and fits the models of one run, in its precision, on its devices and with its checkpoints."""
+
+import copy
+import dataclasses
+import time
+from pathlib import Path
+from typing import Any, Protocol
+
+import keras
+import pandas as pd
+
+from keras_ctr import _compat
+from keras_ctr._common import __version__, messages
+from keras_ctr._common.messages import option, say
+from keras_ctr.clicks.calibrating import fit_platt, with_calibration
+from keras_ctr.clicks.preparation import Prepared
+from keras_ctr.data.row_hashes import digest_of
+from keras_ctr.data.sampling import down_sampled, with_label
+from keras_ctr.evaluation.results import Result, measure
+from keras_ctr.events.event_rows import OFFSET
+from keras_ctr.features import Schema
+from keras_ctr.features.encodings import digest
+from keras_ctr.layers.graph import funnels_of
+from keras_ctr.options import Fitting
+from keras_ctr.training.defaults import MODELS, Builder, default_batch_size
+from keras_ctr.training.fitting import fit
+from keras_ctr.training.hardware import Devices, choose_precision, dtype_policy
+
+
+class Folder(Protocol):
+    """Where a training keeps its checkpoints and curves."""
+
+    path: Path
+    unfinished: Path
+    tensorboard: Path
+
+    def checkpoint(self, name: str) -> Path: ...
+
+
+class Trainer:
+    def __init__(
+        self,
+        prepared: Prepared,
+        fitting: Fitting,
+        devices: Devices,
+        folder: Folder | None,
+        names: list[str],
+    ) -> None:
+        self.recipe, self.devices, self.rows = prepared.recipe, devices, prepared.parts["train"].rows
+        self._parts, self._fitting, self._folder = prepared.parts, fitting, folder
+        self.epochs, self._offset = fitting.epochs, None
+        self._train, self._valid = (prepared.parts[name].source for name in ("train", "valid"))
+        if fitting.negative_sample_rate != 1:
+            self._train, self._valid = down_sampled(
+                self._train, self._valid, self.recipe, fitting.negative_sample_rate
+            )
+            self._offset = OFFSET
+        self._precision = choose_precision(fitting.precision)
+        self.batch_size = fitting.batch_size or default_batch_size(self.rows)
+        # Differs between runs whose checkpoints must not be mixed. How long to go on may change.
+        settings = dataclasses.replace(
+            fitting, epochs=1, patience=1, budget=None, resume=False, tensorboard=False
+        )
+        inputs = [prepared.schema.input_name(column) for column in prepared.schema]
+        counts = [(part.rows, part.clicks) for part in prepared.parts.values()]
+        # Equal counts and vocabularies do not make equal rows.
+        rows = digest_of(self._parts["valid"].source, self.recipe, prepared.schema) if folder else None
+        self._key = digest(
+            repr([__version__, names, settings, self._precision, prepared.recipe, inputs, counts, rows])
+        )
+        if folder:
+            self._announce_start(folder)
+        replicas = f" on {devices.strategy.num_replicas_in_sync} replicas" if devices.strategy else ""
+        say(f"Training in {self._precision}{replicas}, with batches of {self.batch_size:,}.")
+
+    @property
+    def mean_label(self) -> float:
+        return self._parts["train"].labels[self.recipe.label].mean
+
+    def for_label(self, label: str) -> "Trainer":
+        """A trainer of one of several labels, on the rows that have it."""
+        alone, task = copy.copy(self), self.recipe.tasks[label]
+        alone.recipe = dataclasses.replace(self.recipe, label=label, task=task, other_labels={})
+        alone._parts = {name: with_label(part, label, task) for name, part in self._parts.items()}
+        alone._train, alone._valid = (alone._parts[name].source for name in ("train", "valid"))
+        alone._key = f"{self._key}-{digest(label)}"
+        return alone
+
+    def fit(
+        self,
+        name: str,
+        build: Builder,
+        schema: Schema,
+        keep: bool = True,
+        default_rate: float | None = None,
+        **settings: Any,
+    ) -> tuple[keras.Model, Result]:
+        """Trains a model. If it is to be kept, it comes back in float32, undistributed and uncompiled."""
+        recipe, fitting, folder, started = self.recipe, self._fitting, self._folder, time.monotonic()
+        with self.devices.scope():
+            model = self._build(name, build, schema, self._precision)
+        checkpoint = folder.checkpoint(f"{self._key}-{name}-{_design_of(model)}") if folder else None
+        own = {
+            "epochs": fitting.epochs,
+            "patience": fitting.patience,
+            "learning_rate": fitting.learning_rate or default_rate,
+        }
+        settings = {**own, "verbose": messages.verbose.get(), **settings}
+        if folder and fitting.tensorboard and self.devices.is_chief:
+            board = keras.callbacks.TensorBoard(str(folder.tensorboard / name), write_graph=False)
+            settings["callbacks"] = [*settings.get("callbacks", ()), board]
+        history = fit(
+            model,
+            self._train,
+            label=list(recipe.tasks),
+            valid=self._valid,
+            weight=recipe.weight,
+            task=recipe.tasks,
+            task_weights=fitting.task_weights if recipe.other_labels else None,
+            position=recipe.position,
+            offset=self._offset,
+            batch_size=self.batch_size,
+            checkpoint=checkpoint,
+            seed=recipe.seed,
+            **settings,
+        ).history
+        if keep or self._precision != "float32" or self.devices.strategy:
+            trained, model = model, self._build(name, build, schema, "float32")
+            model.set_weights(trained.get_weights())
+        epochs = pd.DataFrame(history).to_dict("records")
+        return model, self.measure(name, model, epochs, time.monotonic() - started)
+
+    def measure(
+        self, name: str, model: keras.Model, epochs: list[dict[str, float]], seconds: float
+    ) -> Result:
+        valid, test = self._parts["valid"].source, self._parts["test"].source
+        return measure(name, model, self.recipe, valid, test, epochs=epochs, seconds=seconds)
+
+    def calibrated(self, model: keras.Model, result: Result) -> tuple[keras.Model, Result]:
+        """Calibrates on the validation rows each output that they show to be off."""
+        tasks = self.recipe.tasks
+        fits = {label: fit_platt(result.of(label).valid_outcomes, task) for label, task in tasks.items()}
+        fits = {label: fit for label, fit in fits.items() if fit.helps}
+        if not fits or funnels_of(model):  # A funnel's rates must stay each other's products.
+            return model, result
+        say(f"Calibrating {', '.join(map(repr, fits))} on the validation rows.")
+        model = with_calibration(model, fits, tasks)
+        return model, self.measured_again(model, result)
+
+    def measured_again(self, model: keras.Model, result: Result) -> Result:
+        again = self.measure(result.name, model, result.epochs, result.seconds)
+        return dataclasses.replace(again, blend=result.blend)
+
+    def _build(self, name: str, build: Builder, schema: Schema, precision: str) -> keras.Model:
+        keras.utils.set_random_seed(self.recipe.seed)
+        with dtype_policy(precision):
+            model = build(schema)
+        if not isinstance(model, keras.Model):
+            raise TypeError(f"The function {name} must return a keras.Model, but returned {model!r}.")
+        if model.name.startswith("functional"):
+            model.name = name
+        for number, (label, task) in enumerate(
+            self.recipe.tasks.items() if name in (*MODELS, "linear") else ()
+        ):
+            # Small steps would never get as far as a mean in the thousands.
+            biases = [
+                weight for weight in model.trainable_weights if (weight.name, weight.shape) == ("bias", (1,))
+            ]
+            biases = [
+                bias for bias in biases if f"tower_{number}_" in bias.path or not self.recipe.other_labels
+            ]
+            for bias in biases[-1:] if task == "regression" else ():
+                bias.assign([self._parts["train"].labels[label].mean])
+        return model
+
+    def _announce_start(self, folder: Folder) -> None:
+        checkpoints = [path.name for path in folder.unfinished.glob("*.npz")]
+        resumable, resume = any(name.startswith(self._key) for name in checkpoints), self._fitting.resume
+        if resume and checkpoints and not resumable:
+            raise ValueError(
+                f"The interrupted run in {folder.path} had other data, options or another keras-ctr release. "
+                f"Repeat them exactly to resume it, or drop {option('resume')} to start anew."
+            )
+        if resume and not checkpoints:
+            say(f"There is no interrupted run in {folder.path}. Starting from the beginning.")
+
+
+def _design_of(model: keras.Model) -> str:
+    """Tells apart models of one name, such as those of a function that was edited after a kill."""
+    layers = [
+        (type(layer).__name__, [(k, v) for k, v in sorted(vars(layer).items()) if _is_setting(k, v)])
+        for layer in _compat.all_layers(model)
+    ]
+    return digest(repr([layers, [tuple(weight.shape) for weight in model.weights]]))
+
+
+def _is_setting(name: str, value: object) -> bool:
+    return not name.startswith("_") and name not in ("name", "seed") and isinstance(value, int | float | str)

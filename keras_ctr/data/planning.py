@@ -1,0 +1,204 @@
+"""From the options that name columns to a recipe and the kinds of the model's columns."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_ctr._common.messages import option, options
+from keras_ctr.events.event_log import EventLog
+from keras_ctr.events.item_columns import Following
+from keras_ctr.events.recipe import Recipe
+from keras_ctr.features import Categorical, Column, History, Numeric, Time
+from keras_ctr.features.choosing import in_order_of, in_table, with_knots
+from keras_ctr.features.dependence import Dependence, content_columns, find_dependence, with_unread_ids
+from keras_ctr.features.inference import infer_columns
+from keras_ctr.features.leaks import find_leaks, needed_by, without_leaks
+from keras_ctr.features.sample import Kinds, comparable, sample_of
+from keras_ctr.features.time_column import choose_time_column
+from keras_ctr.options import Columns, Events
+from keras_ctr.tables import Source
+from keras_ctr.tables.source import unused_name
+
+_ROWS_TO_FIND_ITEM_COLUMNS, _CELLS_TO_FIND_ITEM_COLUMNS = 200_000, 20_000_000
+_USUAL_HISTORY = 50
+_ROWS_FOR_A_USER = 100
+
+
+class Plan(NamedTuple):
+    recipe: Recipe
+    kinds: dict[str, Column]
+    notes: list[str]
+    left_out: dict[str, str]  # the columns that give a label away, each with a sentence
+    fixed: set[str]  # the columns that the user has chosen, and that therefore stay
+    dependence: Dependence
+    content: Kinds  # the columns in which a row and its copy agree
+
+
+def plan_columns(
+    source: Source,
+    tasks: Mapping[str, str],
+    weight: str | None,
+    position: str | None,
+    columns: Columns,
+    events: Events,
+    split: str | None = None,
+) -> Plan:
+    """`tasks` is by label, and empty for a log of positives."""
+
+    def spelled(name: Any) -> Any:
+        return name and source.spelled(name)
+
+    def all_spelled(names: Iterable[str]) -> list[str]:
+        return list(dict.fromkeys(map(spelled, [names] if isinstance(names, str) else names)))
+
+    weight, position, user, item, time = map(
+        spelled, (weight, position, events.user, events.item, events.time)
+    )
+    outcomes = all_spelled(tasks)  # A comparison's column is as much the answer as the label is.
+    tasks = {label if source.comparison(label) else spelled(label): task for label, task in tasks.items()}
+    exclude, item_columns = (
+        all_spelled(in_table(columns.exclude, source)),
+        all_spelled(events.item_columns or ()),
+    )
+    _check_roles(source, bool(tasks), events)
+    # A time that is found splits the rows and orders the rates. Only one that is named also builds histories.
+    roles = [*outcomes, weight, position, user, item, *item_columns]
+    order = choose_time_column(source, time, split, roles, exclude)
+    derived = {
+        name: in_order_of(order, dataclasses.replace(kind, columns=all_spelled(kind.sources)))  # type: ignore[type-var]
+        for name, kind in columns.kinds.items()
+        if getattr(kind, "sources", ())
+    }
+    given = {
+        spelled(name): dataclasses.replace(kind, of=spelled(kind.of)) if isinstance(kind, History) else kind
+        for name, kind in columns.kinds.items()
+        if name not in derived
+    }
+    outputs = {option("label"): outcomes, option("weight"): [weight], option("position"): [position]}
+    keys = {**outputs, option("user"): [user], option("time"): [time]}
+    check_distinct({**keys, option("item"): [item]})
+    check_distinct({**keys, option("item_columns"): item_columns})
+    check_distinct({**outputs, "a kind": given})
+    check_distinct({"a kind": given, option("exclude"): exclude})
+    if not tasks:
+        _check_unlabelled(item, exclude, given, weight, position)
+
+    fixed = {*given, *item_columns, *filter(None, [item]), *needed_by([*given.values(), *derived.values()])}
+
+    # As in inferred columns, values seen once teach the embedding that every new id will get.
+    # Without labels, a user's own embedding learns their few events by heart, and their history says as much.
+    least = {item: 2, user: 2 if tasks else _ROWS_FOR_A_USER}
+    given = {
+        name: Categorical(min_count=least[name]) for name in (user, item) if name and name not in exclude
+    } | given
+    given |= {time: Time()} if events.ages else {}
+    given = {name: kind for each in given.values() for name, kind in each.companions().items()} | given
+    # A model cannot use times that lie beyond all it was trained on, so time only orders the rows.
+    unused = all_spelled(
+        filter(None, [*outcomes, weight, position, *exclude, None if order in {*given, *fixed} else order])
+    )
+    kinds = infer_columns(source, exclude=unused, columns=given)
+    for name, kind in kinds.items():
+        if columns.min_count and hasattr(kind, "min_count") and not getattr(kind, "hash_bins", None):
+            kinds[name] = dataclasses.replace(kind, min_count=columns.min_count)  # type: ignore[type-var]
+
+    compared = with_unread_ids(kinds | ({order: Numeric()} if order else {}), source)
+    sample = sample_of(source, compared, list(tasks))
+    left_out = find_leaks(sample, [name for name in kinds if name not in fixed])
+    kinds = without_leaks(kinds, left_out)
+    content = content_columns(sample, {name: compared[name] for name in compared if name not in left_out})
+    dependence = find_dependence(sample, compared, next(iter(tasks)), fixed) if tasks else Dependence()
+
+    notes, length = [], events.max_history
+    if length is None or not (length or tasks):  # Without a label, the history is all there is to learn from.
+        length = _USUAL_HISTORY
+    if item and (events.item_columns is None or not tasks):
+        others = {n: kind for n, kind in kinds.items() if n not in (item, user, time) and not kind.sequence}
+        following, values = _sample(source, others, item, user, time)
+        item_columns = following.of_item(values) if events.item_columns is None else item_columns
+        copied = {name: values[name] for name in values if name not in (*item_columns, *given) and not tasks}
+        if outcomes := following.of_line(copied):
+            kinds = {name: kind for name, kind in kinds.items() if name not in outcomes}
+            notes.append(
+                f"Left out: {', '.join(outcomes)}. They number a basket or differ within one, so they are "
+                "not known before the user has chosen."
+            )
+        _check_copied(following.telltale({n: copied[n] for n in copied if n in kinds}), item)
+    item_columns = [name for name in item_columns if name != item]
+    histories = {}
+    if user and item and time and length:
+        collected = [name for name in (item, *item_columns) if isinstance(kinds.get(name), Categorical)]
+        histories = {unused_name(f"{name}_history", source.columns): name for name in collected}
+        sequence = unused_name("events", {kind.sequence or "" for kind in kinds.values()})
+        ages = {"times": unused_name(f"{time}_history", source.columns), "now": time} if events.ages else {}
+        for number, (name, of) in enumerate(histories.items()):
+            kinds[name] = History(of, length, sequence, **({} if number else ages))
+        histories |= {ages["times"]: time} if ages and histories else {}
+    (label, task), *later = (tasks or {unused_name("clicked", source.columns): "binary"}).items()
+    negatives = 0 if tasks else events.negatives or 1
+    recipe = Recipe(label, task, weight, user, item, order, item_columns, histories, length, negatives)
+    recipe = dataclasses.replace(recipe, other_labels=dict(later), position=position)
+    kinds = (with_knots(kinds, given) if columns.derive else kinds) | derived
+    if order and not time:
+        notes.append(
+            f"Column {order!r} says when the rows happened, so it orders them. {option('time')} names "
+            f"another, and {option('split', 'random')} reads it as any other column."
+        )
+    return Plan(recipe, kinds, notes, left_out, fixed, dependence, content)
+
+
+def _sample(
+    source: Source, kinds: Mapping[str, Column], item: str, user: str | None, time: str | None
+) -> tuple[Following, dict[str, np.ndarray]]:
+    keys = [name for name in (item, user, time) if name]
+    cells = 1 + sum(kind.cell_size() for kind in kinds.values())
+    rows = min(_ROWS_TO_FIND_ITEM_COLUMNS, _CELLS_TO_FIND_ITEM_COLUMNS // cells)
+    batch = next(source.batches([*keys, *kinds], rows))
+    log = EventLog(batch.frame(keys))
+    users, times = log.users(user)[0] if user else None, batch.times(time) if user and time else None
+    return Following(log.codes(item), users, times), {n: comparable(batch, n, kinds[n]) for n in kinds}
+
+
+def _check_copied(telltale: list[str], item: str) -> None:
+    if telltale:
+        raise ValueError(
+            f"Column {telltale[0]!r} partly follows {item!r}. A negative would copy it from its positive, "
+            f"and the mismatch would give the label away.\nAdd it to {option('item_columns')} or "
+            f"{option('exclude')}. If it is known before the item is chosen, name its kind to keep it."
+        )
+
+
+def _check_roles(source: Source, labelled: bool, events: Events) -> None:
+    whole = events.user and events.item and events.time
+    if not labelled and not whole:
+        raise ValueError(
+            f"Name the column to predict with {option('label')}. The columns of {source.name} are "
+            f"{', '.join(source.columns[:50])}.\nFor a log with only positive events, pass "
+            f"{options('user', 'item', 'time')}, and negatives will be sampled."
+        )
+    if labelled and events.negatives:
+        raise ValueError(f"{option('negatives')} is for logs with no label. Drop either it or the label.")
+    if events.item_columns and events.item is None:
+        raise ValueError(f"{option('item_columns')} describe an item, so name it too, with {option('item')}.")
+    if events.ages and not whole:
+        raise ValueError(f"{option('ages')} is for histories, which need {options('user', 'item', 'time')}.")
+
+
+def _check_unlabelled(
+    item: str, exclude: list[str], given: Mapping[str, Column], weight: str | None, position: str | None
+) -> None:
+    if weight or position:
+        name = option("weight" if weight else "position")
+        raise ValueError(f"{name} is for rows with a label. Name one with {option('label')}, or drop it.")
+    if item in exclude or not given.get(item, Categorical()).is_id:
+        raise ValueError(f"A recommender counts the items, so column {item!r} must be read as their ids.")
+
+
+def check_distinct(roles: Mapping[str, Iterable[str | None]]) -> None:
+    seen: dict[str, str] = {}
+    for role, names in roles.items():
+        for name in filter(None, names):
+            if seen.setdefault(name, role) != role:
+                raise ValueError(f"Column {name!r} was given both {seen[name]} and {role}. Choose one.")

@@ -1,0 +1,293 @@
+"""Event logs sorted by user and time on disk, and read back a few whole users at a time."""
+
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet
+
+from keras_ctr._common.messages import option
+from keras_ctr.events.event_log import MISSING_CODE, run_starts
+from keras_ctr.events.recipe import Recipe
+from keras_ctr.features import Column
+from keras_ctr.tables import Batch, Categories, Source
+from keras_ctr.tables.categories import to_categories
+from keras_ctr.tables.labels import labels_or_nan
+from keras_ctr.tables.lists import Windows
+from keras_ctr.tables.scratch import Scratch, write_parquet
+
+EARLIER = -1
+STRETCH_ROWS = 32_768
+_RECALLED_ROWS = 2**20
+_REMEMBERED, _STOCK = -2, -3  # The logs of a `Past`, while they are staged.
+_KEYS = ["who", "code", "at_time", "counts", "log", "place", "remembered", "row_name"]
+
+_WITHOUT_COPIES = """
+    SELECT * FROM staged old WHERE log >= 0 OR NOT EXISTS (
+        SELECT 1 FROM staged new
+        WHERE new.log > old.log AND new.counts AND new.who = old.who AND new.at_time = old.at_time
+        AND new.what IS NOT DISTINCT FROM old.what)"""
+_CATALOG = """
+    CREATE TABLE items AS SELECT (row_number() OVER (ORDER BY what) - 1)::INTEGER AS code, *
+    FROM (
+        SELECT min(min(at_time)) OVER (PARTITION BY what) AS arrival, what {described}
+        FROM events WHERE what IS NOT NULL AND log <> {remembered} GROUP BY what {described}
+        QUALIFY 1 = row_number() OVER (
+            PARTITION BY what ORDER BY {usual} max(at_time::HUGEINT * 1099511627776 + place) DESC))"""
+_SORTED = f"""
+    SELECT events.* REPLACE (greatest(log, {EARLIER})::TINYINT AS log), log = {_REMEMBERED} AS remembered,
+        coalesce(code, {MISSING_CODE}) AS code
+    FROM events LEFT JOIN items USING (what) WHERE log <> {_STOCK}
+    ORDER BY who NULLS LAST, at_time, place"""
+
+
+class Past(NamedTuple):
+    """What came before the logs of a timeline. An event that stands in several places counts once.
+
+    Attributes:
+        events: A log like the others.
+        remembered: What `Timeline.latest_events` gave. It only fills the histories of users who have others.
+        stock: A catalog of items that existed before all the events.
+        everyone: Whether to take in the remembered events of all users.
+    """
+
+    events: Source | None = None
+    remembered: Source | None = None
+    stock: Source | None = None
+    everyone: bool = False
+
+
+class Timeline:
+    """Several logs as one, so that histories run across them. Every cell is checked as it is read.
+
+    Args:
+        recipe: The run's recipe.
+        columns: The model's columns, and any others to keep.
+        logs: The events to make rows of.
+        earlier: Events that only fill histories and supply negatives. One that is in both counts once.
+        labelled: Whether the rows need their labels. If those are sampled, a row needs an item to be kept.
+
+    Attributes:
+        catalog: The item and its columns, from each item's latest row. An item's code is its place here. With
+            negatives they are its most usual ones, since one row's price may say who bought it.
+        arrivals: The time of each item's first row.
+    """
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        columns: Mapping[str, Column],
+        logs: Sequence[Source],
+        *,
+        earlier: Source | Past | None = None,
+        labelled: bool = True,
+    ) -> None:
+        assert recipe.user and recipe.item and recipe.time  # noqa: PT018
+        self.recipe, self.name, self._labelled = recipe, logs[0].name, labelled
+        self._keys = [recipe.user, recipe.item, recipe.time]
+        skipped = {recipe.user, recipe.item, *recipe.histories}
+        self._kinds = {n: kind for n, kind in columns.items() if n not in skipped and not kind.sources}
+        labels = [] if recipe.negatives or not labelled else list(recipe.tasks)
+        names = [*self._kinds, *labels, *([recipe.weight] if labelled and recipe.weight else [])]
+        self.stored = {name: f"c{number}" for number, name in enumerate(dict.fromkeys(names))}
+        described = [name for name in recipe.item_columns if name in self._kinds]
+
+        past = earlier if isinstance(earlier, Past) else Past(earlier)
+        self._scratch, self._places = Scratch(), 0
+        self._path, staged = self._scratch.folder / "sorted.parquet", self._scratch.folder / "staged"
+        staged.mkdir()
+        for number, log in enumerate(logs):
+            write_parquet(self._read(log, number, list(self.stored)), staged / f"log{number}.parquet")
+        if past.events is not None:
+            write_parquet(self._read(past.events, EARLIER, described), staged / "earlier.parquet")
+        with self._scratch.connect() as database:
+            if past.remembered is not None:
+                logged = database.read_parquet(list(map(str, staged.iterdir())), union_by_name=True)
+                users = pa.table(logged.select("who").distinct())["who"].combine_chunks()
+                write_parquet(
+                    self._recalled(past.remembered, None if past.everyone else users),
+                    staged / "remembered.parquet",
+                )
+            if past.stock is not None:
+                write_parquet(self._stocked(past.stock, described), staged / "stock.parquet")
+            database.read_parquet(list(map(str, staged.iterdir())), union_by_name=True).create_view("staged")
+            database.sql(_WITHOUT_COPIES if any(past) else "FROM staged").create_view("events")
+            stored = "".join(f", {self.stored[name]}" for name in described)
+            usual = "count(*) DESC," if recipe.negatives else ""
+            database.execute(_CATALOG.format(described=stored, usual=usual, remembered=_REMEMBERED))
+            items = pa.table(database.sql("SELECT * EXCLUDE (code) FROM items ORDER BY code"))
+            database.sql(_SORTED).write_parquet(str(self._path), row_group_size=STRETCH_ROWS)
+        shutil.rmtree(staged)
+        self.arrivals = items["arrival"].to_numpy()
+        self.catalog = (
+            items.drop_columns("arrival").rename_columns([recipe.item, *described]).combine_chunks()
+        )
+        self.stored = {**self.stored, recipe.user: "who", recipe.item: "what"}
+        self.rows = pyarrow.parquet.read_metadata(self._path).num_rows
+
+    def _read(self, log: Source, number: int, names: list[str]) -> Iterator[pa.Table]:
+        recipe, (user, item, time) = self.recipe, self._keys
+        strict = self._labelled or number == EARLIER
+        has_clicks = recipe.task == "binary" and not recipe.negatives and (strict or log.has(recipe.label))
+        empty = True
+        for batch in log.batches([*self._keys, *names, *[recipe.label] * has_clicks]):
+            counts = np.full(len(batch), not recipe.lacks_clicks(log))
+            if has_clicks:  # In rows to be scored, an empty label is an outcome that is not known yet.
+                counts = self._labels(batch, recipe.label, strict) > 0
+            elif recipe.negatives:  # A login or a search is no choice of an item.
+                counts = batch.ids(item).present()
+                if self._labelled and number != EARLIER and not counts.all():
+                    batch, counts = batch.take(np.flatnonzero(counts)), counts[counts]
+            if len(batch):
+                empty = False
+                yield self._staged(batch, number, names, _text(batch.users(user)), batch.times(time), counts)
+        if empty:
+            raise ValueError(
+                f"Column {item!r} is empty in every row of {log.name}, so no row says what a user chose. "
+                f"Check that {option('item')} names the right column."
+            )
+
+    def _recalled(self, remembered: Source, users: pa.Array | None) -> Iterator[pa.Table]:
+        """The remembered events of these users, or of all. The others cost a small table no sorting."""
+        user, _, time = self._keys
+        names = [name for name in self.stored if name != time and remembered.has(name)]
+        for number, batch in enumerate(remembered.batches([*self._keys, *names], _RECALLED_ROWS)):
+            wanted = np.asarray(pc.is_in(batch.arrow(user), batch.arrow(user) if users is None else users))
+            if wanted.any() or number == 0:  # Even a file of no rows needs its columns.
+                rows = np.flatnonzero(wanted) if wanted.any() else np.array([0])
+                batch, counts = batch.take(rows), np.ones(len(rows), bool)
+                who, times = _text(batch.categories(user)), batch.times(time)
+                yield self._staged(batch, _REMEMBERED, names, who, times, counts).filter(wanted[rows])
+
+    def _stocked(self, stock: Source, names: list[str]) -> Iterator[pa.Table]:
+        for batch in stock.batches([self._keys[1], *names]):
+            nobody, always = pa.nulls(len(batch), pa.string()), np.full(len(batch), np.iinfo(np.int64).min)
+            yield self._staged(batch, _STOCK, names, nobody, always, np.zeros(len(batch), bool))
+
+    def _staged(
+        self, batch: Batch, log: int, names: list[str], users: pa.Array, times: np.ndarray, counts: np.ndarray
+    ) -> pa.Table:
+        places = np.arange(self._places, self._places + len(batch))
+        self._places += len(batch)
+        row_names = np.asarray(batch.row_names)
+        cells = {"who": users, "what": _text(batch.ids(self._keys[1])), "at_time": times, "counts": counts}
+        cells |= {"log": np.full(len(batch), log, np.int8), "place": places}
+        cells["row_name"] = row_names.astype(np.int64) if row_names.dtype.kind in "iu" else places
+        return pa.table(cells | {self.stored[name]: self._plain(batch, name) for name in names})
+
+    def _plain(self, batch: Batch, name: str) -> Any:
+        if name in self._kinds:
+            return self._kinds[name].plain(batch, name)
+        return batch.weights(name) if name == self.recipe.weight else self._labels(batch, name, True)
+
+    def _labels(self, batch: Batch, name: str, strict: bool) -> np.ndarray:
+        read = Batch.labels if strict and not self.recipe.other_labels else labels_or_nan
+        return read(batch, name, self.recipe.tasks[name])
+
+    def stretches(self, columns: Iterable[str] = ()) -> Iterator["Stretch"]:
+        """Consecutive whole users, with what it takes to make these columns."""
+        needed = {self.stored.get(self.recipe.histories.get(name, name)) for name in columns} - {None}
+        held: list[pa.RecordBatch] = []
+        first = 0
+        with pyarrow.parquet.ParquetFile(self._path, pre_buffer=False) as file:
+            for block in file.iter_batches(STRETCH_ROWS, columns=list({*_KEYS, *needed}), use_threads=False):
+                last = block["who"][-1]
+                cut = block["who"].index(last).as_py() if last.is_valid else len(block)
+                if cut:
+                    table, held = pa.Table.from_batches([*held, block[:cut]]), []
+                    yield Stretch(self, table.combine_chunks(), first)
+                    first += len(table)
+                held += [block[cut:]] if cut < len(block) else []
+        if held:
+            yield Stretch(self, pa.Table.from_batches(held).combine_chunks(), first)
+
+    def latest_events(self, length: int) -> Iterator[pa.Table]:
+        """Each user's latest events that enter a history: user, item, time and what a history collects."""
+        names = list(dict.fromkeys([*self._keys, *self.recipe.histories.values()]))
+        for stretch in self.stretches(names):
+            rows = np.flatnonzero(stretch.counts & ~stretch.anonymous)
+            users = stretch.user_start[rows]
+            later = np.searchsorted(users, users, side="right") - np.arange(len(rows)) - 1
+            rows = rows[later < length]
+            times = {self._keys[2]: pa.array(stretch.times[rows], pa.timestamp("ns"))}
+            yield pa.table(dict(stretch.batch(rows, names, times).cells)).select(names)
+
+
+def _text(cells: Categories) -> pa.Array:
+    return pc.if_else(cells.present(), cells.text(), None)
+
+
+class Stretch:
+    """Some users' events in order. A moment is a user's events at one time: a basket, or a page.
+
+    Attributes:
+        first: The timeline's position of the first row.
+        items: Each row's code in the catalog.
+        counts: Whether a row enters histories.
+        remembered: Whether a row stands only among a run's remembered events.
+        user_start, moment_start: For each row, the first row of its user, and of its moment.
+    """
+
+    def __init__(self, timeline: Timeline, table: pa.Table, first: int) -> None:
+        self.timeline, self._table, self.first = timeline, table, first
+        self.items, self.times, self.counts, self.logs, self.places, self.remembered, self._row_names = (
+            table[name].to_numpy() for name in _KEYS[1:]
+        )
+        self.users = to_categories(table["who"].chunk(0))
+        self.anonymous = ~self.users.present()
+        users = np.where(self.anonymous, -1 - np.arange(len(table)), self.users.codes)
+        self.user_start, self.moment_start = run_starts(users), run_starts(users, self.times)
+        self._counted_before = np.append(0, np.cumsum(self.counts))
+        self._events: dict[str, Categories] = {}
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    @cached_property
+    def counted_items(self) -> np.ndarray:
+        """What `window` indexes."""
+        return self.items[self.counts]
+
+    def of(self, per_row: np.ndarray) -> np.ndarray:
+        """This stretch's part of an array over the whole timeline."""
+        return per_row[self.first : self.first + len(self)]
+
+    def window(self, rows: np.ndarray, length: int, after: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """The start and stop of the latest counted events before each row's moment, or up to the row."""
+        stops = self._counted_before[rows + 1 if after else self.moment_start[rows]]
+        return np.maximum(self._counted_before[self.user_start[rows]], stops - length), stops
+
+    def batch(
+        self,
+        rows: np.ndarray,
+        columns: Iterable[str],
+        given: Mapping[str, Any] | None = None,
+        window: tuple[np.ndarray, np.ndarray] | None = None,
+    ) -> Batch:
+        """The rows with their histories. `given` holds columns that take the place of the log's."""
+        recipe, stored, cells = self.timeline.recipe, self.timeline.stored, dict(given or {})
+        window = window or self.window(rows, recipe.max_history)
+        for name in (name for name in columns if name not in cells):
+            if name in recipe.histories:
+                cells[name] = Windows(self._counted(recipe.histories[name]), *window)
+            elif name in stored:
+                cells[name] = self._table[stored[name]].take(rows)
+            else:
+                assert name == recipe.time
+                cells[name] = pa.array(self.times[rows], pa.timestamp("ns"))
+        return Batch(cells, self._row_names[rows], self.timeline.name)
+
+    def _counted(self, column: str) -> Categories:
+        if column not in self._events:
+            is_time = column == self.timeline.recipe.time
+            cells = (
+                pa.array(self.times // 10**9)
+                if is_time
+                else self._table[self.timeline.stored[column]].chunk(0)
+            )
+            self._events[column] = to_categories(cells.filter(self.counts))
+        return self._events[column]

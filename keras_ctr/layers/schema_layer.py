@@ -1,0 +1,60 @@
+"""The base of the layers that keep a schema in a model's file."""
+
+import weakref
+from pathlib import Path
+from typing import Any, Self
+
+import keras
+
+from keras_ctr.features import Schema
+from keras_ctr.features.base import digest
+
+_SCHEMA_ASSET = "schema.json"
+
+# A config holds only a schema's outline, and `clone_model` copies nothing else. While the original
+# is alive, its clone finds the vocabularies here.
+_layers_with_vocabularies: "weakref.WeakValueDictionary[int, SchemaLayer]" = weakref.WeakValueDictionary()
+_loaded_schemas: "weakref.WeakValueDictionary[Path, Schema]" = weakref.WeakValueDictionary()
+
+
+class SchemaLayer(keras.Layer):
+    """The config holds the schema's outline, and an asset holds its vocabularies."""
+
+    def __init__(self, schema: Schema, **kwargs: Any) -> None:
+        super().__init__(autocast=False, **kwargs)
+        if not isinstance(schema, Schema):
+            raise TypeError(f"{type(self).__name__} takes a Schema first, but got {type(schema).__name__}.")
+        self.schema = schema
+        if all(schema.outline(field).complete for field in schema.fields):
+            _layers_with_vocabularies[id(self)] = self
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "schema": self.schema.get_config()}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        outline = Schema.from_config(config["schema"])
+        alive = (layer.schema for layer in list(_layers_with_vocabularies.values()))
+        return cls(**{**config, "schema": next((schema for schema in alive if schema == outline), outline)})
+
+    def save_assets(self, dir_path: str) -> None:
+        for column in self.schema:
+            self.schema.encoding(column)  # a file without its vocabularies could never score a row
+        path = self._asset(dir_path)
+        if path.name == _SCHEMA_ASSET or not path.exists():
+            self.schema.save(path)
+        if path.name != _SCHEMA_ASSET:  # Keras loads no assets for a layer whose own folder is empty.
+            Path(dir_path, "schema.txt").write_text(f"../{path.name}\n")
+
+    def load_assets(self, dir_path: str) -> None:
+        path = self._asset(dir_path)
+        shared = _loaded_schemas.get(path) if path.name != _SCHEMA_ASSET else None
+        self.schema = _loaded_schemas[path] = shared or Schema.load(path)
+        _layers_with_vocabularies[id(self)] = self
+
+    def _asset(self, dir_path: str) -> Path:
+        """Where the schema is stored. From format 2 on, the layers of a model share one copy."""
+        config = self.schema.get_config()
+        if config["format_version"] == 1:
+            return Path(dir_path, _SCHEMA_ASSET)
+        return Path(dir_path).with_name(f"schema_{digest(config)}.json")

@@ -1,0 +1,152 @@
+"""How often a top k holds what the user took next, beside the lists that need no model."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import keras
+import numpy as np
+import pandas as pd
+
+from keras_ctr.evaluation.metrics import summarize
+from keras_ctr.evaluation.results import TOP_METRICS, outcomes_of
+from keras_ctr.events.event_rows import EventRows, uniform_negatives
+from keras_ctr.events.timeline import Stretch, Timeline
+from keras_ctr.features.kinds.history import MAX_HISTORY_LENGTH
+from keras_ctr.recommend.lister import Lister, Lists
+from keras_ctr.tables.memory import BatchSource
+
+_RECENT_SHARE = 0.1
+_EVENTS_FOR_AUC = 5_000
+BASELINES = ("popular", "popular lately", "buy again")
+
+
+def top_metrics(lists: np.ndarray, baskets: list[np.ndarray], k: int) -> np.ndarray:
+    """For each user, `TOP_METRICS` of a list of item codes against the distinct items of a basket."""
+    sizes = np.array(list(map(len, baskets)))
+    stride = max(lists.max(), *map(np.max, baskets)) + 2  # A code of -1 then matches nothing.
+    users = np.arange(len(baskets))
+    hits = np.isin(users[:, None] * stride + lists, users.repeat(sizes) * stride + np.concatenate(baskets))
+    gains, found = 1 / np.log2(np.arange(k) + 2), hits.sum(axis=1)
+    ndcg = hits @ gains[: hits.shape[1]] / np.cumsum(gains)[np.minimum(sizes, k) - 1]
+    return np.stack([found > 0, found / k, found / sizes, ndcg], axis=1)
+
+
+class _Cases(NamedTuple):
+    stretch: Stretch
+    rows: np.ndarray  # the first of each user's next basket
+    window: tuple[np.ndarray, np.ndarray]  # of all that came before
+    baskets: list[np.ndarray]
+
+
+class NextBaskets:
+    """Each user's first basket among the `judged` events, if something came before it.
+
+    Args:
+        timeline: The events.
+        judged: For each of them, whether it is held out.
+        most_users: With more users, a fixed random sample of about this many is taken.
+    """
+
+    def __init__(self, timeline: Timeline, judged: np.ndarray, most_users: float = np.inf) -> None:
+        self._timeline, self._judged, self._share = timeline, judged, 1.0
+        self._users = sum(len(cases.rows) for cases in self._cases())
+        self._share = most_users / max(self._users, 1)
+
+    def __bool__(self) -> bool:
+        return self._users > 0
+
+    def _cases(self, columns: tuple[str, ...] = ()) -> Iterator[_Cases]:
+        for stretch in self._timeline.stretches(columns):
+            taken = np.flatnonzero(stretch.of(self._judged) & stretch.counts & (stretch.items >= 0))
+            rows = taken[np.unique(stretch.user_start[taken], return_index=True)[1]]
+            starts, stops = stretch.window(rows, MAX_HISTORY_LENGTH)
+            kept = (stops > starts) & (np.random.default_rng(stretch.first).random(len(rows)) < self._share)
+            if kept.any():
+                firsts = np.searchsorted(taken, rows := rows[kept])
+                ends = np.searchsorted(stretch.moment_start[taken], rows, side="right")
+                baskets = [np.unique(stretch.items[taken[a:b]]) for a, b in zip(firsts, ends, strict=True)]
+                yield _Cases(stretch, rows, (starts[kept], stops[kept]), baskets)
+
+    def of_lister(self, name: str, lister: Lister, k: int) -> dict[str, np.ndarray]:
+        """`top_metrics` of its lists under this name, and of each source's own."""
+        columns = tuple(column.name for column in lister.description.user_columns)
+        items = pd.Index(self._timeline.catalog[0].to_pylist())
+        codes = np.append(items.get_indexer(lister.catalog.names), -1)
+        parts = []
+        for stretch, rows, window, baskets in self._cases(columns):
+            users = BatchSource(stretch.batch(rows, columns, window=window))
+            lists = Lists(*map(np.concatenate, zip(*lister.lists(users), strict=True)))
+            each = [lists.items, *lists.by_source.transpose(1, 0, 2)]
+            parts.append([top_metrics(codes[positions[:, :k]], baskets, k) for positions in each])
+        names = [name, *(f"{source} alone" for source in lister.sources)]
+        return dict(zip(names, np.concatenate(parts, axis=1), strict=True))
+
+    def of_baselines(self, known: np.ndarray, k: int, exclude_seen: bool) -> dict[str, np.ndarray]:
+        """The same for popularity among the `known` events and their latest tenth, and buy-again."""
+        popular, lately = self._by_popularity(known)
+        found: dict[str, list[np.ndarray]] = {name: [] for name in BASELINES}
+        for stretch, rows, (starts, stops), baskets in self._cases():
+            lists = np.full((len(found), len(rows), k), -1)
+            for user, (start, stop) in enumerate(zip(starts, stops, strict=True)):
+                own = _by_count(stretch.counted_items[start:stop])
+                skipped = stretch.items[stretch.user_start[rows[user]] : stretch.moment_start[rows[user]]]
+                skipped = skipped if exclude_seen else own[:0]
+                again = np.concatenate([own[:k], _without(lately, own, k)])[:k]
+                for place, items in enumerate(
+                    (_without(popular, skipped, k), _without(lately, skipped, k), again)
+                ):
+                    lists[place, user, : len(items)] = items
+            for name, each in zip(found, lists, strict=True):
+                found[name].append(top_metrics(each, baskets, k))
+        return {name: np.concatenate(parts) for name, parts in found.items() if parts}
+
+    def _by_popularity(self, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        def events() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            for stretch in self._timeline.stretches():
+                kept = stretch.of(known) & stretch.counts & (stretch.items >= 0)
+                yield stretch.items[kept], stretch.times[kept]
+
+        every = 1 + len(known) // 1_000_000
+        sample = np.concatenate([times[::every] for _, times in events()])
+        lately = np.quantile(sample, 1 - _RECENT_SHARE, method="lower") if len(sample) else 0
+        counts = np.zeros((2, len(self._timeline.catalog)), np.int64)
+        for items, times in events():
+            np.add.at(counts[0], items, 1)
+            np.add.at(counts[1], items[times >= lately], 1)
+        return np.argsort(-counts[0], kind="stable"), np.lexsort(-counts)
+
+
+def against_random_items(model: keras.Model, timeline: Timeline, events: np.ndarray) -> dict[str, float]:
+    """The AUC of a sample of the events against random items, if the log has no label to measure by."""
+    recipe, draws = timeline.recipe, np.random.default_rng(0).random(len(events), np.float32)
+    events = events & (draws * events.sum() < _EVENTS_FOR_AUC)
+    if not (recipe.negatives and events.any()):
+        return {}
+    outcomes = outcomes_of(model, EventRows(timeline, events, uniform_negatives), recipe)[recipe.label]
+    with warnings.catch_warnings(action="ignore"):  # Users who have had every item have no negative.
+        figures = summarize(outcomes, "binary", intervals=True)
+    return {name: figure for name, figure in figures.items() if "auc" in name or name == "rows"}
+
+
+def summarized(by_method: Mapping[str, np.ndarray], k: int) -> dict[str, dict[str, float]]:
+    """Means over the users."""
+    return {
+        name: {
+            **dict(zip(TOP_METRICS, figures.mean(axis=0).tolist(), strict=True)),
+            "k": k,
+            "users": len(figures),
+        }
+        for name, figures in by_method.items()
+    }
+
+
+def _by_count(events: np.ndarray) -> np.ndarray:
+    """The distinct items, the most frequent first, and of equals the latest."""
+    items, latest, counts = np.unique(events[events >= 0][::-1], return_index=True, return_counts=True)
+    return items[np.lexsort((latest, -counts))]
+
+
+def _without(ranking: np.ndarray, skipped: np.ndarray, k: int) -> np.ndarray:
+    head = ranking[: k + len(skipped)]
+    return head[(head[:, None] != skipped).all(axis=1)][:k]

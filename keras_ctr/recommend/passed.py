@@ -1,0 +1,68 @@
+"""The items that users have had without liking them. A history of clicks does not hold those."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import tensorflow as tf
+
+from keras_ctr.events.timeline import Timeline
+from keras_ctr.features.encoder import canonical_text
+from keras_ctr.recommend.catalog import Catalog
+from keras_ctr.tables import Source
+
+PASSED = "passed"
+
+
+def passed_events(timeline: Timeline, until: np.ndarray | None = None) -> Iterator[pa.Table]:
+    """The user and the item of each event without a click, or of those before a user's first in `until`."""
+    names = [timeline.recipe.user or "", timeline.recipe.item or ""]
+    for stretch in timeline.stretches(names):
+        kept = ~stretch.counts & ~stretch.anonymous & (stretch.items >= 0)
+        if until is not None:
+            marked = np.append(0, np.cumsum(stretch.of(until)))
+            moment_ends = np.searchsorted(stretch.moment_start, stretch.moment_start, side="right")
+            kept &= marked[moment_ends] == marked[stretch.user_start]
+        yield pa.table(dict(stretch.batch(np.flatnonzero(kept), names).cells)).select(names)
+
+
+def stored_events(table: Source) -> Iterator[pa.Table]:
+    for batch in table.batches():
+        yield pa.table({name: batch.categories(name).text() for name in table.columns})
+
+
+class Passed:
+    """Those items by user, from tables of a user and an item."""
+
+    def __init__(self, tables: list[pa.Table]) -> None:
+        self._pairs = pa.concat_tables(tables, promote_options="permissive")
+        self.user = self._pairs.column_names[0]
+
+    def __bool__(self) -> bool:
+        return len(self._pairs) > 0
+
+    def in_catalog(self, catalog: Catalog) -> "PassedTable":
+        users = pc.dictionary_encode(self._pairs[0].combine_chunks())
+        positions = pc.index_in(self._pairs[1], pa.array(catalog.names, self._pairs[1].type))
+        codes = users.indices.to_numpy()
+        items = positions.fill_null(len(catalog)).to_numpy()[np.argsort(codes, kind="stable")]
+        return PassedTable(users.dictionary.to_numpy(zero_copy_only=False), np.bincount(codes), items)
+
+
+class PassedTable:
+    """The same in tensors, so that an export carries it."""
+
+    def __init__(self, users: np.ndarray, counts: np.ndarray, items: np.ndarray) -> None:
+        entries = tf.lookup.KeyValueTensorInitializer(tf.constant(users), tf.range(len(users)))
+        self.rows = tf.lookup.StaticHashTable(entries, default_value=len(users))
+        self._starts = tf.Variable(np.cumsum([0, *counts, 0]), trainable=False)  # An unknown user has none.
+        self._items = tf.Variable(items.astype(np.int32), trainable=False)
+
+    def mask(self, users: tf.Tensor, items: int) -> tf.Tensor:
+        """Boolean `(users, items)` for raw user ids."""
+        rows = self.rows.lookup(canonical_text(users))
+        places = tf.ragged.range(tf.gather(self._starts, rows), tf.gather(self._starts, rows + 1))
+        owners = tf.repeat(tf.range(tf.size(rows)), places.row_lengths())
+        cells = tf.stack([owners, tf.gather(self._items, places.values)], axis=1)
+        return tf.scatter_nd(cells, tf.ones_like(owners), [tf.size(rows), items + 1])[:, :-1] > 0

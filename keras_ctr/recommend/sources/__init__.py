@@ -1,0 +1,19 @@
+"""The sources of candidates. A new one is a file here, and a line in `SOURCES`."""
+
+from keras_ctr.recommend.sources.base import Source
+from keras_ctr.recommend.sources.content import SimilarCategories, SimilarText
+from keras_ctr.recommend.sources.neighbours import Follows, Precedes, SharesUsers
+from keras_ctr.recommend.sources.own_items import OwnItems
+from keras_ctr.recommend.sources.popular import Popular
+
+__all__ = ["SOURCES", "Popular", "Source"]
+
+SOURCES: dict[str, type[Source]] = {
+    "follows": Follows,
+    "precedes": Precedes,
+    "shares_users": SharesUsers,
+    "similar_text": SimilarText,
+    "similar_categories": SimilarCategories,
+    "own_items": OwnItems,
+    "popular": Popular,
+}

@@ -1,0 +1,130 @@
+"""The shortlists that a ranker learns from: those that the sources give for baskets they have not seen."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+
+from keras_ctr.events.timeline import Stretch, Timeline
+from keras_ctr.features.base import FIRST_VALUE_INDEX
+from keras_ctr.features.encoder import batch_encoder, stack
+from keras_ctr.features.tracing import traced
+from keras_ctr.recommend.ranker import history_of
+from keras_ctr.recommend.shortlist import LENGTH, NO_ITEM, proposals, shortlist
+from keras_ctr.recommend.sources.base import Items, Source
+
+_CELLS_AT_ONCE, _MOST_AT_ONCE = 4_000_000, 256  # users times items, and users
+_ONE_IN = 5  # users, whose lists judge the ranker
+
+
+@dataclass(frozen=True)
+class TrainingLists:
+    """The shortlists that hold an item of the user's next basket. Each array has a row for each.
+
+    Attributes:
+        users: The encoded columns of the user and the history, by name.
+        candidates: `(lists, length)` indices in the item's vocabulary, with 0 as filling.
+        signals: For each source, `(lists, length, its signals)`.
+        taken: Which candidates are in the basket.
+        validates: Which lists are kept out of the ranker's training. A user's lists are all or none.
+        hit_rates: For each source, the share of all baskets that its own shortlist touches.
+        chance: The same for a random shortlist, about.
+    """
+
+    users: dict[str, np.ndarray]
+    candidates: np.ndarray
+    signals: dict[str, np.ndarray]
+    taken: np.ndarray
+    validates: np.ndarray
+    hit_rates: dict[str, float]
+    chance: float
+
+    def __len__(self) -> int:
+        return len(self.candidates)
+
+
+def training_lists(
+    timeline: Timeline, targets: np.ndarray, sources: Sequence[Source], items: Items
+) -> TrainingLists | None:
+    """Returns None if no shortlist holds its target.
+
+    Args:
+        timeline: The log.
+        targets: For each of its rows, whether it is in a basket to predict.
+        sources: They must not have been fitted on those rows.
+        items: The catalog.
+    """
+    schema, length = items.schema, min(LENGTH, items.size - FIRST_VALUE_INDEX)
+    history = history_of(schema, items.column)
+    columns = tuple(name for name in schema if name not in items.encoded)
+    histories = tf.TensorSpec([None, None], tf.int32)
+    propose = traced(
+        lambda encoded, blocked: shortlist([proposals(s.scores(encoded)) for s in sources], blocked, length),
+        histories,
+        tf.TensorSpec([None, items.size], tf.bool),
+    )
+    describe = traced(lambda *tensors: [source.signals(*tensors) for source in sources], histories, histories)
+    at_once = int(np.clip(_CELLS_AT_ONCE // items.size, 1, _MOST_AT_ONCE))
+    parts: list[list[np.ndarray]] = []
+    hits, sizes = [], []
+    for stretch in timeline.stretches(columns):
+        is_target = stretch.of(targets)
+        if not len(rows := np.unique(stretch.moment_start[is_target])):
+            continue
+        inputs = batch_encoder(schema, columns)(stretch.batch(rows, columns))
+        for start in range(0, len(rows), at_once):
+            part = slice(start, start + at_once)
+            encoded = inputs[schema.input_name(history)][part]
+            blocked, baskets = _had_and_taken(stretch, rows[part], is_target, items)
+            candidates, by_source = (np.asarray(each) for each in propose(encoded, blocked))
+            taken = _among(baskets, candidates)
+            hits.append(_among(baskets, by_source).any(axis=2))
+            sizes.append(baskets.sum(axis=1))
+            if (kept := taken.any(axis=1)).any():
+                candidates, users = candidates[kept].clip(0), stretch.first + stretch.user_start[rows[part]]
+                signals = (np.asarray(each, np.float16) for each in describe(encoded[kept], candidates))
+                of_users = (each[part][kept] for each in inputs.values())
+                parts.append([users[kept], candidates, taken[kept], *signals, *of_users])
+    if not parts:
+        return None
+    users, candidates, taken, *others = map(stack, zip(*parts, strict=True))
+    names = [source.name for source in sources]
+    return TrainingLists(
+        users=dict(zip(columns, others[len(sources) :], strict=True)),
+        candidates=candidates,
+        signals=dict(zip(names, others[: len(sources)], strict=True)),
+        taken=taken,
+        validates=np.unique(users, return_inverse=True)[1] % _ONE_IN == 0,
+        hit_rates=dict(zip(names, np.concatenate(hits).mean(axis=0).tolist(), strict=True)),
+        chance=float(np.mean(1 - (1 - length / items.size) ** np.concatenate(sizes))),
+    )
+
+
+def standardise(sources: Sequence[Source], signals: Mapping[str, np.ndarray]) -> None:
+    for source in sources:
+        rows = signals[source.name].reshape(-1, source.signal_count)
+        source.center.assign(rows.mean(axis=0, dtype=np.float64))
+        source.spread.assign(rows.std(axis=0, dtype=np.float64).clip(0.05))
+
+
+def _had_and_taken(
+    stretch: Stretch, rows: np.ndarray, is_target: np.ndarray, items: Items
+) -> tuple[np.ndarray, np.ndarray]:
+    """Two masks over the vocabulary for each basket: what may not be recommended, and what it holds."""
+    blocked, baskets = np.zeros((2, len(rows), items.size), bool)
+    blocked[:, :FIRST_VALUE_INDEX] = True
+    indices, ends = (
+        stretch.items + FIRST_VALUE_INDEX,
+        np.searchsorted(stretch.moment_start, rows, side="right"),
+    )
+    for number, (start, stop) in enumerate(zip(rows, ends, strict=True)):
+        baskets[number, indices[start:stop][is_target[start:stop]]] = True
+        if not items.repeats:
+            blocked[number, indices[stretch.user_start[start] : start]] = True
+    return blocked, baskets
+
+
+def _among(masks: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    found = np.take_along_axis(masks, indices.reshape(len(masks), -1), axis=1)
+    return found.reshape(indices.shape) & (indices != NO_ITEM)

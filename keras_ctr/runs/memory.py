@@ -1,0 +1,51 @@
+"""What a run keeps of an event log, to read later rows by: each user's latest events."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from keras_ctr.events.timeline import Timeline
+from keras_ctr.recommend.passed import PASSED, passed_events, stored_events
+from keras_ctr.tables import Source
+from keras_ctr.tables.stored import stored_copy
+
+LATEST_EVENTS = "latest_events"
+# An update counts its sources afresh from these, and a list leaves their items out.
+EVENTS_TO_RECOMMEND_BY = 10_000
+
+
+def remembered_tables(timeline: Timeline, older: Mapping[str, Source], recommends: bool) -> dict[str, Source]:
+    """The entries of `Run.tables` after a training, or after an update of a run with the `older` ones."""
+    recipe, tables = timeline.recipe, {}
+    if recipe.histories:
+        length = EVENTS_TO_RECOMMEND_BY if recommends else recipe.max_history
+        tables[LATEST_EVENTS] = stored_copy(
+            _latest_events(timeline, length, older.get(LATEST_EVENTS)), "memory"
+        )
+    if recommends and not recipe.repeats:
+        before = stored_events(older[PASSED]) if PASSED in older else ()
+        tables[PASSED] = stored_copy(itertools.chain(passed_events(timeline), before), "memory")
+    return {name: table for name, table in tables.items() if table is not None}
+
+
+def distinct_values(source: Source, column: str) -> np.ndarray:
+    parts = [batch.categories(column).values for batch in source.batches([column])]
+    values = pa.chunked_array(parts).unique().to_numpy(zero_copy_only=False)
+    return values[values != ""]
+
+
+def _latest_events(timeline: Timeline, length: int, older: Source | None) -> Iterator[pa.Table]:
+    """The timeline has taken in the older events of its own users. The other users keep theirs."""
+    users = []
+    for latest in timeline.latest_events(length):
+        users.append(latest[0].combine_chunks().unique())
+        yield latest
+    if older is not None:
+        names, known = latest.column_names, pa.concat_arrays(users)
+        for batch in older.batches(names):
+            cells = {name: batch.categories(name).text() for name in names if name != names[2]}
+            cells[names[2]] = pa.array(batch.times(names[2]), pa.timestamp("ns"))
+            yield pa.table(cells).select(names).filter(pc.invert(pc.is_in(cells[names[0]], known)))

@@ -1,0 +1,147 @@
+"""`ctr.train`: from a table to a measured model."""
+
+import dataclasses
+import importlib.util
+import os
+from collections.abc import Callable, Mapping, Sequence
+
+import keras
+
+from keras_ctr._common.messages import option, options, say
+from keras_ctr.data.planning import plan_columns
+from keras_ctr.data.training_rows import first_rows
+from keras_ctr.features import Schema
+from keras_ctr.options import Columns, Events, Fitting, Split, Task, check_task_weights
+from keras_ctr.runs.folder import REPORT, RunFolder
+from keras_ctr.runs.learning import Job, learn, working
+from keras_ctr.runs.lists import source_types
+from keras_ctr.runs.run import Run
+from keras_ctr.runs.seen_rows import SEEN, sift
+from keras_ctr.runs.tables import (
+    join_sides,
+    open_like,
+    open_sides,
+    settled_options,
+    side_name,
+    with_sides,
+)
+from keras_ctr.tables import Table, open_table
+from keras_ctr.tables.labels import by_label
+from keras_ctr.training.defaults import (
+    AUTO,
+    NEED_HISTORY,
+    builders,
+    counts_repeats,
+    is_auto,
+)
+from keras_ctr.training.hardware import Devices
+
+Model = str | Callable[[Schema], keras.Model]
+
+
+def train(
+    table: Table,
+    *,
+    label: str | Sequence[str] | None = None,
+    valid: Table | None = None,
+    test: Table | None = None,
+    model: Model | Sequence[Model] = AUTO,
+    task: Task | Mapping[str, Task] = "binary",
+    weight: str | None = None,
+    position: str | None = None,
+    join: Table | Sequence[Table] = (),
+    split: Split | None = None,
+    columns: Columns | None = None,
+    events: Events | None = None,
+    fitting: Fitting | None = None,
+    out: str | os.PathLike[str] | None = None,
+    force: bool = False,
+    seed: int = 0,
+    verbose: bool = True,
+) -> Run:
+    """Infers a schema, holds out rows, fits a model and measures it. This is what `keras-ctr train` calls.
+
+    Args:
+        table: A table of impressions, or a log of events.
+        label: The column to predict, or a comparison such as `"rating>=4"`, or a list of those for a model of
+            several tasks. Without one, every row is a positive, and `events` is needed.
+        valid: The rows that judge epochs and models. By default, a tenth of `table`.
+        test: The rows that the result is measured on. By default, a tenth of `table`.
+        model: "auto" blends a short list of models, or for several labels is "mmoe".
+            Otherwise a built-in model's name, or a function from
+            a schema to a model. Several are compared, and the best on validation is kept.
+        task: "binary" for clicks, or "regression" for any number. For several labels it may be a dict by
+            label.
+        weight: A column of row weights.
+        position: The column of where a row was shown. It is used in training only, as in `fit`.
+        join: Side tables, such as users and items. Each is joined on the columns that it shares with `table`,
+            and the run keeps a copy.
+        split: Hold out "random" rows, the latest ("time"), or each user's "last" events. By default, the
+            latest if a column says when the rows happened. Without `split` and `test`, a
+            recommender's sources count the test events in the end.
+        columns: Kinds to use in place of the inferred ones, and columns to leave out.
+        events: The user, item and time columns of an event log.
+        fitting: Settings for the models and their training.
+        out: A folder to save the run in, as `Run.save` does, and to keep checkpoints in meanwhile.
+        force: Replace the run in `out` even with one that is not fit to ship.
+        seed: Fixes splits, sampling and weights. The caller's own random state is left as it was.
+        verbose: Print the schema and progress on standard error.
+
+    Example:
+        >>> import keras_ctr as ctr
+        >>> log = ctr.datasets.generate_clicks(rows=1000)
+        >>> events = ctr.Events(time="timestamp")
+        >>> run = ctr.train(log, label="clicked", model="fm", events=events, verbose=False)
+        >>> run.metrics["test"]["rows"], run.predict(log).shape
+        (100, (1000,))
+    """
+    columns, events, fitting = columns or Columns(), events or Events(), fitting or Fitting()
+    tasks = {} if label is None else {name: each or "binary" for name, each in by_label(label, task).items()}
+    if label is None and task != "binary":
+        raise ValueError(f"Regression needs a number to predict. Name its column with {option('label')}.")
+    devices, auto = Devices.named(fitting.strategy), is_auto(model) and len(tasks) < 2
+    builders(model, tasks or {"": "binary"}, fitting.model_options)  # refuses a wrong name before any reading
+    folder = None if out is None else RunFolder(out)
+    if folder is None and (fitting.resume or fitting.tensorboard):
+        raise ValueError("`resume` and `tensorboard` need the run's folder. Name it with out=.")
+    if fitting.tensorboard and importlib.util.find_spec("tensorboard") is None:
+        raise ValueError("TensorBoard is not installed. Install it with `pip install tensorboard`.")
+    if fitting.budget and not auto:
+        raise ValueError(
+            f"{option('budget')} limits the search of {option('model', AUTO)}. Drop one of them."
+        )
+    source_types(events.sources)
+    with working(folder if devices.is_chief else None, verbose):
+        source = open_table(table)
+        say(f"Reading {source.name}")
+        sides = open_sides(join, source.options)
+        source, keys = join_sides(source, sides)
+        file_options = settled_options(source)
+        plan = plan_columns(source, tasks, weight, position, columns, events, split)
+        recipe = dataclasses.replace(plan.recipe, seed=seed, file_options=file_options, joins=keys)
+        models = builders(model, recipe.tasks, fitting.model_options)
+        check_task_weights(fitting.task_weights, list(recipe.tasks))
+        if (
+            not auto
+            and not Schema(plan.kinds).sequences
+            and (needy := [n for n in models if n in NEED_HISTORY])
+        ):
+            raise ValueError(
+                f"{needy[0]} attends over a user's history, but these rows have none. Pass "
+                f"{options('user', 'item', 'time')} to build one from the events, or mark a column as one."
+            )
+        tables = {side_name(number): side for number, side in enumerate(sides)}
+        held_out = {name: rows for name, rows in (("valid", valid), ("test", test)) if rows is not None}
+        given = {
+            name: with_sides(open_like(rows, file_options), recipe, tables) for name, rows in held_out.items()
+        }
+        long_histories = bool(recipe.negatives) or counts_repeats(models)
+        rows = first_rows({"train": source, **given}, plan._replace(recipe=recipe), events, long_histories)
+        job = Job(fitting, folder, devices, models, auto, split, columns, events)
+        run = Run._of(learn(rows, job, tables))
+        run.recipe = dataclasses.replace(run.recipe, file_options=source.options)  # All rows are read by now.
+        run.tables[SEEN] = sift(source, run.recipe, Schema.from_model(run.model), tables).seen
+        if folder and devices.is_chief:
+            version = run._write(folder, force)
+            say(f"\nExported {run.metrics['model']} to {version}. The report is {folder.file(REPORT)}.")
+        return run

@@ -1,0 +1,1 @@
+"""The REST client, the server's rules for a request, and a preview server that follows them."""
