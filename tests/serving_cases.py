@@ -141,6 +141,10 @@ def post(url, body, route=":predict"):
     return reply.json()
 
 
+# What a Text column needs besides. They join the list once such an export has been run on TensorFlow 2.12.
+TEXT_OPS = {"StringLower", "StringSplitV2"}
+
+
 def established_ops():
     lines = (Path(__file__).parent / "export" / "established_ops.txt").read_text().splitlines()
     return {op for line in lines if not line.startswith("#") for op in line.split()}

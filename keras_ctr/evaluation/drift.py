@@ -16,7 +16,7 @@ class Drift:
 
     def __init__(self, schema: Schema, skipped: str | None = None) -> None:
         self._schema, self._rows = schema, 0
-        self._names = [name for name in schema.raw_columns if not schema[name].is_list and name != skipped]
+        self._names = [name for name in schema.raw_columns if schema[name].is_scalar and name != skipped]
         self._tallies: dict[str, Any] = {}
 
     def add(self, batch: Batch, encoded: Mapping[str, np.ndarray]) -> None:

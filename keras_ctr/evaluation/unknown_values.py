@@ -129,6 +129,8 @@ def known_columns(schema: Schema) -> dict[str, Known]:
     """For each raw column whose encoding can tell a value that training never had."""
     found = {}
     for name in schema.raw_columns:
+        if schema[name].kind == "text":  # Its vocabulary holds words, and new ones are to be expected.
+            continue
         encoding, separator = schema.encoding(name), getattr(schema[name], "separator", None)
         if isinstance(encoding, Knots) and len(encoding.knots) > 1 and not time_unit(encoding.knots):
             found[name] = Known(name, encoding, filled=True)

@@ -14,8 +14,7 @@ from keras_ctr.features.columns import KINDS
 from keras_ctr.features.quantiles import MISSING_NUMBER
 from keras_ctr.features.schema import Schema
 
-FORMAT_VERSION = 2
-_KINDS_OF_VERSION_1 = ("categorical", "multi_valued", "numeric", "history")
+FORMAT_VERSION = 3
 
 # The most rows, or users times candidates, that one request may ask to have scored.
 MAX_REQUEST_ROWS = 100_000
@@ -102,12 +101,11 @@ class Description:
         return Schema(columns)
 
     def to_json(self) -> str:
-        is_old = len(self.outputs) == 1 and all(column.kind in _KINDS_OF_VERSION_1 for column in self.columns)
         return json.dumps(
             {
-                "format_version": 1 if is_old else FORMAT_VERSION,  # Older clients read what they can.
+                "format_version": FORMAT_VERSION,
                 "output": self.output,
-                **({} if is_old else {"outputs": self.outputs}),
+                "outputs": self.outputs,
                 "negative_sample_rate": self.negative_sample_rate,
                 "missing_number": MISSING_NUMBER,
                 "columns": [

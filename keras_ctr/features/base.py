@@ -121,6 +121,11 @@ class Column:
         return ()
 
     @property
+    def is_scalar(self) -> bool:
+        """Whether a row has one value, and not several categories, words or numbers."""
+        return not self.is_list and not self.list_shape()
+
+    @property
     def ordered_by(self) -> str | None:
         """A column of times that training rows must have for this one."""
         return None

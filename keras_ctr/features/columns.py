@@ -9,6 +9,7 @@ from keras_ctr.features.kinds.history import Ages, History
 from keras_ctr.features.kinds.multi_valued import MultiValued
 from keras_ctr.features.kinds.numeric import Numeric
 from keras_ctr.features.kinds.rate import Rate
+from keras_ctr.features.kinds.text import Text
 from keras_ctr.features.kinds.time import Time
 from keras_ctr.features.kinds.trend import Trend
 from keras_ctr.features.kinds.vector import Vector
@@ -17,7 +18,7 @@ MAX_COLUMNS = 2_000
 
 KINDS = {
     kind.kind: kind
-    for kind in (Categorical, MultiValued, Numeric, History, Cross, Rate, Trend, Time, Ages, Vector)
+    for kind in (Categorical, MultiValued, Text, Numeric, History, Cross, Rate, Trend, Time, Ages, Vector)
 }
 
 

@@ -9,7 +9,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from keras_ctr.features.amounts import are_amounts, named_as_amount, named_as_code, words_of
-from keras_ctr.features.columns import MAX_COLUMNS, Categorical, Column, History, MultiValued, Numeric, Vector
+from keras_ctr.features.columns import (
+    MAX_COLUMNS,
+    Categorical,
+    Column,
+    History,
+    MultiValued,
+    Numeric,
+    Text,
+    Vector,
+)
+from keras_ctr.features.prose import is_prose
 from keras_ctr.features.suspects import refuse_rounded_ids, warn_of_empty_column, warn_of_unique_columns
 from keras_ctr.tables import Batch, Categories, Lists, Source, Table, open_table
 from keras_ctr.tables.cells import NO_NUMBER, is_list, matches
@@ -116,6 +126,14 @@ def _multi_valued(sample: Batch, separator: str) -> MultiValued:
     return MultiValued(separator, min_count=_categorical(sample).min_count, max_size=_MAX_SIZE)
 
 
+def _text(sample: Batch) -> Text:
+    return Text(min_count=_categorical(sample).min_count, max_size=_MAX_SIZE)
+
+
+def _named_as_history(name: str) -> bool:
+    return not _HISTORY_WORDS.isdisjoint(words_of(name))
+
+
 def _guess(sample: Batch, name: str, cells: Categories | None) -> Column:
     kind = sample.arrow(name).type
     if pa.types.is_duration(kind) or is_time(kind):
@@ -139,7 +157,8 @@ def _guess(sample: Batch, name: str, cells: Categories | None) -> Column:
     vectors = matches(values, _LIKE_A_VECTOR) & matches(values, _FRACTION) & ~numeric
     if counts[vectors].sum() > counts.sum() / 2:
         return Vector()
-    if share(PRINTED_LIST) > 0.5 or share(r"[^|]\|[^|]") > 0.01:
+    prose = is_prose(cells.values)
+    if share(PRINTED_LIST) > 0.5 or share(r"[^|]\|[^|]") > (0.5 if prose else 0.01):
         return _multi_valued(sample, "|")
     stray = ~numeric & (counts > 0)
     allowed_strays = max(counts.sum() // 5, 1 if counts.sum() > 2 else 0)
@@ -151,11 +170,11 @@ def _guess(sample: Batch, name: str, cells: Categories | None) -> Column:
         if share(separator) > 0.1 and _look_like_tags(sample.lists(name, separator), len(cells.values)):
             return _multi_valued(sample, separator)
     if share(" ") > 0.1 and _look_like_tags(words := sample.lists(name, " "), len(cells.values)):
-        are_titles = 2 * len(words.items.values) > len(
-            cells.values
-        )  # Their words recombine too, but far less.
-        return _categorical(sample) if are_titles else _multi_valued(sample, " ")
-    return _categorical(sample)
+        # The words of titles recombine too, but far less.
+        recombine = 2 * len(words.items.values) <= len(cells.values)
+        if recombine and (not prose or _named_as_history(name)):
+            return _multi_valued(sample, " ")
+    return _text(sample) if prose else _categorical(sample)
 
 
 def _guess_nested(sample: Batch, name: str) -> Column:
@@ -178,7 +197,7 @@ def _histories(sample: Batch, kinds: Mapping[str, Column]) -> dict[str, Column]:
     histories: dict[str, Column] = {}
     sequences: list[tuple[str, np.ndarray, set[str]]] = []
     for name, kind in kinds.items():
-        if not isinstance(kind, MultiValued) or _HISTORY_WORDS.isdisjoint(words_of(name)):
+        if not isinstance(kind, MultiValued) or not _named_as_history(name):
             continue
         lists = sample.lists(name, kind.separator)
         target = _target(sample, name, lists.items, kinds)

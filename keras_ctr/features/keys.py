@@ -38,7 +38,7 @@ def combine(parts: Iterable[Tensor]) -> Tensor:
 
 def fold_columns(columns: Columns) -> list[str]:
     """The columns that decide a row's fold: all with one raw value a row, in an order that is fixed."""
-    return sorted(name for name, column in columns.items() if not column.is_list and not column.sources)
+    return sorted(name for name, column in columns.items() if column.is_scalar and not column.sources)
 
 
 def times_of(batch: Any, column: str) -> np.ndarray:

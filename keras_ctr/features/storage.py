@@ -7,7 +7,7 @@ from keras_ctr._common.checks import check_format
 from keras_ctr.features.base import Columns, Encoding
 from keras_ctr.features.columns import KINDS
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Encodings = Mapping[str, Encoding]
 

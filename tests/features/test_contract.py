@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
-from serving_cases import established_ops, spread_embeddings
+from serving_cases import TEXT_OPS, established_ops, spread_embeddings
 
 import keras_ctr as ctr
 from keras_ctr.export.servable import all_nodes, read_meta_graph
@@ -29,7 +29,8 @@ def days(seed, letters, rows=60):
             "vector": list(random.normal(size=(rows, 3)).round(2)),
         }
     )
-    return table.assign(times=[NOW - random.integers(10**5, size=len(cell)) for cell in table["lists"]])
+    times = [NOW - random.integers(10**5, size=len(cell)) for cell in table["lists"]]
+    return table.assign(times=times, title=table["lists"].map(", ".join).str.title())
 
 
 MONDAY, TUESDAY = days(0, "abcd"), days(1, "cdef")
@@ -41,6 +42,7 @@ ODD = pd.DataFrame(
         "text": ["a", "new", None, 7.0],
         "number": [-50, 0.25, None, np.inf],
         "lists": [["a", "", "b", "c"], ["new"], [], ["d"]],
+        "title": ["A, b & É-c", "new 靴", None, "?!"],
         "times": [[NOW - 9, None, NOW - 5, NOW], [None], [], [1000 * NOW]],
         "now": [NOW, NOW, NOW + 7, 1000 * NOW + 5000],
         "vector": [[1, 0.5, 0], None, [0, np.nan, 1], [1e30, 0, 0]],
@@ -56,6 +58,8 @@ CASES = {
     "scaled": ("number", ctr.Numeric(), -50),
     "binned": ("number", ctr.Numeric(bins=3), -50),
     "multi-valued": ("lists", ctr.MultiValued(), "a|b|c"),
+    "text": ("title", ctr.Text(max_words=3), "A, b & É-c"),
+    "hashed text": ("title", ctr.Text(hash_bins=20), "A, b & É-c"),
     "history": ("lists", ctr.History("item", max_length=2), "b|c"),
     "history with ages": ("lists", ctr.History("item", max_length=2, times="times", now="now"), "b|c"),
     "time": ("now", ctr.Time(), "2026-01-01T00:00:00"),
@@ -156,10 +160,11 @@ def test_explain_shows_the_raw_value(case):
 
 @pytest.mark.slow
 def test_the_client_gets_the_offline_scores(case, tmp_path):
-    _, schema, model, _ = case
+    name, schema, model, _ = case
     candidates = [column for column in schema.raw_columns if column != "user"]
     version = ctr.export.save(model, tmp_path, candidate_columns=candidates)
-    assert {node.op for node in all_nodes(read_meta_graph(version).graph_def)} <= established_ops()
+    newer_ops = {node.op for node in all_nodes(read_meta_graph(version).graph_def)} - established_ops()
+    assert newer_ops == (TEXT_OPS if schema[name].kind == "text" else set())
     with ctr.export.local_server(tmp_path) as url, ctr.export.Client(url, "ctr") as client:
         np.testing.assert_allclose(client.predict(ROWS), scores(model, ROWS), atol=1e-5)
         for user in ("A", "stranger"):

@@ -42,7 +42,7 @@ class Derived(Column):
                     f"Column {name!r} is derived from {source!r}, which is not in the schema. "
                     + unknown_column(source, (other for other in columns if other != name))
                 )
-            if columns[source].is_list or columns[source].sources:
+            if not columns[source].is_scalar or columns[source].sources:
                 raise ValueError(
                     f"Column {name!r} is derived from {source!r}, which is {type(columns[source]).__name__}. "
                     f"A {type(self).__name__} takes Categorical and Numeric columns."
