@@ -62,13 +62,13 @@ class Events:
         item: The column of what was shown. It adds `rank` to the export.
         time: The column of when. The latest rows are then the held-out ones.
         item_columns: The other columns that describe the item. By default, those that mostly follow it.
-        max_history: The events in a history, or in a log with a label 0 for no history. By default 50, and up to 500 in a log with
-            repeats.
+        max_history: The events in a history. By default 50, and up to 500 in a log with repeats. With a
+            label, 0 builds no history and no recommender.
         negatives: For a log with no label, the random items that each event is measured against for the AUC.
         repeats: Whether users come back to items, which may then be recommended again. By default, whether a
             twentieth of the events do.
         ages: Give the model the time and each past event's age. A request must then carry those times.
-        sources: The names of the recommender's sources to try, beside "popular". By default, all but "two_tower".
+        sources: The recommender's sources to try beside "popular". By default, all but "two_tower".
         top_k: The length of the list that is measured and exported, or 0 for a run that does not recommend.
     """
 

@@ -1,4 +1,4 @@
-"""Trains a click model on a table: the baselines, the chosen or default model, calibration and the verdict."""
+"""Trains a click model: the baselines, the chosen or default model, calibration and the verdict."""
 
 from collections.abc import Mapping
 
@@ -13,7 +13,7 @@ from keras_ctr.clicks.verdict import judge
 from keras_ctr.evaluation.metrics import mean_loss
 from keras_ctr.evaluation.results import Result, add_attention, winner_of
 from keras_ctr.features import Schema
-from keras_ctr.training.defaults import Builder
+from keras_ctr.model_choice import Builder
 from keras_ctr.training.trained import Trained
 
 

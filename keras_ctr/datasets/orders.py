@@ -18,7 +18,7 @@ def generate_orders(
     favourite category, or any item. There is no label: every line is a purchase.
 
     Args:
-        rows: The number of lines, four to a basket. There is an item for every 20, up to 100,000.
+        rows: The number of lines, four to a basket. There is an item for every 20, up to 200,000.
         seed: The same arguments give the same tables.
         users: By default, one for every 40 lines.
 
@@ -32,7 +32,7 @@ def generate_orders(
     """
     random = np.random.default_rng(seed)
     users = max(whole_number("rows", rows) // 40, 5) if users is None else whole_number("users", users)
-    count = int(np.clip(rows // 20 // _CATEGORIES, 3, 5_000)) * _CATEGORIES
+    count = int(np.clip(rows // 20 // _CATEGORIES, 3, 10_000)) * _CATEGORIES
     category = np.arange(count) % _CATEGORIES
     pictures = random.normal(size=(_CATEGORIES, _VECTOR_SIZE))[category] + random.normal(
         0, 0.5, (count, _VECTOR_SIZE)

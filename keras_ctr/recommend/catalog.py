@@ -72,8 +72,8 @@ class Catalog:
 def check_catalog_size(items: int, where: str) -> None:
     if items > MAX_CATALOG_ITEMS:
         raise ValueError(
-            f"There are over {MAX_CATALOG_ITEMS:,} items in {where}, the limit for a catalog, since each user is "
-            "compared with every item. Pass only the items on offer."
+            f"There are over {MAX_CATALOG_ITEMS:,} items in {where}, the limit for a catalog, since each "
+            "user is compared with every item. Pass only the items on offer."
         )
 
 

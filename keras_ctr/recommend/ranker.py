@@ -46,7 +46,8 @@ def ranker_schema(schema: Schema, columns: Iterable[str], sources: Sequence[Sour
 
 def default_rankers(items: Items) -> dict[str, tuple[Callable[[Schema], keras.Model], list[str]]]:
     """Small networks, each with its columns. Neither embeds an id, since the sources say more of those."""
-    schema, build = items.schema, partial(DNN, hidden_units=(64, 32))
+    schema = items.schema
+    build = partial(DNN, hidden_units=(64, 32), batch_norm=False, dropout=0.0, minibatch_l2=0.0)
     plain = [name for name in schema.fields if name not in (items.user, items.column)]
     plain = [name for name in plain if schema.outline(name).size <= _FEW_VALUES or schema.outline(name).dense]
     return {"dnn": (build, [])} | ({"dnn_with_columns": (build, plain)} if plain else {})

@@ -24,7 +24,8 @@ from keras_ctr.data.training_rows import TrainingRows
 from keras_ctr.evaluation.report import render_lists_report
 from keras_ctr.events.timeline import Timeline
 from keras_ctr.features import Column, Schema
-from keras_ctr.models.regrowing import regrown
+from keras_ctr.model_choice import AUTO, Builder
+from keras_ctr.models.rebuilding import rebuilt_on
 from keras_ctr.options import Fitting
 from keras_ctr.recommend.columns import describe_items
 from keras_ctr.recommend.fitting import fit_ranker
@@ -46,7 +47,6 @@ from keras_ctr.recommend.sources.base import Items
 from keras_ctr.recommend.training_lists import TrainingLists, standardise, training_lists
 from keras_ctr.recommend.verdict import PREVIOUS, verdict_on
 from keras_ctr.tables import Table
-from keras_ctr.training.defaults import AUTO, Builder
 from keras_ctr.training.trained import Trained
 
 _FEWEST_LISTS = 50
@@ -160,7 +160,7 @@ def _ranker(
             source.center.assign(old.center), source.spread.assign(old.spread)
         trained = ranker_of(earlier.model)
         columns = [name for name in Schema.from_model(trained) if name in items.schema]
-        candidates = {earlier.name: (partial(regrown, trained), columns)}
+        candidates = {earlier.name: (partial(rebuilt_on, trained), columns)}
     else:
         sources = _better_than_chance(sources, lists, items)
         standardise(sources, lists.signals)
@@ -199,9 +199,8 @@ def _better_than_chance(sources: list[Source], lists: TrainingLists, items: Item
         if not isinstance(source, Popular) and lists.hit_rates[source.name] < _OVER_CHANCE * lists.chance < 1
     ]
     if useless:
-        say(
-            f"Leaving out the sources {', '.join(s.name for s in useless)}, which do little better than chance."
-        )
+        names = ", ".join(source.name for source in useless)
+        say(f"Leaving out the sources {names}, which do little better than chance.")
     return [source for source in sources if source not in useless]
 
 

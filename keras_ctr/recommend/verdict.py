@@ -33,8 +33,9 @@ def verdict_on(
         gain, error = _gain(ndcg[name], ndcg[rival])
         how = "beat" if gain > Z * error else "do not beat" if gain < -Z * error else "are level with"
         reasons = [
-            f"For {len(ndcg[name]):,} held-out users, the top {k} have an NDCG of {ndcg[name].mean():.4f}, and "
-            f'{how} "{rival}" (a gain of {gain:+.4f}, from {gain - Z * error:+.4f} to {gain + Z * error:+.4f}).'
+            f"For {len(ndcg[name]):,} held-out users, the top {k} have an NDCG of {ndcg[name].mean():.4f}, "
+            f'and {how} "{rival}" (a gain of {gain:+.4f}, from {gain - Z * error:+.4f} to '
+            f"{gain + Z * error:+.4f})."
         ]
         warnings = reasons if gain < -Z * error else []
         if (

@@ -19,6 +19,7 @@ from keras_ctr.clicks.waiting_rows import WAITING
 from keras_ctr.data.training_rows import TrainingRows
 from keras_ctr.events.recipe import Recipe
 from keras_ctr.features import Column, Schema
+from keras_ctr.model_choice import AUTO, Builder
 from keras_ctr.options import Columns, Events, Fitting
 from keras_ctr.recommend.training import Earlier, RecommenderSettings, train_recommender
 from keras_ctr.runs.folder import FORMAT_VERSION, RunFolder
@@ -26,7 +27,7 @@ from keras_ctr.runs.lists import RunParts, item_columns_of, lister_of, source_ty
 from keras_ctr.runs.memory import remembered_tables
 from keras_ctr.runs.tables import CATALOG
 from keras_ctr.tables import Source, open_table
-from keras_ctr.training.defaults import AUTO, Builder, repays_kernels
+from keras_ctr.training.defaults import repays_kernels
 from keras_ctr.training.hardware import Devices
 from keras_ctr.training.seeding import keeping_random_state
 from keras_ctr.training.trained import Trained
@@ -146,7 +147,7 @@ def _top_k(job: Job) -> int:
 
 
 def _kinds_to_recommend_by(rows: TrainingRows, job: Job, schema: Schema) -> dict[str, Column]:
-    """Of a click model's columns: the user, the item, what describes it and its history. None if it lacks any."""
+    """A click model's user, item, item's columns and history of items, or nothing without that history."""
     recipe = rows.plan.recipe
     history = [name for name, of in recipe.histories.items() if of == recipe.item and name in schema]
     if not (history and _top_k(job)) or recipe.other_labels:

@@ -68,7 +68,7 @@ def lister_of(
 
 
 def _of_format_2(retriever: keras.Model | None, catalog: Catalog) -> Proposer:
-    """One source: the two towers, if there are any, with a bonus for each doubling of the user's own count."""
+    """One source: the two towers, if any, with a bonus for each doubling of the user's own count."""
     towers = None if retriever is None else Towers(retriever).proposer(catalog)
 
     def propose(users: Mapping[str, tf.Tensor], counts: tf.Tensor) -> dict[str, tf.Tensor]:

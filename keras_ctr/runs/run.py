@@ -54,8 +54,8 @@ class Run:
 
     Attributes:
         model: The Keras model with the best weights, in float32 and not compiled.
-        recommender: For an event log with a label, the model whose sources and ranker make the lists. Without a
-            label, `model` is that one.
+        recommender: For an event log with a label, the model whose sources and ranker make the lists. Without
+            a label, `model` is that one.
         metrics: The content of `metrics.json`: the `model`'s name, its `test` and `valid` metrics, and
             under `models` the same for each model that was trained.
         path: The folder that the run was last saved in or loaded from, if any.

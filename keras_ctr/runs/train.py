@@ -11,6 +11,7 @@ from keras_ctr._common.messages import option, options, say
 from keras_ctr.data.planning import plan_columns
 from keras_ctr.data.training_rows import first_rows
 from keras_ctr.features import Schema
+from keras_ctr.model_choice import AUTO, NEED_HISTORY, builders, counts_repeats, is_auto
 from keras_ctr.options import Columns, Events, Fitting, Split, Task, check_task_weights
 from keras_ctr.runs.folder import REPORT, RunFolder
 from keras_ctr.runs.learning import Job, learn, working
@@ -27,13 +28,6 @@ from keras_ctr.runs.tables import (
 )
 from keras_ctr.tables import Table, open_table
 from keras_ctr.tables.labels import by_label
-from keras_ctr.training.defaults import (
-    AUTO,
-    NEED_HISTORY,
-    builders,
-    counts_repeats,
-    is_auto,
-)
 from keras_ctr.training.hardware import Devices
 
 Model = str | Callable[[Schema], keras.Model]
