@@ -13,16 +13,9 @@ from keras_ctr._common import __version__
 from keras_ctr.export.versions import RECORD_VERSION, read_records
 
 
-class _Unstated(float):
-    """A rate of 1 that the caller did not pass."""
-
-
-UNSTATED = _Unstated(1.0)
-
-
 def record_of(model: keras.Model, base: Path, negative_sample_rate: float | None) -> dict[str, Any]:
     weights, records = fingerprint(model), read_records(base)
-    if negative_sample_rate is None or negative_sample_rate is UNSTATED:
+    if negative_sample_rate is None:
         negative_sample_rate = _remembered_rate(weights, base)
     last = records[max(records)].get("negative_sample_rate", 1) if records else 1
     if negative_sample_rate is None and last != 1:

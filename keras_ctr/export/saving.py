@@ -13,7 +13,7 @@ from keras_ctr._common.checks import check_sample_rate
 from keras_ctr.export.description import Description
 from keras_ctr.export.formula import SCORE, Formula
 from keras_ctr.export.precision import in_float32
-from keras_ctr.export.records import UNSTATED, record_of, refuse_untrained
+from keras_ctr.export.records import record_of, refuse_untrained
 from keras_ctr.export.samples import Sample, take_sample
 from keras_ctr.export.signatures import Scorer, Signature, schema_signature
 from keras_ctr.export.versions import base_folder
@@ -32,7 +32,7 @@ def save(
     *,
     candidate_columns: Sequence[str] | None = None,
     sample: Table | None = None,
-    negative_sample_rate: float = UNSTATED,
+    negative_sample_rate: float | None = None,
     task: str | None = None,
     score: str | None = None,
 ) -> Path:

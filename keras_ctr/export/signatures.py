@@ -10,6 +10,7 @@ import pandas as pd
 import tensorflow as tf
 
 from keras_ctr._cpu.known_gradients import run_forward
+from keras_ctr.data.sampling import sampling_shift
 from keras_ctr.export import guards
 from keras_ctr.export.description import Description
 from keras_ctr.export.examples import parse_examples, to_example
@@ -18,6 +19,7 @@ from keras_ctr.export.ranking import Encoded, score_candidates
 from keras_ctr.export.samples import Sample
 from keras_ctr.features import Schema
 from keras_ctr.features.encoder import encode, shared_encoder
+from keras_ctr.layers import Calibration
 from keras_ctr.layers.graph import named_outputs
 from keras_ctr.tables import Table, open_table
 
@@ -150,11 +152,10 @@ class Scorer:
         if not named_outputs(self._model):
             output = {self._description.outputs[0]: keras.tree.flatten(output)[0]}
         outputs = {name: tf.reshape(tf.cast(scores, tf.float32), [-1]) for name, scores in output.items()}
-        rate = self._description.negative_sample_rate
-        # Keeping a share of the negatives divided the odds by that share.
-        return (
-            outputs if rate == 1 else {name: p * rate / (p * rate + (1 - p)) for name, p in outputs.items()}
-        )
+        if (rate := self._description.negative_sample_rate) == 1:
+            return outputs
+        correction = Calibration(shift=sampling_shift(rate))
+        return {name: correction(scores) for name, scores in outputs.items()}
 
     def _finish(self, output: Any, numbers: Callable[[str], tf.Tensor]) -> dict[str, tf.Tensor]:
         outputs = self._named(output)

@@ -106,7 +106,6 @@ class Column:
     is_id: ClassVar[bool] = False
     uses_label: ClassVar[bool] = False
     sequence: str | None = None
-    format_version: Any = 1  # of the first schema files that could hold the column
     learner: ClassVar[Callable[..., Any]]
     load_encoding: ClassVar[Callable[..., Encoding]]
     describe: ClassVar[Callable[..., str]]
@@ -137,9 +136,6 @@ class Column:
     def needs(self, name: str, columns: Columns) -> list[str]:
         """The raw columns that the encoding is learned from."""
         return [name]
-
-    def options(self) -> dict[str, Any]:
-        return asdict(self)  # type: ignore[call-overload]
 
     def check(self, name: str, columns: Columns) -> None:
         """Refuses a column that makes no sense among the others."""

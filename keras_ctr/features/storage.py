@@ -1,6 +1,7 @@
 """The stored form of a schema: in full for files and assets, in outline for a layer's JSON config."""
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 from keras_ctr._common.checks import check_format
@@ -15,12 +16,12 @@ Encodings = Mapping[str, Encoding]
 def to_record(columns: Columns, encodings: Encodings, *, outline: bool) -> dict[str, Any]:
     # A list keeps the order of the columns, and keeps users' names out of keys that Keras interprets.
     return {
-        "format_version": max(column.format_version for column in columns.values()),
+        "format_version": FORMAT_VERSION,
         "columns": [
             {
                 "name": name,
                 "kind": column.kind,
-                "options": column.options(),
+                "options": asdict(column),  # type: ignore[call-overload]
                 "encoding": encodings[name].record(outline) if name in encodings else None,
             }
             for name, column in columns.items()

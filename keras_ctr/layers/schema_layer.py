@@ -4,12 +4,11 @@ import weakref
 from pathlib import Path
 from typing import Any, Self
 
-import keras
-
 from keras_ctr.features import Schema
 from keras_ctr.features.base import digest
+from keras_ctr.layers.base import Layer
 
-_SCHEMA_ASSET = "schema.json"
+_POINTER = "schema.txt"  # In a layer's own folder, it names the file that holds the schema.
 
 # A config holds only a schema's outline, and `clone_model` copies nothing else. While the original
 # is alive, its clone finds the vocabularies here.
@@ -17,7 +16,7 @@ _layers_with_vocabularies: "weakref.WeakValueDictionary[int, SchemaLayer]" = wea
 _loaded_schemas: "weakref.WeakValueDictionary[Path, Schema]" = weakref.WeakValueDictionary()
 
 
-class SchemaLayer(keras.Layer):
+class SchemaLayer(Layer):
     """The config holds the schema's outline, and an asset holds its vocabularies."""
 
     def __init__(self, schema: Schema, **kwargs: Any) -> None:
@@ -40,21 +39,17 @@ class SchemaLayer(keras.Layer):
     def save_assets(self, dir_path: str) -> None:
         for column in self.schema:
             self.schema.encoding(column)  # a file without its vocabularies could never score a row
-        path = self._asset(dir_path)
-        if path.name == _SCHEMA_ASSET or not path.exists():
+        # The layers of a model share one copy.
+        path = Path(dir_path).with_name(f"schema_{digest(self.schema.get_config())}.json")
+        if not path.exists():
             self.schema.save(path)
-        if path.name != _SCHEMA_ASSET:  # Keras loads no assets for a layer whose own folder is empty.
-            Path(dir_path, "schema.txt").write_text(f"../{path.name}\n")
+        Path(dir_path, _POINTER).write_text(f"../{path.name}\n")
 
     def load_assets(self, dir_path: str) -> None:
-        path = self._asset(dir_path)
-        shared = _loaded_schemas.get(path) if path.name != _SCHEMA_ASSET else None
-        self.schema = _loaded_schemas[path] = shared or Schema.load(path)
+        pointer = Path(dir_path, _POINTER)
+        if pointer.exists():
+            path = Path(dir_path).with_name(Path(pointer.read_text().strip()).name)
+            self.schema = _loaded_schemas[path] = _loaded_schemas.get(path) or Schema.load(path)
+        else:  # In format 1, each layer has its own copy.
+            self.schema = Schema.load(Path(dir_path, "schema.json"))
         _layers_with_vocabularies[id(self)] = self
-
-    def _asset(self, dir_path: str) -> Path:
-        """Where the schema is stored. From format 2 on, the layers of a model share one copy."""
-        config = self.schema.get_config()
-        if config["format_version"] == 1:
-            return Path(dir_path, _SCHEMA_ASSET)
-        return Path(dir_path).with_name(f"schema_{digest(config)}.json")

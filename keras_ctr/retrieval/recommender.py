@@ -6,7 +6,6 @@ from pathlib import Path
 
 import keras
 
-from keras_ctr.export.records import UNSTATED
 from keras_ctr.export.saving import save_with
 from keras_ctr.features import Schema
 from keras_ctr.recommend.lister import MAX_SHORTLIST, Lister
@@ -66,7 +65,7 @@ class Recommender:
         base_path: str | os.PathLike[str],
         *,
         sample: Table | None = None,
-        negative_sample_rate: float = UNSTATED,
+        negative_sample_rate: float | None = None,
     ) -> Path:
         """Exports retriever, catalog and ranker as one version, with the signature `recommend`.
 

@@ -35,5 +35,5 @@ def test_a_description_round_trips_and_a_newer_one_is_refused():
     schema = ctr.Schema({"item": ctr.Categorical(), "seen": ctr.History("item", separator=",")})
     description = Description.of(schema, ["probability"], ["item"], 0.5)
     assert Description.from_json(description.to_json()) == description
-    with pytest.raises(ValueError, match=r"format version 3.*Upgrade keras_ctr"):
-        Description.from_json(json.dumps({"format_version": 3}))
+    with pytest.raises(ValueError, match=r"format version 4.*Upgrade keras_ctr"):
+        Description.from_json(json.dumps({"format_version": 4}))

@@ -292,8 +292,11 @@ def test_version_2_files_still_encode_and_score_as_they_did(tmp_path, monkeypatc
     inputs = ctr.data.encode(stored["rows"], schema)
     np.testing.assert_allclose(model(inputs)[:, 0], stored["scores"], atol=1e-5)
     np.testing.assert_allclose(model(inputs, training=True)[:, 0], stored["training_scores"], atol=1e-5)
-    schema.save(tmp_path / "schema.json")
-    assert (tmp_path / "schema.json").read_text() == (FIXTURES / "schema_v2" / "schema.json").read_text()
+    model.save(tmp_path / "again.keras")
+    again = keras.models.load_model(tmp_path / "again.keras")
+    inputs = ctr.data.encode(stored["rows"], ctr.Schema.from_model(again))
+    np.testing.assert_allclose(again(inputs)[:, 0], stored["scores"], atol=1e-5)
+    np.testing.assert_allclose(again(inputs, training=True)[:, 0], stored["training_scores"], atol=1e-5)
 
 
 def test_a_row_without_a_time_scores_with_the_latest_trend_and_trains_on_none():

@@ -38,12 +38,15 @@ def test_a_version_1_file_still_encodes_as_it_did():
 def test_saving_and_pickling_lose_nothing(tmp_path):
     schema = ctr.Schema.load(FIXTURE)
     schema.save(tmp_path / "schema.json")
-    assert json.loads((tmp_path / "schema.json").read_text()) == json.loads(FIXTURE.read_text())
+    old, new = (json.loads(path.read_text()) for path in (FIXTURE, tmp_path / "schema.json"))
+    assert (old["format_version"], new["format_version"]) == (1, 3)
+    assert [each["encoding"] for each in new["columns"]] == [each["encoding"] for each in old["columns"]]
+    assert ctr.Schema.load(tmp_path / "schema.json") == schema
     assert pickle.loads(pickle.dumps(schema)) == schema
 
 
 @pytest.mark.parametrize(
-    ("record", "message"), [({"format_version": 3, "columns": []}, "Upgrade"), ([1], "not a stored")]
+    ("record", "message"), [({"format_version": 4, "columns": []}, "Upgrade"), ([1], "not a stored")]
 )
 def test_other_files_are_refused(tmp_path, record, message):
     (tmp_path / "schema.json").write_text(json.dumps(record))

@@ -19,8 +19,6 @@ class Derived(Column):
 
     columns: str | Sequence[str]
 
-    format_version = 2
-
     def __post_init__(self) -> None:
         names = [self.columns] if isinstance(self.columns, str) else self.columns
         are_names = isinstance(names, Sequence) and all(isinstance(name, str) for name in names)

@@ -52,13 +52,6 @@ class History(Listed):
         for argument in ("times", "now") if self.times or self.now else ():
             self._check_text(argument)
 
-    @property
-    def format_version(self) -> int:
-        return 2 if self.times else 1
-
-    def options(self) -> dict[str, Any]:
-        return {name: value for name, value in super().options().items() if value is not None}
-
     def companions(self) -> dict[str, Column]:
         if not (self.times and self.now):
             return {}
@@ -166,7 +159,7 @@ class History(Listed):
         return {name: column for name, column in columns.items() if column.sequence == self.sequence}
 
 
-class _Moments(NamedTuple):
+class _EventTimes(NamedTuple):
     lists: Any
     seconds: np.ndarray  # of each of the lists' distinct items
     ages: np.ndarray  # of each event, or `MISSING_TIME`
@@ -176,12 +169,12 @@ class _Moments(NamedTuple):
 class Ages(History):
     """The times of a sequence's events, encoded as how long before the `Time` column `of` they were."""
 
-    kind, raw_dtype, format_version = "ages", "int64", 2
+    kind, raw_dtype = "ages", "int64"
 
     def describe(self, encoding: Encoding | None) -> str:
         return f"ages at {self.of} (sequence {self.sequence})"
 
-    def events(self, lists: Any, batch: Any, name: str) -> _Moments:
+    def events(self, lists: Any, batch: Any, name: str) -> _EventTimes:
         from keras_ctr.tables import Batch
 
         texts = Batch({name: lists.items.values}, np.full(len(lists.items.values), "an event"), batch.origin)
@@ -196,7 +189,7 @@ class Ages(History):
                 f"Column {name!r} holds an event that is later than {self.of!r} in "
                 f"{batch.where(lists.rows()[future.argmax()])}. A history must not hold the future."
             )
-        return _Moments(lists, seconds, np.where(known, now - then, MISSING_TIME))
+        return _EventTimes(lists, seconds, np.where(known, now - then, MISSING_TIME))
 
     def encoder(self, of_owner: Encode) -> Encode:
         return age_rows
@@ -210,18 +203,18 @@ class Ages(History):
         with tf.control_dependencies([tf.debugging.Assert(~tf.reduce_any(known & (then > now)), [rule])]):
             return tf.where(known, now - then, MISSING_TIME)
 
-    def distinct(self, cells: _Moments) -> np.ndarray:
+    def distinct(self, cells: _EventTimes) -> np.ndarray:
         return cells.ages
 
-    def spread(self, cells: _Moments, encoded: np.ndarray) -> np.ndarray:
+    def spread(self, cells: _EventTimes, encoded: np.ndarray) -> np.ndarray:
         matrix = np.zeros((len(cells.lists.lengths()), self.max_length), np.int32)
         matrix[np.arange(self.max_length) < cells.lists.lengths()[:, None]] = encoded
         return matrix
 
-    def request(self, cells: _Moments) -> np.ndarray:
+    def request(self, cells: _EventTimes) -> np.ndarray:
         return cells.lists.padded(cells.seconds, fill=MISSING_TIME)
 
-    def shown(self, cells: _Moments) -> np.ndarray:
+    def shown(self, cells: _EventTimes) -> np.ndarray:
         return super().shown(cells.lists)
 
     def examples(self, encoding: Encoding) -> list[Any]:

@@ -228,13 +228,6 @@ class Numeric(Column):
         if self.bins and self.knots:
             raise ValueError(f"Numeric got bins={self.bins} and knots={self.knots}. Pass one or the other.")
 
-    @property
-    def format_version(self) -> int:
-        return 2 if self.knots else 1
-
-    def options(self) -> dict[str, Any]:
-        return {"knots": self.knots} if self.knots else {"bins": self.bins}
-
     def learner(self, name: str, columns: Columns, known: Encoding | None, label: str | None) -> Any:
         def encoding(ordered: np.ndarray) -> Encoding:
             if not len(ordered):

@@ -92,8 +92,7 @@ class Rates(RateOutline):
     def record(self, outline: bool) -> dict[str, Any]:
         if outline:
             return super().record(outline)
-        names = [name for name in self.__dataclass_fields__ if name != "ends" or self.ends]
-        return {name: stored(getattr(self, name)) for name in names}
+        return {name: stored(getattr(self, name)) for name in self.__dataclass_fields__}
 
     def encoder(self, lookup: Callable[..., Encode]) -> Encode:
         import tensorflow as tf
@@ -200,9 +199,6 @@ class Rate(Derived):
     def folds(self, cells: Cells, batch: Any, encoding: Any) -> np.ndarray | None:
         """Each row's fold, or None if the batch lacks what decides it."""
         return cells.periods(batch, self.time, encoding.ends) if self.time else cells.folds
-
-    def options(self) -> dict[str, Any]:
-        return {name: value for name, value in super().options().items() if value is not None}
 
     def learner(self, name: str, columns: Columns, known: Rates | None, label: str) -> Any:
         if not self.time and set(self.sources) == set(fold_columns(columns)):

@@ -52,7 +52,7 @@ class Text(Indexed):
 
     max_words: int = 64
 
-    kind, format_version = "text", 3
+    kind = "text"
 
     def __post_init__(self) -> None:
         super().__post_init__()

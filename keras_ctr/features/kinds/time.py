@@ -1,4 +1,4 @@
-"""A moment, as its hour and its weekday."""
+"""A point in time, as its hour and its weekday."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -72,7 +72,7 @@ class Clock(Encoding):
 
 @dataclass(frozen=True)
 class Time(Column):
-    """A moment, embedded as its hour of the day plus its weekday, both in UTC.
+    """A point in time, embedded as its hour of the day plus its weekday, both in UTC.
 
     A table may hold datetimes, ISO text, or seconds or milliseconds since 1970. A request holds whole seconds
     or milliseconds, and -1 for a missing time. The date itself is not shown to the model, since every later
@@ -84,7 +84,7 @@ class Time(Column):
         'timestamp  time  hour and weekday'
     """
 
-    kind, raw_dtype, format_version = "time", "int64", 2
+    kind, raw_dtype = "time", "int64"
 
     def first_encoding(self) -> Encoding:
         return Clock()

@@ -68,7 +68,7 @@ class Vector(Column):
         'title   vector  2 numbers'
     """
 
-    kind, raw_dtype, format_version = "vector", "float32", 2
+    kind, raw_dtype = "vector", "float32"
     is_list, value_shape = True, (None,)
 
     def learner(self, name: str, columns: Columns, known: Encoding | None, label: str | None) -> Any:
