@@ -27,7 +27,7 @@ _FEWEST_GROUPS = 50
 _LARGEST_SHARE = 0.05  # of the rows, in one group
 _MOST_CLICKS_IN_A_LIST = 3
 _SAME_LABEL = 0.96  # the correlation of two labels of a group
-_OCCASION = re.compile(
+_GROUP_ID = re.compile(
     r"(^|_)(session|request|search|impression|visit|slate|auction|basket|order)_?(id|uuid|key)$"
     r"|^(session|request|qid|(group|list|query)_?id)$"
 )
@@ -74,7 +74,7 @@ class Correlation(NamedTuple):
 
 def with_unread_ids(kinds: Kinds, source: Source) -> Kinds:
     """An id can name a group even if the model does not read it."""
-    unread = [name for name in source.columns if named_as_code(name) or _names_an_occasion(name)]
+    unread = [name for name in source.columns if named_as_code(name) or _named_as_group_id(name)]
     return {**dict.fromkeys(unread), **kinds}
 
 
@@ -93,7 +93,7 @@ def find_dependence(sample: Sample, kinds: Kinds, label: str, recurring: Collect
         keys = row_keys([*(sample.values[name] for name in copies), sample.labels[label]])
         sample = sample.take(np.sort(np.unique(keys, return_index=True)[1]))
     values, labels = {name: sample.values[name] for name in kinds}, sample.labels[label]
-    group = _shared_occasion(values, labels, recurring) or _lists(values, labels)
+    group = _group_id_column(values, labels, recurring) or _lists(values, labels)
     return Dependence(copies, {name: kinds[name] for name in group})
 
 
@@ -136,6 +136,14 @@ def label_correlation(keys: np.ndarray, labels: np.ndarray) -> Correlation:
     return Correlation(products / ((sizes - 1) @ squares + 1e-12), products / (spread + 1e-6))
 
 
+def are_lists(keys: np.ndarray, labels: np.ndarray, standard_errors: float = _BEYOND_CHANCE) -> bool:
+    """Whether the keys name small groups in which one row's click makes another's less likely."""
+    if label_correlation(keys, labels).z >= -standard_errors:
+        return False
+    rarer = len(labels) - _occurrences(labels).max()
+    return bool(rarer <= _MOST_CLICKS_IN_A_LIST * np.count_nonzero(np.bincount(keys)))
+
+
 def _natural_repeats(columns: list[np.ndarray], equal: np.ndarray) -> float:
     """The share of rows that would have an equal row without any copying.
 
@@ -153,7 +161,7 @@ def _natural_repeats(columns: list[np.ndarray], equal: np.ndarray) -> float:
     return float(max(shares))
 
 
-def _shared_occasion(
+def _group_id_column(
     values: dict[str, np.ndarray], labels: np.ndarray, recurring: Collection[str]
 ) -> list[str]:
     """The column of the largest groups that are named as sessions or the like, or each have one label."""
@@ -166,7 +174,7 @@ def _shared_occasion(
             continue
         correlation = label_correlation(keys, labels)
         has_one_label = correlation.value > _SAME_LABEL and correlation.z > _BEYOND_CHANCE
-        if _names_an_occasion(name) or (has_one_label and name not in recurring):
+        if _named_as_group_id(name) or (has_one_label and name not in recurring):
             counts[name] = len(sizes)
     return [min(counts, key=counts.__getitem__)] if counts else []
 
@@ -183,12 +191,11 @@ def _lists(values: dict[str, np.ndarray], labels: np.ndarray) -> list[str]:
         if figures[best] > z - 1:
             break
         chosen, keys, z = [*chosen, best], finer[best], figures[best]
-    rarer = len(labels) - _occurrences(labels).max()
-    return chosen if z < -_BEYOND_CHANCE and rarer <= _MOST_CLICKS_IN_A_LIST * (keys.max() + 1) else []
+    return chosen if are_lists(keys, labels) else []
 
 
-def _names_an_occasion(name: str) -> bool:
-    return bool(_OCCASION.search("_".join(words_of(name))))
+def _named_as_group_id(name: str) -> bool:
+    return bool(_GROUP_ID.search("_".join(words_of(name))))
 
 
 def _group_numbers(values: np.ndarray) -> np.ndarray:
