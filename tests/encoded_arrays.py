@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import keras_ctr as ctr
-from keras_ctr.features.encodings import Bins, Scale, Vocabulary
+from keras_ctr.features.kinds.numeric import Bins, Scale
+from keras_ctr.features.vocabulary import Vocabulary
 
 needs_tensorflow = pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="TensorFlow only")
 

@@ -1,4 +1,7 @@
-"""Column kinds and the schema: plain data that needs neither TensorFlow nor a file reader."""
+"""Column kinds and the schema: plain data that needs neither TensorFlow nor a file reader.
+
+Imports run one way: the encoder, the schema, inference, fitting, the kinds, and their encodings.
+"""
 
 from keras_ctr.features.columns import (
     Categorical,

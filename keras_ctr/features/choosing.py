@@ -13,7 +13,7 @@ from keras_ctr.features.inference import infer_columns
 from keras_ctr.features.keys import fold_columns
 from keras_ctr.features.leaks import find_leaks, needed_by, without_leaks
 from keras_ctr.features.sample import codes_of, sample_of, stored_kinds
-from keras_ctr.features.screening import Screen, quantile_bins
+from keras_ctr.features.selection import ForwardSelection, quantile_bins
 from keras_ctr.features.time_column import choose_time_column
 from keras_ctr.tables import Source
 from keras_ctr.tables.source import unused_name
@@ -43,7 +43,7 @@ def choose_columns(
     kinds = without_leaks(
         kinds, find_leaks(sample, [n for n in sample.values if source.spelled(n) not in fixed])
     )
-    rates = Survey(kinds, source, label).rates(exclude)
+    rates = RateChooser(kinds, source, label).rates(exclude)
     knots = [f"{name} (knots)" for name in kinds if getattr(kinds[name], "knots", None) and name not in given]
     say(f"Chose {', '.join([*knots, *rates]) or 'no knots or rates'}.")
     if time:
@@ -69,8 +69,8 @@ def in_table(exclude: Iterable[str], source: Source) -> list[str]:
     return [name for name in names if name in source.columns or not str(name).rstrip("_").endswith("_rate")]
 
 
-class Survey:
-    """A sample of the training rows, and what it says about the label.
+class RateChooser:
+    """Chooses the `Rate` columns for a label, from a sample of the training rows.
 
     It computes on one thread: on a busy machine, BLAS's threads spend minutes waiting for each other.
     """
@@ -101,12 +101,12 @@ class Survey:
         return {name: rate for name, rate in chosen.items() if name not in exclude}
 
     def _rates(self) -> dict[str, Column]:
-        singles = [(name,) for name in self._screen.columns if self._has_useful_rate(name)]
+        singles = [(name,) for name in self._selection.columns if self._has_useful_rate(name)]
         exact = {name: codes_of(self._values[name]) for name in self._numbers}
         known = {frozenset(kind.sources) for kind in self._kinds.values() if isinstance(kind, Rate)}
         rates: dict[str, Column] = {}
         smoothing = _smoothing(self._labels)
-        for group in [*self._screen.choose(exact), *singles[:_MOST_RATED_COLUMNS]]:
+        for group in [*self._selection.choose(exact), *singles[:_MOST_RATED_COLUMNS]]:
             group = tuple(name for name in self._kinds if name in group)
             if frozenset(group) not in known and len(self._kinds) + len(rates) < MAX_COLUMNS:
                 name = unused_name("_".join([*group, "rate"]), {*self._source.columns, *self._kinds, *rates})
@@ -114,20 +114,20 @@ class Survey:
         return rates
 
     @cached_property
-    def _screen(self) -> Screen:
+    def _selection(self) -> ForwardSelection:
         codes = {
             name: quantile_bins(v) if name in self._numbers else codes_of(v)
             for name, v in self._values.items()
         }
-        return Screen(codes, self._labels, self._folds)
+        return ForwardSelection(codes, self._labels, self._folds)
 
     def _has_useful_rate(self, name: str) -> bool:
         """Whether the values are many, and training would see about the counts that scoring will."""
         codes = codes_of(self._values[name])
-        if name in self._numbers or codes.max() < _FEW_VALUES or self._screen.is_balanced((name,)):
+        if name in self._numbers or codes.max() < _FEW_VALUES or self._selection.is_balanced((name,)):
             return False
         repeated = np.mean(np.bincount(codes)[codes] > 1)
-        return bool(np.mean(self._screen.counts_and_rates((name,))[0] > 0) > max(0.8 * repeated, 0.05))
+        return bool(np.mean(self._selection.counts_and_rates((name,))[0] > 0) > max(0.8 * repeated, 0.05))
 
 
 def _smoothing(labels: np.ndarray) -> int:

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_ctr.features import Schema
 from keras_ctr.features.base import Encode
 from keras_ctr.features.keys import combine, hashes
-from keras_ctr.features.reading import read_cells, rows_per_batch
-from keras_ctr.features.roles import with_clocks
+from keras_ctr.features.reading import read_cells, rows_per_batch, with_time_columns
+from keras_ctr.features.schema import Schema
 from keras_ctr.features.tracing import traced
 from keras_ctr.tables import Batch, Table, open_table
 from keras_ctr.tables.ahead import map_ahead
@@ -105,7 +104,9 @@ def encoded_batches(
     names = tuple(schema if columns is None else columns)
     encode_batch = batch_encoder(schema, names)
     raw = [source for name in names for source in schema[name].sources or [name]]
-    batches = open_table(table).batches([*with_clocks(raw, schema), *extra_columns], rows_per_batch(schema))
+    batches = open_table(table).batches(
+        [*with_time_columns(raw, schema), *extra_columns], rows_per_batch(schema)
+    )
     yield from map_ahead(lambda batch: (batch, encode_batch(batch)), batches)
 
 

@@ -6,8 +6,7 @@ import numpy as np
 
 from keras_ctr.features.base import Columns, Encoding
 from keras_ctr.features.keys import times_of
-from keras_ctr.features.reading import read_cells, rows_per_batch
-from keras_ctr.features.roles import with_clocks
+from keras_ctr.features.reading import read_cells, rows_per_batch, with_time_columns
 from keras_ctr.tables import Table, open_table
 
 
@@ -35,7 +34,7 @@ def fit_encodings(
         ordered = np.sort(np.concatenate([times_of(batch, time) for batch in source.batches([time])]))
         for name in (name for name in learners if columns[name].ordered_by == time):
             learners[name].begin(ordered)
-    read = [*with_clocks(names, columns), *times, *([label] if labelled and label else [])]
+    read = [*with_time_columns(names, columns), *times, *([label] if labelled and label else [])]
     for batch in source.batches(read, rows_per_batch(columns)):
         cells = read_cells(batch, columns, names)
         for learner in learners.values():

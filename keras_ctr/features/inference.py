@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from keras_ctr.features.amounts import are_amounts, named_as_amount, named_as_code, words_of
+from keras_ctr.features.column_checks import refuse_rounded_ids, warn_of_empty_column, warn_of_unique_columns
 from keras_ctr.features.columns import (
     MAX_COLUMNS,
     Categorical,
@@ -20,7 +21,6 @@ from keras_ctr.features.columns import (
     Vector,
 )
 from keras_ctr.features.prose import is_prose
-from keras_ctr.features.suspects import refuse_rounded_ids, warn_of_empty_column, warn_of_unique_columns
 from keras_ctr.tables import Batch, Categories, Lists, Source, Table, open_table
 from keras_ctr.tables.cells import NO_NUMBER, is_list, matches
 from keras_ctr.tables.lists import PRINTED_LIST

@@ -9,7 +9,7 @@ from scipy.stats import rankdata
 from keras_ctr._common.messages import on_command_line
 from keras_ctr.features.base import Column, Columns
 from keras_ctr.features.sample import Sample, codes_of
-from keras_ctr.features.screening import out_of_fold, quantile_bins
+from keras_ctr.features.selection import out_of_fold, quantile_bins
 
 _FEWEST_ROWS = 20  # of each outcome. In fewer, these patterns arise by chance.
 _TOO_GOOD = 0.98

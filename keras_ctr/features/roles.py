@@ -1,14 +1,9 @@
 """Which columns of a schema describe the request, and which its candidates."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
-from keras_ctr.features.base import Columns
-
-if TYPE_CHECKING:
-    from keras_ctr.features.schema import Schema
+from keras_ctr.features.reading import with_time_columns
+from keras_ctr.features.schema import Schema
 
 
 def split_state_and_candidates(
@@ -30,7 +25,7 @@ def split_state_and_candidates(
             "one for the state. List the columns that differ between the candidates of one request."
         )
     for columns in schema.sequences.values():
-        columns = list(dict.fromkeys(with_clocks(columns, schema)))
+        columns = list(dict.fromkeys(with_time_columns(columns, schema)))
         if len({column in chosen for column in columns}) > 1:
             raise ValueError(
                 f"Columns {columns} are parallel histories, but only some are in candidate_columns. "
@@ -46,9 +41,3 @@ def check_two_sided(schema: Schema, item_columns: Sequence[str]) -> None:
                 f"Column {name!r} is derived from {list(column.sources)}, which belong to both the user and "
                 "the item, and each tower sees only one side. Leave it out of the retriever's schema."
             )
-
-
-def with_clocks(names: Iterable[str], columns: Columns) -> list[str]:
-    """The names, and the columns that any ages among them are measured from."""
-    names = list(names)
-    return [*names, *(columns[name].owner(name) for name in names if columns[name].raw_dtype == "int64")]

@@ -83,6 +83,7 @@ class Schema(Mapping[str, Column]):
                 unless `columns` names it. By default, the column that evidently says so, if any.
             split: "random" if no column says when the rows happened.
         """
+        # These need pandas and pyarrow, which a program that only loads a model may lack.
         from keras_ctr.features.choosing import choose_columns
         from keras_ctr.features.inference import infer_columns
         from keras_ctr.tables import open_table

@@ -13,26 +13,15 @@ from keras_ctr.tables.times import EPOCH_SECONDS, holds_times
 _FIRST_ROWS = 1_000
 _FEWEST_TIMES = 3  # one for each of training, validation and test
 _MOST_MISSING = 0.05
-_WORDS_FOR_A_MOMENT = {"timestamp", "ts", "date", "datetime"}
-_WORDS_FOR_TIME = _WORDS_FOR_A_MOMENT | {"time", "at", "dt", "ds", "hour", "day", "week", "month"}
+_WORDS_FOR_A_DATE = {"timestamp", "ts", "date", "datetime"}
+_WORDS_FOR_TIME = _WORDS_FOR_A_DATE | {"time", "at", "dt", "ds", "hour", "day", "week", "month"}
 # Such a date describes a user or an item, and says nothing of when the row happened.
 _WORDS_FOR_A_FACT = {
     *("birth", "birthday", "birthdate", "born", "dob", "signup", "sign", "registered", "registration"),
     *("join", "joined", "since", "first", "last", "previous", "hire", "hired", "member", "account"),
     *("release", "released", "launch", "launched", "publish", "published", "listed", "updated", "modified"),
-    *(
-        "expiry",
-        "expires",
-        "expiration",
-        "until",
-        "due",
-        "end",
-        "valid",
-        "user",
-        "customer",
-        "item",
-        "product",
-    ),
+    *("expiry", "expires", "expiration", "until", "due", "end", "valid"),
+    *("user", "customer", "item", "product"),
 }
 
 
@@ -100,7 +89,7 @@ def _may_date_a_row(first: Batch, name: str) -> bool:
     words = set(words_of(name))
     if words & _WORDS_FOR_A_FACT:
         return False
-    if holds_times(first.arrow(name)) or words_of(name)[-1] in _WORDS_FOR_A_MOMENT:
+    if holds_times(first.arrow(name)) or words_of(name)[-1] in _WORDS_FOR_A_DATE:
         return True
     return _named_as_time(name) and _are_epoch_times(first, name)
 

@@ -30,7 +30,7 @@ class ParquetFile:
 
 
 class JsonLinesFile:
-    """Each block of lines is typed by itself, so a field may be absent or null for a long stretch."""
+    """Each block of lines is typed by itself, so a field may be absent or null in many lines."""
 
     def __init__(self, opened: Callable[[], pa.NativeFile], fields: list[str]) -> None:
         self._opened = opened

@@ -9,7 +9,7 @@ from keras import ops
 from keras_ctr._common.messages import option
 from keras_ctr.features import Categorical, Schema
 from keras_ctr.features.encoder import batch_encoder
-from keras_ctr.features.encodings import Vocabulary
+from keras_ctr.features.vocabulary import Vocabulary
 from keras_ctr.layers.common import Tensor
 from keras_ctr.layers.graph import logit_of, named_outputs
 from keras_ctr.tables import Batch, Source

@@ -3,7 +3,8 @@ import pytest
 from encoded_arrays import assert_close, make_batch, make_schema, randomize
 
 import keras_ctr as ctr
-from keras_ctr.features.encodings import Scale, Vocabulary
+from keras_ctr.features.kinds.numeric import Scale
+from keras_ctr.features.vocabulary import Vocabulary
 
 
 def schema_of(users, items):

@@ -1,4 +1,4 @@
-"""Columns that a model can learn nothing from, and ids that have been damaged."""
+"""Warns of columns that a model can learn nothing from, and refuses ids that have lost digits."""
 
 import warnings
 
