@@ -17,6 +17,7 @@ import numpy as np
 import tensorflow as tf
 
 import keras_ctr as ctr
+from benchmarks.papers import paper_form
 
 MODELS = ("FM", "AFM", "NFM", "DeepFM", "WideDeep", "DNN", "AutoInt", "DIN", "DIEN", "DRN")
 POLICIES = ("float32", "mixed_float16", "mixed_bfloat16")
@@ -65,7 +66,7 @@ def _validation_auc(name: str, policy: str, schema: ctr.Schema, train, valid) ->
     if name == "DRN":  # With no discount, a Q-value is the expected click.
         model, loss = ctr.models.DRN(schema, candidate_columns=["item_id", "year", "genres"]), "mse"
     else:
-        model, loss = getattr(ctr.models, name)(schema), "binary_crossentropy"
+        model, loss = paper_form(name, schema), "binary_crossentropy"
     model.compile(ctr.optimizers.LazyAdam(5e-3), loss)
     data = ctr.data.make_dataset(train, schema, label="clicked", batch_size=256, shuffle=True, seed=0)
     model.fit(data, shuffle=False, verbose=0)
@@ -84,7 +85,7 @@ def train_long() -> bool:
     for policy in POLICIES[:2]:
         keras.mixed_precision.set_global_policy(policy)
         keras.utils.set_random_seed(0)
-        model = ctr.models.FM(schema, embedding_dim=4)
+        model = paper_form("FM", schema, embedding_dim=4)
         model.compile(ctr.optimizers.LazyAdam(), "binary_crossentropy", steps_per_execution=100)
         data = ctr.data.make_dataset(
             train, schema, label="clicked", batch_size=batch_size, shuffle=True, seed=0
@@ -115,7 +116,7 @@ def _step_timer(table_rows: int, jit_compile: bool, fields: int = 4, batch_size:
     """A function that trains FM on random ids, and returns the milliseconds of a step."""
     bins = table_rows // fields
     schema = ctr.Schema({f"field_{n}": ctr.Categorical(hash_bins=bins) for n in range(fields)})
-    model = ctr.models.FM(schema)
+    model = paper_form("FM", schema)
     model.compile(ctr.optimizers.LazyAdam(), "binary_crossentropy")
     model.optimizer.build(model.trainable_weights)
     step = tf.function(model.train_step, jit_compile=jit_compile, autograph=False)

@@ -23,6 +23,7 @@ import pyarrow.parquet
 import keras_ctr as ctr
 from benchmarks.commands import keras_ctr
 from benchmarks.measuring import peak_megabytes
+from benchmarks.papers import paper_form
 
 COUNTS = [f"I{i}" for i in range(1, 14)]
 SHARES = np.geomspace(1, 20_000, 26)
@@ -81,7 +82,7 @@ def measure_rate(path: Path, rows: int, repeats: int) -> None:
 def train(path: Path) -> tuple[int, float]:
     """Adapts, encodes and trains FM for an epoch. Returns the vocabulary's size and the peak memory."""
     schema = adapt(path)
-    model = ctr.models.FM(schema)
+    model = paper_form("FM", schema)
     model.compile(ctr.optimizers.LazyAdam(), "binary_crossentropy")
     model.fit(ctr.data.make_dataset(path, schema, label="label", shuffle=True), shuffle=False, verbose=0)
     return sum(schema.encoding(name).size - 2 for name in SIZES), peak_megabytes()

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from benchmarks.papers import PAPER_FORMS, paper_form
+
 if TYPE_CHECKING:
     import keras
     import pandas as pd
@@ -52,7 +54,7 @@ class Workload:
         labels: Zeros and ones.
         hashed: Hash the ids into as many bins, for tables too large to list their values quickly.
         rebuilt: Write the model with `rebuild`, in place of calling the built-in one.
-        presets: Add the arguments that `train` gives this model.
+        presets: Use the model's defaults, as `train` does, in place of its paper's form.
         averaged: Train with `AverageWeights`, as `ctr.fit` does.
         passes: If set, how often an epoch goes through the rows.
     """
@@ -101,7 +103,7 @@ class Workload:
     def schema(self) -> ctr.Schema:
         """A schema that knows every id, also those that these rows do not hold."""
         import keras_ctr as ctr
-        from keras_ctr.features.encodings import Vocabulary
+        from keras_ctr.features.vocabulary import Vocabulary
 
         histories = {name: ctr.History(of, self.max_length) for name, of in self.histories.items()}
         if self.hashed:
@@ -112,8 +114,9 @@ class Workload:
             name: Vocabulary(map(str, range(1, n + 1)), np.bincount(1 + self.ids[name], minlength=n + 2) + 1)
             for name, n in self.sizes.items()
         }
-        build = getattr(ctr.Schema, "from_encodings", None) or ctr.Schema._with  # as version 0.1 calls it
-        return build(dict.fromkeys(self.sizes, ctr.Categorical()) | histories, vocabularies)
+        return ctr.Schema.from_encodings(
+            dict.fromkeys(self.sizes, ctr.Categorical()) | histories, vocabularies
+        )
 
     def table(self) -> pd.DataFrame:
         """The rows as a user would hold them: unpadded histories, and the labels."""
@@ -128,12 +131,10 @@ class Workload:
 
         if self.rebuilt:
             return rebuild(self.model, schema, self.options)
-        options = self.options
-        if self.presets:
-            from keras_ctr.training.defaults import ARGUMENTS
-
-            options = options | ARGUMENTS[self.model.lower()]
-        return getattr(ctr.models, self.model)(schema, **options)
+        if not self.presets:
+            return paper_form(self.model, schema, **self.options)
+        sizes = {name: value for name, value in self.options.items() if name not in PAPER_FORMS[self.model]}
+        return getattr(ctr.models, self.model)(schema, **sizes)
 
     def training_flops(self) -> float:
         """Operations a row in the matrix products of the paper's equations, padding left out.

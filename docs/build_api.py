@@ -33,8 +33,8 @@ INTERNAL = re.compile(
 
 INTRODUCTION = """# API reference
 
-Every public name, as in `import keras_ctr as ctr`. A program that uses only these keeps working in later
-releases. Wherever a table is taken it may be a DataFrame, a dict of arrays, or a path or glob of CSV or
+Every public name, as in `import keras_ctr as ctr`. The changelog gives the upgrade step for any that
+changes. Wherever a table is taken it may be a DataFrame, a dict of arrays, or a path or glob of CSV or
 Parquet files. `python -m docs.build_api` writes this page from the docstrings.
 """
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import wrapt
 
 from keras_ctr._common import __version__ as __version__
+from keras_ctr._registration import register_classes
 from keras_ctr.features import (
     Categorical,
     Cross,
@@ -105,10 +106,4 @@ def __dir__() -> list[str]:
     return [*__all__, *_OPTIONAL_PARTS]
 
 
-def _register_with_keras(_keras: object) -> None:
-    """Let `keras.models.load_model` find our classes, whichever package was imported first."""
-    for part in ("layers", "optimizers", "retrieval.source", "_keras_hooks"):
-        importlib.import_module(f"{__name__}.{part}")
-
-
-wrapt.register_post_import_hook(_register_with_keras, "keras")
+wrapt.register_post_import_hook(register_classes, "keras")

@@ -5,6 +5,7 @@ Without dropout the only random draw is that of DIEN's negatives, which `fixed_n
 
 import pickle
 import sys
+from functools import partial
 from pathlib import Path
 
 import keras
@@ -12,6 +13,14 @@ import numpy as np
 import tensorflow as tf
 
 import keras_ctr as ctr
+
+# Dropout, normalisation and the penalty depend on how a batch is split, so each trial asks for what it tests.
+FM, AFM = (partial(build, minibatch_l2=0.0) for build in (ctr.models.FM, ctr.models.AFM))
+PLAIN = {"batch_norm": False, "dropout": 0.0, "minibatch_l2": 0.0}
+DNN, DeepFM = (partial(build, **PLAIN) for build in (ctr.models.DNN, ctr.models.DeepFM))
+DIN = partial(
+    ctr.models.DIN, use_softmax=False, use_product=False, use_recency=False, use_repeats=False, **PLAIN
+)
 
 BATCH_SIZE = 64
 
@@ -70,9 +79,9 @@ class Trials:
 
     def exact(self):
         """Last batches of 1 row (a replica gets none) and of 3 rows; weights; regularisers."""
-        afm = self.model(ctr.models.AFM)
-        din = self.model(ctr.models.DIN, activation="relu", hidden_units=(8,), attention_units=(8,))
-        deep = self.model(ctr.models.DeepFM, hidden_units=(8,), embedding_l2=0.01)
+        afm = self.model(AFM)
+        din = self.model(DIN, activation="relu", hidden_units=(8,), attention_units=(8,))
+        deep = self.model(DeepFM, hidden_units=(8,), embedding_l2=0.01)
         weighted = self.data(slice(131), weight="weight")
         results = {
             "afm": self.fit(afm, weighted, epochs=2, validation_data=self.data(slice(300, 429))),
@@ -86,12 +95,12 @@ class Trials:
         """One step of plain descent, so that each change is a gradient."""
         sgd = lambda: keras.optimizers.SGD(1.0)  # noqa: E731
         dien = self.model(fixed_negatives, sgd)
-        dice = self.model(ctr.models.DNN, sgd, hidden_units=(8,), activation="dice")
+        dice = self.model(DNN, sgd, hidden_units=(8,), activation="dice")
         everything = self.data(slice(None), batch_size=500)
         # Rows that share no id, where the penalty's sum over distinct ids does not depend on the split.
         rare = {"user_id": [f"u{n}" for n in range(8)], "clicked": [0, 1] * 4}
         schema = ctr.Schema({"user_id": ctr.Categorical()}).adapt(rare)
-        penalised = self.model(lambda _, **options: ctr.models.FM(schema, **options), sgd, minibatch_l2=1.0)
+        penalised = self.model(lambda _, **options: FM(schema, **options), sgd, minibatch_l2=1.0)
         return {
             "auxiliary": self.fit(dien, everything),
             "dice": self.fit(dice, everything),
@@ -108,7 +117,7 @@ class Trials:
             ),
         }
         data = self.data(slice(131))
-        return {name: self.fit(self.model(ctr.models.FM, make), data) for name, make in optimizers.items()}
+        return {name: self.fit(self.model(FM, make), data) for name, make in optimizers.items()}
 
     def overflow(self):
         """A weight that makes the gradient overflow on the last replica only, in the first of two repeats."""
@@ -121,9 +130,7 @@ class Trials:
         """How often five shuffled epochs visit each row, read off the linear weight of its own id."""
         rows = {"row": np.arange(128), "clicked": np.arange(128) % 2}
         schema = ctr.Schema({"row": ctr.Categorical()}).adapt(rows)
-        model = self.model(
-            lambda _, **options: ctr.models.FM(schema, **options), lambda: keras.optimizers.SGD(1e-3)
-        )
+        model = self.model(lambda _, **options: FM(schema, **options), lambda: keras.optimizers.SGD(1e-3))
         data = ctr.data.make_dataset(rows, schema, label="clicked", batch_size=32, shuffle=True)
         changes = self.fit(model, data, epochs=5)["changes"]
         (linear,) = (change for change in changes.values() if change.shape == (130, 1))
@@ -131,7 +138,7 @@ class Trials:
 
     def uneven_shards(self):
         shard = self.data(slice(300) if self.strategy.is_chief else slice(300, 370))
-        return self.fit(self.model(ctr.models.FM), self.strategy.distribute_shard(shard), epochs=2)
+        return self.fit(self.model(FM), self.strategy.distribute_shard(shard), epochs=2)
 
 
 def tables_only(schema, embedding_dim):

@@ -11,6 +11,7 @@ from functools import partial
 
 import numpy as np
 
+from benchmarks.papers import paper_form
 from benchmarks.speed.commands import whole_commands
 from benchmarks.speed.contenders import OURS, ROOT, Process, WorkerFailed
 from benchmarks.workloads import BATCH_SIZE, Workload, field_workload, history_workload
@@ -109,7 +110,7 @@ def compile_kernels() -> None:
     columns = {"user": ctr.Categorical(), "item": ctr.Categorical(), "seen": ctr.History(of="item")}
     schema = ctr.Schema(columns).adapt(table)
     for name in ("AFM", "AutoInt", "DIN", "DIEN"):
-        model = getattr(ctr.models, name)(schema)
+        model = paper_form(name, schema)
         model.compile("sgd", "mse")
         model.train_on_batch(ctr.data.encode(table, schema), np.zeros((2, 1)))
 

@@ -13,8 +13,8 @@ from keras_ctr._common.messages import say
 from keras_ctr.cli import options
 from keras_ctr.cli.console import import_tensorflow_quietly, print_table
 from keras_ctr.cli.options import option, split_commas
+from keras_ctr.model_choice import MODELS
 from keras_ctr.options import Fitting, Precision, Split, Strategy, Task
-from keras_ctr.training.defaults import MODELS
 
 COLUMNS, LOGS, MODEL, FIT, SCALE = "Columns", "Event logs", "Model", "Training", "Long and large runs"
 Text = str | None

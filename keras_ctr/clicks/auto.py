@@ -13,7 +13,8 @@ from keras_ctr.clicks.blending import blend, blend_weights
 from keras_ctr.clicks.trainer import Trainer
 from keras_ctr.evaluation.results import Result, merit
 from keras_ctr.features import Schema
-from keras_ctr.training.defaults import AUTO, NEED_HISTORY, Builder, candidate_learning_rate, default_budget
+from keras_ctr.model_choice import AUTO, NEED_HISTORY, Builder
+from keras_ctr.training.defaults import default_budget, small_batch_factor
 
 _ALWAYS = "afm"  # It is in every blend, so that `explain` always has pairs to show.
 _RATES_FOR_AFM = 8  # Its work grows with the square of its fields.
@@ -46,9 +47,9 @@ def search(
         best = max((merit(result.valid) for result in results.values()), default=-math.inf)
         stop = _GiveUp(time.monotonic() + left / min(2, len(names) - len(models)), best, trainer)
         chosen = schema.without(rates[_RATES_FOR_AFM:]) if name == _ALWAYS else schema
-        rate = candidate_learning_rate(name, len(chosen), trainer.batch_size)
+        factor = small_batch_factor(trainer.batch_size)
         models[name], results[name] = trainer.fit(
-            name, candidates[name], chosen, callbacks=[stop], keep=False, default_rate=rate
+            name, candidates[name], chosen, callbacks=[stop], keep=False, rate_factor=factor
         )
         seconds = results[name].seconds / len(results[name].epochs)  # the least that the next would take
 

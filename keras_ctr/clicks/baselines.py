@@ -12,7 +12,7 @@ from keras_ctr.evaluation.metrics import summarize
 from keras_ctr.evaluation.results import Result
 from keras_ctr.features import Schema
 from keras_ctr.layers import Linear
-from keras_ctr.training.defaults import builders
+from keras_ctr.model_choice import builders
 
 # Its curve does not recover from a fall.
 _LINEAR_SETTINGS = {"patience": 1, "verbose": False}

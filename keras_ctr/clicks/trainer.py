@@ -13,17 +13,17 @@ from keras_ctr import _compat
 from keras_ctr._common import __version__, messages
 from keras_ctr._common.messages import option, say
 from keras_ctr.clicks.calibrating import fit_platt, with_calibration
+from keras_ctr.clicks.encoding import HeldOut
 from keras_ctr.clicks.preparation import Prepared
 from keras_ctr.data.row_hashes import digest_of
-from keras_ctr.data.sampling import down_sampled, with_label
 from keras_ctr.evaluation.results import Result, measure
-from keras_ctr.events.event_rows import OFFSET
 from keras_ctr.features import Schema
-from keras_ctr.features.encodings import digest
-from keras_ctr.layers.graph import funnels_of
+from keras_ctr.features.base import digest
+from keras_ctr.layers.graph import funnels_of, output_bias
+from keras_ctr.model_choice import MODELS, Builder
 from keras_ctr.options import Fitting
-from keras_ctr.training.defaults import MODELS, Builder, default_batch_size
-from keras_ctr.training.fitting import fit
+from keras_ctr.training.defaults import default_batch_size, default_learning_rate
+from keras_ctr.training.fitting import checked_tasks, fit_encoded, weigh_losses
 from keras_ctr.training.hardware import Devices, choose_precision, dtype_policy
 
 
@@ -48,13 +48,7 @@ class Trainer:
     ) -> None:
         self.recipe, self.devices, self.rows = prepared.recipe, devices, prepared.parts["train"].rows
         self._parts, self._fitting, self._folder = prepared.parts, fitting, folder
-        self.epochs, self._offset = fitting.epochs, None
-        self._train, self._valid = (prepared.parts[name].source for name in ("train", "valid"))
-        if fitting.negative_sample_rate != 1:
-            self._train, self._valid = down_sampled(
-                self._train, self._valid, self.recipe, fitting.negative_sample_rate
-            )
-            self._offset = OFFSET
+        self.epochs, self._encoded = fitting.epochs, prepared.encoded
         self._precision = choose_precision(fitting.precision)
         self.batch_size = fitting.batch_size or default_batch_size(self.rows)
         # Differs between runs whose checkpoints must not be mixed. How long to go on may change.
@@ -81,8 +75,7 @@ class Trainer:
         """A trainer of one of several labels, on the rows that have it."""
         alone, task = copy.copy(self), self.recipe.tasks[label]
         alone.recipe = dataclasses.replace(self.recipe, label=label, task=task, other_labels={})
-        alone._parts = {name: with_label(part, label, task) for name, part in self._parts.items()}
-        alone._train, alone._valid = (alone._parts[name].source for name in ("train", "valid"))
+        alone._encoded = self._encoded.with_label(label)
         alone._key = f"{self._key}-{digest(label)}"
         return alone
 
@@ -92,7 +85,7 @@ class Trainer:
         build: Builder,
         schema: Schema,
         keep: bool = True,
-        default_rate: float | None = None,
+        rate_factor: float | None = None,
         **settings: Any,
     ) -> tuple[keras.Model, Result]:
         """Trains a model. If it is to be kept, it comes back in float32, undistributed and uncompiled."""
@@ -100,6 +93,7 @@ class Trainer:
         with self.devices.scope():
             model = self._build(name, build, schema, self._precision)
         checkpoint = folder.checkpoint(f"{self._key}-{name}-{_design_of(model)}") if folder else None
+        default_rate = rate_factor and rate_factor * default_learning_rate(model)
         own = {
             "epochs": fitting.epochs,
             "patience": fitting.patience,
@@ -109,16 +103,17 @@ class Trainer:
         if folder and fitting.tensorboard and self.devices.is_chief:
             board = keras.callbacks.TensorBoard(str(folder.tensorboard / name), write_graph=False)
             settings["callbacks"] = [*settings.get("callbacks", ()), board]
-        history = fit(
+        train, (rows, held_out, terms) = self._parts["train"], self._encoded
+        checked_tasks(model, recipe.tasks, train.source)
+        task_weights = fitting.task_weights if recipe.other_labels else None
+        history = fit_encoded(
             model,
-            self._train,
-            label=list(recipe.tasks),
-            valid=self._valid,
+            rows,
+            held_out.valid,
+            tasks=recipe.tasks,
             weight=recipe.weight,
-            task=recipe.tasks,
-            task_weights=fitting.task_weights if recipe.other_labels else None,
-            position=recipe.position,
-            offset=self._offset,
+            terms=terms,
+            loss_weights=weigh_losses(model, train.labels, recipe.tasks, task_weights),
             batch_size=self.batch_size,
             checkpoint=checkpoint,
             seed=recipe.seed,
@@ -131,10 +126,16 @@ class Trainer:
         return model, self.measure(name, model, epochs, time.monotonic() - started)
 
     def measure(
-        self, name: str, model: keras.Model, epochs: list[dict[str, float]], seconds: float
+        self,
+        name: str,
+        model: keras.Model,
+        epochs: list[dict[str, float]],
+        seconds: float,
+        held_out: HeldOut | None = None,
     ) -> Result:
-        valid, test = self._parts["valid"].source, self._parts["test"].source
-        return measure(name, model, self.recipe, valid, test, epochs=epochs, seconds=seconds)
+        """A model of another schema needs the `held_out` rows in its own encoding."""
+        (valid, test, _), recipe = held_out or self._encoded.held_out, self.recipe
+        return measure(name, model, recipe.tasks, recipe.weight, valid, test, epochs=epochs, seconds=seconds)
 
     def calibrated(self, model: keras.Model, result: Result) -> tuple[keras.Model, Result]:
         """Calibrates on the validation rows each output that they show to be off."""
@@ -145,11 +146,8 @@ class Trainer:
             return model, result
         say(f"Calibrating {', '.join(map(repr, fits))} on the validation rows.")
         model = with_calibration(model, fits, tasks)
-        return model, self.measured_again(model, result)
-
-    def measured_again(self, model: keras.Model, result: Result) -> Result:
         again = self.measure(result.name, model, result.epochs, result.seconds)
-        return dataclasses.replace(again, blend=result.blend)
+        return model, dataclasses.replace(again, blend=result.blend)
 
     def _build(self, name: str, build: Builder, schema: Schema, precision: str) -> keras.Model:
         keras.utils.set_random_seed(self.recipe.seed)
@@ -159,17 +157,9 @@ class Trainer:
             raise TypeError(f"The function {name} must return a keras.Model, but returned {model!r}.")
         if model.name.startswith("functional"):
             model.name = name
-        for number, (label, task) in enumerate(
-            self.recipe.tasks.items() if name in (*MODELS, "linear") else ()
-        ):
+        for label, task in self.recipe.tasks.items() if name in (*MODELS, "linear") else ():
             # Small steps would never get as far as a mean in the thousands.
-            biases = [
-                weight for weight in model.trainable_weights if (weight.name, weight.shape) == ("bias", (1,))
-            ]
-            biases = [
-                bias for bias in biases if f"tower_{number}_" in bias.path or not self.recipe.other_labels
-            ]
-            for bias in biases[-1:] if task == "regression" else ():
+            if task == "regression" and (bias := output_bias(model, label)) is not None:
                 bias.assign([self._parts["train"].labels[label].mean])
         return model
 

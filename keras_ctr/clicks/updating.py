@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from keras_ctr._common.messages import say
 from keras_ctr.clicks.baselines import constant_baseline
-from keras_ctr.clicks.preparation import Prepared, check_held_out, describe_rows, divide, held_out_parts
+from keras_ctr.clicks.encoding import encode_held_out, encode_parts
+from keras_ctr.clicks.preparation import Prepared, describe_rows, divide, held_out_parts
 from keras_ctr.clicks.trainer import Trainer
 from keras_ctr.clicks.verdict import judge
 from keras_ctr.clicks.waiting_rows import WAITING, WithWaiting
@@ -18,11 +19,11 @@ from keras_ctr.evaluation.intervals import METRICS, gain
 from keras_ctr.evaluation.results import METRIC_NAMES, Result, add_attention
 from keras_ctr.evaluation.unknown_values import EXPIRING, read_expiring
 from keras_ctr.features import Schema
-from keras_ctr.features.encodings import FIRST_VALUE_INDEX, Vocabulary
-from keras_ctr.models.regrowing import regrown
+from keras_ctr.features.base import FIRST_VALUE_INDEX
+from keras_ctr.features.vocabulary import Vocabulary
+from keras_ctr.models.rebuilding import rebuilt_on
 from keras_ctr.options import Fitting
 from keras_ctr.tables import Source, open_table
-from keras_ctr.training.defaults import AUTO, default_learning_rate
 from keras_ctr.training.hardware import Devices
 from keras_ctr.training.trained import Trained
 
@@ -47,10 +48,11 @@ def update_clicks(
     old, split = Schema.from_model(model), "time" if recipe.time else "random"
     parts, idle = divide(given, recipe, timeline, split, dependence), _read_idle(tables.get(IDLE))
     notes = [*describe_rows(recipe, parts, split if len(given) < len(parts) else None)]
-    notes += check_held_out(parts, recipe, old)
+    for_previous = encode_held_out(parts["valid"].source, parts["test"].source, recipe, old)
+    notes += for_previous.drift
     new = parts["train"].source
     if waiting:
-        parts = {**parts, "train": count_rows(WithWaiting(waiting, new), recipe)}
+        parts = {**parts, "train": count_rows(WithWaiting(waiting, new), recipe.tasks, recipe.weight)}
         added = sum(len(batch) for batch in waiting.batches(waiting.columns[:1]))
         notes.append(f"Training also takes the {added:,} rows that were held out last time.")
     schema = old.extend(parts["train"].source, label=recipe.label)
@@ -58,16 +60,21 @@ def update_clicks(
         old, schema, old.extend(new) if waiting else schema, idle, forget_after
     )
     say("\n".join([*(notes := notes + changes), ""]))
+    encoded = encode_parts(parts, recipe, schema, fitting.negative_sample_rate)
     prepared = Prepared(
-        given["train"].name, recipe, schema, parts, held_out_parts(given), notes, dependence=dependence
+        given["train"].name,
+        recipe,
+        schema,
+        parts,
+        encoded,
+        held_out_parts(given),
+        notes,
+        dependence=dependence,
     )
     trainer = Trainer(prepared, fitting, Devices(), None, [model.name])
-    previous = trainer.measure("previous", model, [], 0)
+    previous = trainer.measure("previous", model, [], 0, for_previous)
 
-    # A blend holds an AFM, whose rate is the one that falls with the number of columns.
-    names = ("afm", "dnn") if model.name == AUTO else (model.name,)
-    rate = _PACE * min(default_learning_rate(name, len(schema)) for name in names)
-    newer, result = trainer.fit("updated", lambda wider: regrown(model, wider), schema, default_rate=rate)
+    newer, result = trainer.fit("updated", lambda wider: rebuilt_on(model, wider), schema, rate_factor=_PACE)
     newer, result = trainer.calibrated(newer, result)
     add_attention(result, newer, parts["test"].source)
 

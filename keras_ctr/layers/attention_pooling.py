@@ -8,11 +8,12 @@ from keras import ops
 from keras_ctr._common.checks import whole_number
 from keras_ctr._cpu import fusing
 from keras_ctr._cpu.common import Shape, Tensor
+from keras_ctr.layers.base import Layer
 from keras_ctr.layers.common import check_shape, masked_softmax, non_negative, output_spec, register
 
 
 @register
-class AttentionPooling(keras.Layer):
+class AttentionPooling(Layer):
     """Pools vectors with the attention network of AFM (Xiao et al., https://arxiv.org/abs/1708.04617).
 
         s_i = h . relu(W p_i + b)

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-import keras
 from keras import ops
 
 from keras_ctr._cpu.events import events_of
+from keras_ctr.layers.base import Layer
 from keras_ctr.layers.common import Shape, Tensor, check_shape, register
 from keras_ctr.layers.gru_cells import AGRUCell, AUGRUCell, GRUCell
 
 
-class _AttentionalGRU(keras.Layer):
+class _AttentionalGRU(Layer):
     _cell_class: type[GRUCell]
     keeps_positions = True
 

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-import keras
 from keras import ops
 
 from keras_ctr._cpu import fusing
 from keras_ctr._cpu.common import DICE_EPSILON
+from keras_ctr.layers.base import Layer
 from keras_ctr.layers.common import Shape, Tensor, register
 
 
 @register
-class Dice(keras.Layer):
+class Dice(Layer):
     """A PReLU whose bend follows the data: DIN's activation (Zhou et al., https://arxiv.org/abs/1706.06978).
 
         p    = sigmoid((s - mean) / sqrt(variance + 1e-8))

@@ -6,13 +6,14 @@ from typing import Any
 import keras
 
 from keras_ctr._cpu import fusing
+from keras_ctr.layers.base import Layer
 from keras_ctr.layers.common import Shape, Tensor, check_shape, dropout_rate, register, widths
 from keras_ctr.layers.dice import Dice
 from keras_ctr.layers.dropout import Dropout
 
 
 @register
-class DiceTower(keras.Layer):
+class DiceTower(Layer):
     """The tower of DIN (Zhou et al., https://arxiv.org/abs/1706.06978), from `(batch, dim)` to `(batch, 1)`.
 
         logit = Dense(1)(Dice(Dense(... Dice(Dense(x)))))

@@ -1,6 +1,6 @@
 """Reads a functional model's graph, for the tools that are handed a model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import keras
@@ -77,6 +77,37 @@ def funnels_of(model: keras.Model) -> list[Any]:
     return [layer for layer in model.layers if isinstance(layer, Funnel)]
 
 
+def layers_before(tensors: Iterable[Tensor], stop_at: tuple[type, ...] = ()) -> list[keras.Layer]:
+    """The layers that symbolic tensors are computed from, up to and with those of the classes `stop_at`."""
+    waiting, seen, found = list(tensors), set(), []
+    while waiting:
+        if id(tensor := waiting.pop()) in seen:
+            continue
+        seen.add(id(tensor))
+        operation, inputs = _compat.source_of(tensor)
+        if isinstance(operation, keras.Function):
+            waiting += operation.outputs
+        elif isinstance(operation, keras.Layer):
+            found.append(operation)
+        if not isinstance(operation, stop_at):
+            waiting += inputs
+    return found
+
+
+def output_bias(model: keras.Model, label: str) -> keras.Variable | None:
+    """The last bias of one number on the way to a label's output."""
+    layers = layers_before([named_outputs(model).get(label, model.outputs[0])])
+    on_the_way = {id(weight) for layer in layers for weight in layer.trainable_weights}
+    biases = [weight for weight in model.trainable_weights if (weight.name, weight.shape) == ("bias", (1,))]
+    return next((bias for bias in reversed(biases) if id(bias) in on_the_way), None)
+
+
+def declares_a_number(model: keras.Model) -> bool:
+    """Whether it has `Activation("linear")` where a click model has its sigmoid, as built-in ones do."""
+    activations = (layer.activation for layer in model.layers if isinstance(layer, keras.layers.Activation))
+    return keras.activations.linear in activations
+
+
 def logit_of(probability: Tensor) -> Tensor:
     """The symbolic logit behind an output: exact if the output is a sigmoid of its own."""
     operation, inputs = _compat.source_of(probability)
@@ -110,7 +141,7 @@ def _meaning(tensor: Tensor) -> str | None:
         keras.activations.softmax,
     ):
         return "binary"
-    if getattr(operation, "weights", None) or not inputs or operation.name.startswith("prediction"):
+    if getattr(operation, "weights", None) or not inputs:
         return "regression"
     sources = set(map(_meaning, inputs))
     if sources <= {"regression", "q_value"}:

@@ -9,10 +9,11 @@ from keras import ops
 from keras_ctr._common.checks import whole_number
 from keras_ctr._cpu import fusing
 from keras_ctr._cpu.padded_events import PaddedEvents, Step
+from keras_ctr.layers.base import Layer
 from keras_ctr.layers.common import Shape, Tensor, register
 
 
-class GRUCell(keras.Layer):
+class GRUCell(Layer):
     """A GRU, and the base of the cells that an attention score steers. `stepper` holds the equations."""
 
     gates = "urc"  # update, reset and candidate, in their order along the weights' last axis

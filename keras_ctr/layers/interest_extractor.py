@@ -8,12 +8,13 @@ from keras import ops
 from keras_ctr._cpu import switch
 from keras_ctr._cpu.events import events_of
 from keras_ctr._cpu.padded_events import PaddedEvents
+from keras_ctr.layers.base import Layer
 from keras_ctr.layers.common import Shape, Tensor, check_shape, non_negative, register
 from keras_ctr.layers.gru_cells import GRUCell
 
 
 @register
-class InterestExtractor(keras.Layer):
+class InterestExtractor(Layer):
     """DIEN's interest extractor (Zhou et al., https://arxiv.org/abs/1809.03672): a GRU as wide as its inputs.
 
         h_t   = GRU(k_1 .. k_t)

@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import keras
-
 from keras_ctr._cpu.events import events_of
+from keras_ctr.layers.base import Layer
 from keras_ctr.layers.common import Shape, Tensor, check_shape, register
 
 
 @register
-class MeanPooling(keras.Layer):
+class MeanPooling(Layer):
     """Averages `(batch, time, dim)` over the positions where `mask` is true, giving `(batch, dim)`.
 
     `sum_t m_t k_t / sum_t m_t`, as in DIN's base model (Zhou et al., https://arxiv.org/abs/1706.06978).

@@ -8,11 +8,12 @@ from keras import ops
 from keras_ctr._common.checks import whole_number
 from keras_ctr._cpu import fusing
 from keras_ctr._cpu.common import Shape, Tensor
+from keras_ctr.layers.base import Layer
 from keras_ctr.layers.common import check_shape, dropout_rate, masked_softmax, output_spec, register
 
 
 @register
-class MultiHeadSelfAttention(keras.Layer):
+class MultiHeadSelfAttention(Layer):
     """Lets every field attend to every field, as in AutoInt (Song et al., https://arxiv.org/abs/1810.11921).
 
         a_mk = softmax_k((Wq e_m) . (Wk e_k))       for each head

@@ -3,16 +3,16 @@
 import math
 from itertools import combinations
 
-import keras
 import numpy as np
 from keras import ops
 
 from keras_ctr._cpu import fusing
+from keras_ctr.layers.base import Layer
 from keras_ctr.layers.common import Shape, Tensor, check_shape, register
 
 
 @register
-class PairwiseInteraction(keras.Layer):
+class PairwiseInteraction(Layer):
     """`p_ij = e_i * e_j` for every `i < j`: AFM's pairs (Xiao et al., https://arxiv.org/abs/1708.04617).
 
     Takes `(batch, fields, dim)` and gives `(batch, fields * (fields - 1) / 2, dim)`, in the order (0, 1),

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import keras
 import numpy as np
 from keras import ops
 
 from keras_ctr._cpu import fusing
 from keras_ctr._cpu.events import events_of
+from keras_ctr.layers.base import Layer
 from keras_ctr.layers.common import Shape, Tensor, check_shape, events_ago, non_negative, register
 
 _STEPS = 12
@@ -15,7 +15,7 @@ _EDGES = np.array([0, *2 ** np.arange(_STEPS - 1), np.inf], "float32")
 
 
 @register
-class Recency(keras.Layer):
+class Recency(Layer):
     """Scales and shifts each event by vectors that belong to its distance from the latest.
 
         k'_t = k_t * s[b_t] + g[b_t]        b_t = min(11, ceil(log2(1 + the number of events after t)))

@@ -203,6 +203,11 @@ class SchemaTable(SchemaLayer):
                 "These weights were trained with another schema, so their rows stand for other values. "
                 "Load the file with keras.models.load_model, and copy its weights with keras_ctr.warm_start."
             )
+        # The counts come last and follow from the schema, so a file fits with and without the penalty.
+        if self.minibatch_l2:
+            variables.setdefault(str(len(self.weights) - 1), self._inverse_counts.numpy())
+        else:
+            variables.pop(str(len(self.weights)), None)
         super().load_own_variables(variables)
 
     def _fingerprint(self) -> np.ndarray:

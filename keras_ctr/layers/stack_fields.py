@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import keras
 from keras import ops
 
 from keras_ctr._cpu import switch
+from keras_ctr.layers.base import Layer
 from keras_ctr.layers.common import Shape, Tensor, register
 
 
 @register
-class StackFields(keras.Layer):
+class StackFields(Layer):
     """Stacks columns of a dict of `(batch, dim)` embeddings into `(batch, fields, dim)`.
 
     `out[:, i] = embedded[columns[i]]`. The layer keeps the columns' names, which `explain` shows.

@@ -10,12 +10,13 @@ from keras_ctr._cpu import fusing
 from keras_ctr._cpu.events import events_of
 from keras_ctr._cpu.padded_events import PaddedEvents
 from keras_ctr.layers.activations import activation_layer
+from keras_ctr.layers.base import Layer
 from keras_ctr.layers.common import Shape, Tensor, check_shape, masked_softmax, output_spec, register, widths
 from keras_ctr.layers.dice import Dice
 
 
 @register
-class TargetAttention(keras.Layer):
+class TargetAttention(Layer):
     """Weighs past events by the candidate, as DIN does (Zhou et al., https://arxiv.org/abs/1706.06978).
 
         a_t = MLP([q, k_t, q - k_t, q * k_t])       score="mlp"

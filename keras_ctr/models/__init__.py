@@ -2,7 +2,12 @@
 
 A model takes `schema.inputs()` and gives one float32 number a row. In the equations `e_i` is the embedding of
 field i. A model that does not attend to a history averages it into a field. A model of several tasks gives a
-dict of such numbers, by label. The models share these arguments.
+dict of such numbers, by label.
+
+A function's defaults are what `train` uses for the model of that name; docs/models.md lists the arguments of
+each paper's exact form. Unless you pass them, `minibatch_l2`, `batch_norm` and `dropout` are off when every
+task is a regression. `minibatch_l2` is also off if you pass `embedding_l2`, or if a hashed column was never
+adapted and so has no counts. The models share these arguments.
 
 Args:
     schema: An adapted schema.

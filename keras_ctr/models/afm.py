@@ -5,8 +5,10 @@ import keras
 from keras_ctr import layers
 from keras_ctr.features import Schema
 from keras_ctr.models import _parts
+from keras_ctr.models.regularisation import regularised_where_it_applies
 
 
+@regularised_where_it_applies
 def AFM(
     schema: Schema,
     *,
@@ -16,7 +18,7 @@ def AFM(
     attention_l2: float = 0.0,
     dropout: float = 0.0,
     embedding_l2: float = 0.0,
-    minibatch_l2: float = 0.0,
+    minibatch_l2: float = 10.0,
 ) -> keras.Model:
     """The attentional factorisation machine (Xiao et al., IJCAI 2017, https://arxiv.org/abs/1708.04617).
 

@@ -8,25 +8,27 @@ from keras_ctr import layers
 from keras_ctr._common.checks import whole_number
 from keras_ctr.features import Schema
 from keras_ctr.models import _parts
+from keras_ctr.models.regularisation import regularised_where_it_applies
 
 
+@regularised_where_it_applies
 def AutoInt(
     schema: Schema,
     *,
-    embedding_dim: int = 16,
+    embedding_dim: int = 32,
     task: str = "binary",
-    num_layers: int = 3,
+    num_layers: int = 2,
     num_heads: int = 2,
     head_dim: int = 32,
-    use_scale: bool = False,
-    use_layer_norm: bool = False,
+    use_scale: bool = True,
+    use_layer_norm: bool = True,
     attention_dropout: float = 0.0,
     hidden_units: Sequence[int] = (),
     activation: str = "relu",
     batch_norm: bool = False,
     dropout: float = 0.0,
     embedding_l2: float = 0.0,
-    minibatch_l2: float = 0.0,
+    minibatch_l2: float = 200.0,
 ) -> keras.Model:
     """Layers of self-attention over the fields (Song et al., CIKM 2019, https://arxiv.org/abs/1810.11921).
 

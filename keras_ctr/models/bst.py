@@ -10,8 +10,10 @@ from keras_ctr._common.checks import whole_number
 from keras_ctr.features import Schema
 from keras_ctr.layers.common import Tensor
 from keras_ctr.models import _histories, _parts
+from keras_ctr.models.regularisation import regularised_where_it_applies
 
 
+@regularised_where_it_applies
 def BST(
     schema: Schema,
     *,
@@ -19,14 +21,14 @@ def BST(
     task: str = "binary",
     hidden_units: Sequence[int] = (200, 80),
     activation: str = "leaky_relu",
-    batch_norm: bool = False,
+    batch_norm: bool = True,
     num_layers: int = 1,
     num_heads: int = 2,
     recent_events: int = 20,
-    use_repeats: bool = False,
-    dropout: float = 0.0,
+    use_repeats: bool = True,
+    dropout: float = 0.1,
     embedding_l2: float = 0.0,
-    minibatch_l2: float = 0.0,
+    minibatch_l2: float = 200.0,
 ) -> keras.Model:
     """The behaviour sequence transformer (Chen et al., 2019, https://arxiv.org/abs/1905.06874).
 

@@ -8,22 +8,24 @@ from keras_ctr import layers
 from keras_ctr._common.checks import whole_number
 from keras_ctr.features import Schema
 from keras_ctr.models import _parts
+from keras_ctr.models.regularisation import regularised_where_it_applies
 
 
+@regularised_where_it_applies
 def DCN(
     schema: Schema,
     *,
     embedding_dim: int = 16,
     task: str = "binary",
     num_layers: int = 3,
-    rank: int | None = None,
+    rank: int | None = 32,
     structure: str = "parallel",
     hidden_units: Sequence[int] = (200, 80),
     activation: str = "relu",
-    batch_norm: bool = False,
-    dropout: float = 0.0,
+    batch_norm: bool = True,
+    dropout: float = 0.1,
     embedding_l2: float = 0.0,
-    minibatch_l2: float = 0.0,
+    minibatch_l2: float = 200.0,
 ) -> keras.Model:
     """DCN-V2, with a cross network and a tower (Wang et al., WWW 2021, https://arxiv.org/abs/2008.13535).
 
@@ -35,7 +37,7 @@ def DCN(
 
     Args:
         num_layers: The number of cross layers, L.
-        rank: The rank of each `W_l`. By default they are full.
+        rank: The rank of each `W_l`. With None they are full, as in the paper.
         structure: "parallel" or "stacked".
 
     Example:

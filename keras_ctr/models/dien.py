@@ -9,11 +9,13 @@ import numpy as np
 from keras_ctr import layers
 from keras_ctr.features import Schema
 from keras_ctr.models import _histories, _parts
+from keras_ctr.models.regularisation import regularised_where_it_applies
 
 _START = 0.1  # the deviation of what the GRUs first read
 _EVOLVERS = {"augru": layers.AUGRU, "agru": layers.AGRU, "aigru": layers.AIGRU}
 
 
+@regularised_where_it_applies
 def DIEN(
     schema: Schema,
     *,
@@ -21,17 +23,17 @@ def DIEN(
     task: str = "binary",
     hidden_units: Sequence[int] = (200, 80),
     activation: str = "dice",
-    batch_norm: bool = False,
+    batch_norm: bool = True,
     cell: str = "augru",
-    auxiliary_loss_weight: float = 1.0,
-    use_mean_history: bool = False,
-    history_scale: float = 1.0,
-    use_recency: bool = False,
-    use_repeats: bool = False,
-    recent_events: int = 0,
-    dropout: float = 0.0,
+    auxiliary_loss_weight: float = 0.1,
+    use_mean_history: bool = True,
+    history_scale: float = 10.0,
+    use_recency: bool = True,
+    use_repeats: bool = True,
+    recent_events: int = 50,
+    dropout: float = 0.1,
     embedding_l2: float = 0.0,
-    minibatch_l2: float = 0.0,
+    minibatch_l2: float = 200.0,
 ) -> keras.Model:
     """The deep interest evolution network (Zhou et al., AAAI 2019, https://arxiv.org/abs/1809.03672).
 
@@ -49,8 +51,8 @@ def DIEN(
         auxiliary_loss_weight: The factor on the auxiliary loss; see `layers.InterestExtractor`.
         use_mean_history: Also give the tower the mean event and its product with the candidate, and
             batch-normalise the tower's input, after the authors' code. The paper has neither.
-        history_scale: Multiplies the events, and the candidate that attends to them. A strong penalty keeps
-            embeddings so small that gates and attention hardly vary; try 10 then.
+        history_scale: Multiplies the events, and the candidate that attends to them. The penalty keeps
+            embeddings so small that gates and attention would hardly vary.
         use_recency: Tell each event how far back it lies; see `layers.Recency`.
 
     Example:

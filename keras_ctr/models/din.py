@@ -7,8 +7,10 @@ import keras
 from keras_ctr import layers
 from keras_ctr.features import Schema
 from keras_ctr.models import _histories, _parts
+from keras_ctr.models.regularisation import regularised_where_it_applies
 
 
+@regularised_where_it_applies
 def DIN(
     schema: Schema,
     *,
@@ -16,16 +18,16 @@ def DIN(
     task: str = "binary",
     hidden_units: Sequence[int] = (200, 80),
     activation: str = "dice",
-    batch_norm: bool = False,
+    batch_norm: bool = True,
     attention_units: Sequence[int] = (80, 40),
-    use_softmax: bool = False,
-    use_product: bool = False,
-    use_recency: bool = False,
-    use_repeats: bool = False,
-    recent_events: int = 0,
-    dropout: float = 0.0,
+    use_softmax: bool = True,
+    use_product: bool = True,
+    use_recency: bool = True,
+    use_repeats: bool = True,
+    recent_events: int = 50,
+    dropout: float = 0.1,
     embedding_l2: float = 0.0,
-    minibatch_l2: float = 0.0,
+    minibatch_l2: float = 200.0,
 ) -> keras.Model:
     """The deep interest network (Zhou et al., KDD 2018, https://arxiv.org/abs/1706.06978).
 

@@ -6,8 +6,10 @@ import keras
 
 from keras_ctr.features import Schema
 from keras_ctr.models import _parts
+from keras_ctr.models.regularisation import regularised_where_it_applies
 
 
+@regularised_where_it_applies
 def DNN(
     schema: Schema,
     *,
@@ -15,10 +17,10 @@ def DNN(
     task: str = "binary",
     hidden_units: Sequence[int] = (200, 80),
     activation: str = "relu",
-    batch_norm: bool = False,
-    dropout: float = 0.0,
+    batch_norm: bool = True,
+    dropout: float = 0.1,
     embedding_l2: float = 0.0,
-    minibatch_l2: float = 0.0,
+    minibatch_l2: float = 200.0,
 ) -> keras.Model:
     """A tower on the joined embeddings: DIN's base model (Zhou et al., https://arxiv.org/abs/1706.06978).
 

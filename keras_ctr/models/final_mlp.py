@@ -7,8 +7,10 @@ import keras
 from keras_ctr import layers
 from keras_ctr.features import Schema
 from keras_ctr.models import _parts
+from keras_ctr.models.regularisation import regularised_where_it_applies
 
 
+@regularised_where_it_applies
 def FinalMLP(
     schema: Schema,
     *,
@@ -21,10 +23,10 @@ def FinalMLP(
     hidden_units: Sequence[int] = (200, 80),
     second_hidden_units: Sequence[int] = (80,),
     activation: str = "relu",
-    batch_norm: bool = False,
-    dropout: float = 0.0,
+    batch_norm: bool = True,
+    dropout: float = 0.1,
     embedding_l2: float = 0.0,
-    minibatch_l2: float = 0.0,
+    minibatch_l2: float = 200.0,
 ) -> keras.Model:
     """Two gated towers and their bilinear fusion (Mao et al., AAAI 2023, https://arxiv.org/abs/2304.00902).
 

@@ -4,8 +4,10 @@ import keras
 
 from keras_ctr.features import Schema
 from keras_ctr.models import _parts
+from keras_ctr.models.regularisation import regularised_where_it_applies
 
 
+@regularised_where_it_applies
 def FM(
     schema: Schema,
     *,
@@ -13,7 +15,7 @@ def FM(
     task: str = "binary",
     dropout: float = 0.0,
     embedding_l2: float = 0.0,
-    minibatch_l2: float = 0.0,
+    minibatch_l2: float = 10.0,
 ) -> keras.Model:
     """A factorisation machine (Rendle, ICDM 2010, https://doi.org/10.1109/ICDM.2010.127).
 

@@ -8,8 +8,10 @@ from keras_ctr import layers
 from keras_ctr.features import Schema
 from keras_ctr.layers.common import widths
 from keras_ctr.models import _parts
+from keras_ctr.models.regularisation import regularised_where_it_applies
 
 
+@regularised_where_it_applies
 def MaskNet(
     schema: Schema,
     *,
@@ -23,7 +25,7 @@ def MaskNet(
     batch_norm: bool = False,
     dropout: float = 0.0,
     embedding_l2: float = 0.0,
-    minibatch_l2: float = 0.0,
+    minibatch_l2: float = 200.0,
 ) -> keras.Model:
     """MaskNet, whose masks depend on the row (Wang et al., 2021, https://arxiv.org/abs/2102.07619).
 

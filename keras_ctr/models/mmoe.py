@@ -7,8 +7,10 @@ import keras
 from keras_ctr import layers
 from keras_ctr.features import Schema
 from keras_ctr.models import _parts, _tasks
+from keras_ctr.models.regularisation import regularised_where_it_applies
 
 
+@regularised_where_it_applies
 def MMoE(
     schema: Schema,
     *,
@@ -19,11 +21,11 @@ def MMoE(
     hidden_units: Sequence[int] = (32,),
     activation: str = "relu",
     batch_norm: bool = False,
-    use_repeats: bool = False,
-    recent_events: int = 0,
-    dropout: float = 0.0,
+    use_repeats: bool = True,
+    recent_events: int = 50,
+    dropout: float = 0.1,
     embedding_l2: float = 0.0,
-    minibatch_l2: float = 0.0,
+    minibatch_l2: float = 200.0,
 ) -> keras.Model:
     """The multi-gate mixture of experts (Ma et al., KDD 2018, https://doi.org/10.1145/3219819.3220007).
 

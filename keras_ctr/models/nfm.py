@@ -7,8 +7,10 @@ import keras
 from keras_ctr import layers
 from keras_ctr.features import Schema
 from keras_ctr.models import _parts
+from keras_ctr.models.regularisation import regularised_where_it_applies
 
 
+@regularised_where_it_applies
 def NFM(
     schema: Schema,
     *,
@@ -16,10 +18,10 @@ def NFM(
     task: str = "binary",
     hidden_units: Sequence[int] = (64,),
     activation: str = "relu",
-    batch_norm: bool = False,
-    dropout: float = 0.0,
+    batch_norm: bool = True,
+    dropout: float = 0.1,
     embedding_l2: float = 0.0,
-    minibatch_l2: float = 0.0,
+    minibatch_l2: float = 200.0,
 ) -> keras.Model:
     """The neural factorisation machine (He and Chua, SIGIR 2017, https://arxiv.org/abs/1708.05027).
 

@@ -8,8 +8,10 @@ from keras_ctr import layers
 from keras_ctr._common.checks import whole_number
 from keras_ctr.features import Schema
 from keras_ctr.models import _parts, _tasks
+from keras_ctr.models.regularisation import regularised_where_it_applies
 
 
+@regularised_where_it_applies
 def PLE(
     schema: Schema,
     *,
@@ -21,11 +23,11 @@ def PLE(
     hidden_units: Sequence[int] = (32,),
     activation: str = "relu",
     batch_norm: bool = False,
-    use_repeats: bool = False,
-    recent_events: int = 0,
-    dropout: float = 0.0,
+    use_repeats: bool = True,
+    recent_events: int = 50,
+    dropout: float = 0.1,
     embedding_l2: float = 0.0,
-    minibatch_l2: float = 0.0,
+    minibatch_l2: float = 200.0,
 ) -> keras.Model:
     """Progressive layered extraction (Tang et al., RecSys 2020, https://doi.org/10.1145/3383313.3412236).
 

@@ -6,8 +6,10 @@ import keras
 
 from keras_ctr.features import Schema
 from keras_ctr.models import _parts, _tasks
+from keras_ctr.models.regularisation import regularised_where_it_applies
 
 
+@regularised_where_it_applies
 def SharedBottom(
     schema: Schema,
     *,
@@ -17,11 +19,11 @@ def SharedBottom(
     hidden_units: Sequence[int] = (32,),
     activation: str = "relu",
     batch_norm: bool = False,
-    use_repeats: bool = False,
-    recent_events: int = 0,
-    dropout: float = 0.0,
+    use_repeats: bool = True,
+    recent_events: int = 50,
+    dropout: float = 0.1,
     embedding_l2: float = 0.0,
-    minibatch_l2: float = 0.0,
+    minibatch_l2: float = 200.0,
 ) -> keras.Model:
     """The plain model of several tasks (Caruana, "Multitask Learning", 1997).
 

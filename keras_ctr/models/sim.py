@@ -7,8 +7,10 @@ import keras
 from keras_ctr import layers
 from keras_ctr.features import Schema
 from keras_ctr.models import _histories, _parts
+from keras_ctr.models.regularisation import regularised_where_it_applies
 
 
+@regularised_where_it_applies
 def SIM(
     schema: Schema,
     *,
@@ -16,15 +18,15 @@ def SIM(
     task: str = "binary",
     hidden_units: Sequence[int] = (200, 80),
     activation: str = "dice",
-    batch_norm: bool = False,
+    batch_norm: bool = True,
     attention_units: Sequence[int] = (80, 40),
     search_by: str = "",
     searched_events: int = 50,
     recent_events: int = 20,
-    use_repeats: bool = False,
-    dropout: float = 0.0,
+    use_repeats: bool = True,
+    dropout: float = 0.1,
     embedding_l2: float = 0.0,
-    minibatch_l2: float = 0.0,
+    minibatch_l2: float = 200.0,
 ) -> keras.Model:
     """The search-based interest model (Pi et al., CIKM 2020, https://arxiv.org/abs/2006.05639).
 

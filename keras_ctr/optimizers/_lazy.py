@@ -24,6 +24,8 @@ def is_sparse(gradient: Any) -> bool:
 class LazyOptimizer(_compat.OptimizerOverrides, keras.optimizers.Optimizer):
     """A subclass gives its slots' initial values and the update rule."""
 
+    sums_repeated_rows = True  # so `layers.keras_hooks` leaves its gradients sparse
+
     def _initial_slots(self) -> dict[str, float]:
         raise NotImplementedError
 

@@ -111,7 +111,7 @@ def learn(rows: TrainingRows, job: Job, tables: Mapping[str, Source]) -> Learned
 def _click_model(rows: TrainingRows, job: Job) -> Trained:
     if job.earlier:
         return update_clicks(job.earlier.model, rows, job.earlier.tables, job.forget_after, job.fitting)
-    prepared = prepare(rows, job.split, job.columns)
+    prepared = prepare(rows, job.split, job.columns, job.fitting.negative_sample_rate)
     trainer = Trainer(prepared, job.fitting, job.devices, job.folder, list(job.models))
     repays = repays_kernels(trainer.rows, len(prepared.schema), bool(prepared.schema.sequences))
     with contextlib.nullcontext() if repays else without_kernels():

@@ -28,6 +28,7 @@ from keras_ctr.runs.tables import (
 )
 from keras_ctr.tables import Table, open_table
 from keras_ctr.tables.labels import by_label
+from keras_ctr.tables.parsed import parsed_once
 from keras_ctr.training.hardware import Devices
 
 Model = str | Callable[[Schema], keras.Model]
@@ -106,7 +107,7 @@ def train(
         )
     source_types(events.sources)
     with working(folder if devices.is_chief else None, verbose):
-        source = open_table(table)
+        source = parsed_once(open_table(table))
         say(f"Reading {source.name}")
         sides = open_sides(join, source.options)
         source, keys = join_sides(source, sides)
@@ -127,7 +128,8 @@ def train(
         tables = {side_name(number): side for number, side in enumerate(sides)}
         held_out = {name: rows for name, rows in (("valid", valid), ("test", test)) if rows is not None}
         given = {
-            name: with_sides(open_like(rows, file_options), recipe, tables) for name, rows in held_out.items()
+            name: with_sides(parsed_once(open_like(rows, file_options)), recipe, tables)
+            for name, rows in held_out.items()
         }
         long_histories = bool(recipe.negatives) or counts_repeats(models)
         rows = first_rows({"train": source, **given}, plan._replace(recipe=recipe), events, long_histories)

@@ -1,9 +1,8 @@
 """`ctr.fit`: Keras's `fit` on a raw table, with the defaults that click models need."""
 
-import dataclasses
 import os
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import keras
 import numpy as np
@@ -11,18 +10,20 @@ import numpy as np
 from keras_ctr._common.checks import whole_number
 from keras_ctr._common.messages import option, say
 from keras_ctr._cpu.switch import release_buffers
-from keras_ctr.data.holding_out import Part, choose_split, count_rows, split_rows
-from keras_ctr.data.pipeline import encoded_dataset
+from keras_ctr.data.encoded_rows import EncodedRows, encode_rows
+from keras_ctr.data.holding_out import LabelFacts, Splitter, choose_split, count_rows
+from keras_ctr.data.pipeline import dataset_of
 from keras_ctr.evaluation.outcomes import label_task
-from keras_ctr.events.recipe import Recipe
+from keras_ctr.evaluation.scoring import inputs_of
 from keras_ctr.features import Schema
 from keras_ctr.features.dependence import Dependence, dependence_of
 from keras_ctr.features.time_column import choose_time_column
-from keras_ctr.layers.graph import funnels_of, named_outputs, tasks_of
+from keras_ctr.layers.graph import declares_a_number, funnels_of, named_outputs, tasks_of
 from keras_ctr.optimizers import LazyAdam
 from keras_ctr.options import check_learning_rate, check_task_weights
 from keras_ctr.tables import Source, Table, open_table
-from keras_ctr.tables.labels import Labels, Targets, Tasks, by_label, labels_or_nan
+from keras_ctr.tables.labels import Labels, Tasks, by_label, labels_or_nan
+from keras_ctr.tables.parsed import parsed_once
 from keras_ctr.training.callbacks import AverageWeights, Checkpoint, KeepBest, ShowProgress, Validate
 from keras_ctr.training.defaults import default_batch_size, default_learning_rate
 from keras_ctr.training.hardware import Devices
@@ -61,7 +62,7 @@ def fit(
         table: The training rows.
         label: The column to predict, or for a model of several tasks a list of them. An empty cell of one
             of several labels counts in no loss or metric.
-        valid: The rows that judge each epoch. By default, a tenth of `table` is held out, as `train` does it.
+        valid: The validation rows. By default, a tenth of `table` is held out, as `train` does it.
         time: Without `valid`, the column of when each row happened, whose latest rows are held out. By
             default, the one that orders the schema's rates, or else the one that evidently says so, if any.
         split: "random" holds out random rows even so.
@@ -76,8 +77,7 @@ def fit(
         patience: Stop after this many epochs in a row without a gain.
         batch_size: By default, one that suits the number of rows.
         learning_rate: By default, the compiled optimizer's, or else one that suits the model.
-        callbacks: More Keras callbacks. They see the averaged weights and the validation metrics. One with
-            `judges = True` runs before the epoch is judged, and may log `val_merit` to be judged by.
+        callbacks: More Keras callbacks. They see the averaged weights and the validation metrics.
         checkpoint: A file to save training in. If it exists, training goes on from it.
         seed: Fixes the held-out rows and the shuffles.
         verbose: Print a line for each epoch.
@@ -94,45 +94,78 @@ def fit(
     """
     whole_number("epochs", epochs)
     check_learning_rate(learning_rate)
-    schema, train = Schema.from_model(model), open_table(table)
-    meanings = _checked_tasks(model, by_label(label, task), train)
-    check_task_weights(task_weights, list(meanings))
-    tasks = {name: label_task(meaning) for name, meaning in meanings.items()}
-    (first, first_task), *others = tasks.items()
-    recipe = Recipe(first, first_task, seed=seed, other_labels=dict(others))
+    if batch_size is not None:
+        whole_number("batch_size", batch_size)
+    schema, stated, train = Schema.from_model(model), by_label(label, task), open_table(table)
     if held_out := valid is None:
+        train = parsed_once(train)  # Splitting reads it several times.
+    tasks = {name: label_task(meaning) for name, meaning in checked_tasks(model, stated, train).items()}
+    check_task_weights(task_weights, list(tasks))
+    if valid is None:
         roles = [train.spelled(name) for name in (*tasks, weight, position, offset) if name]
-        train, valid = _hold_out(train, schema, recipe, roles, time, split, verbose)
-    counted = count_rows(train, recipe) if batch_size is None or others else None
-    batch_size = whole_number(
-        "batch_size", default_batch_size(counted.rows) if counted and batch_size is None else batch_size
-    )
+        train, valid = _hold_out(train, schema, tasks, roles, time, split, seed, verbose)
+    facts = count_rows(train, tasks).labels if batch_size is None or len(tasks) > 1 else {}
     terms = TrainingTerms(train, schema, position, offset)
-    dataset = encoded_dataset(train, schema, Targets(tasks, weight), batch_size, True, seed, terms)
+    rows = encode_rows(train, schema, tasks, weight, extra=terms, adapted=True)
+    return fit_encoded(
+        model,
+        rows,
+        encode_rows(open_table(valid), schema, tasks, weight, extra=terms, adapted=held_out),
+        tasks=stated,
+        weight=weight,
+        terms=terms,
+        loss_weights=weigh_losses(model, facts, tasks, task_weights),
+        epochs=epochs,
+        patience=patience,
+        batch_size=batch_size or default_batch_size(len(rows)),
+        learning_rate=learning_rate,
+        callbacks=callbacks,
+        checkpoint=checkpoint,
+        seed=seed,
+        verbose=verbose,
+        valid_is_adapted=held_out,
+    )
+
+
+def fit_encoded(
+    model: keras.Model,
+    train: EncodedRows,
+    valid: EncodedRows,
+    *,
+    tasks: Mapping[str, Any],
+    weight: str | None,
+    terms: TrainingTerms,
+    loss_weights: dict[str, float] | None,
+    epochs: int,
+    patience: int,
+    batch_size: int,
+    learning_rate: float | None,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+    checkpoint: str | os.PathLike[str] | None,
+    seed: int,
+    verbose: bool,
+    valid_is_adapted: bool = False,
+) -> keras.callbacks.History:
+    """`fit` on rows that are encoded already. They may hold more inputs than the model reads.
+
+    `tasks` holds each label's task, or None where the model tells.
+    """
+    meanings = tasks_of(model, tasks)
     with Devices.of(model).scope():
         given, model = model, terms.around(model, meanings)
         if getattr(given, "optimizer", None) is None:
-            _compile(model, meanings, _loss_weights(counted, tasks, task_weights), learning_rate, len(schema))
+            _compile(model, meanings, loss_weights, learning_rate)
         else:
-            if task_weights:
-                raise ValueError(
-                    "The model is compiled, so give its `loss_weights` to `compile`, and not here."
-                )
             if model is not given:
                 model.compile_from_config(given.get_compile_config())
             if learning_rate is not None:
                 model.optimizer.learning_rate = learning_rate
-
-    validate = Validate(
-        valid, label=label, weight=weight, task=task if model is given else tasks, adapted=held_out
-    )
-    validate.extra = terms
+    if model is not given:
+        tasks = {label: label_task(meaning) for label, meaning in meanings.items()}
+    dataset = dataset_of(train, list(inputs_of(model)), batch_size, shuffle=True, seed=seed)
+    validate = Validate(valid, label=list(tasks), weight=weight, task=tasks, adapted=valid_is_adapted)
     keep_best, progress, done = KeepBest(patience), ShowProgress(), 0
-    judges = [callback for callback in callbacks if getattr(callback, "judges", False)]
-    ours, callbacks = (
-        [AverageWeights(), validate, *judges, keep_best],
-        [c for c in callbacks if c not in judges],
-    )
+    ours = [AverageWeights(), validate, keep_best]
     if checkpoint is not None:
         ours.append(saver := Checkpoint(checkpoint, keep_best))
         done = epochs if saver.finished else saver.initial_epoch
@@ -157,18 +190,19 @@ def fit(
 def _hold_out(
     table: Source,
     schema: Schema,
-    recipe: Recipe,
+    tasks: Mapping[str, str],
     roles: list[str],
     time: str | None,
     split: str | None,
+    seed: int,
     verbose: bool,
 ) -> tuple[Source, Source]:
     unread = [name for name in table.columns if name not in schema]
     time = choose_time_column(table, time or next(iter(schema.training_times), None), split, roles, unread)
-    recipe = dataclasses.replace(recipe, time=time)
-    split = choose_split(split, recipe)
-    dependence = dependence_of(table, schema, recipe.label) if split == "random" else Dependence()
-    parts = split_rows(recipe, {"train": table}, split, ("train", "valid"), dependence)
+    split = choose_split(split, time)
+    dependence = dependence_of(table, schema, next(iter(tasks))) if split == "random" else Dependence()
+    splitter = Splitter(tasks, split, time=time, seed=seed, dependence=dependence)
+    parts = splitter.split_rows({"train": table}, ("train", "valid"))
     if verbose:
         by_time = [f"The latest rows by {time!r} are held out."] if split == "time" else []
         for sentence in (*by_time, *dependence.describe()):
@@ -181,9 +215,8 @@ def _compile(
     meanings: Mapping[str, str],
     loss_weights: dict[str, float] | None,
     learning_rate: float | None,
-    columns: int,
 ) -> None:
-    optimizer = LazyAdam(learning_rate or default_learning_rate(model.name, columns))
+    optimizer = LazyAdam(learning_rate or default_learning_rate(model))
     if any(layer.compute_dtype == "float16" for layer in model.layers):
         optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
     losses = {
@@ -194,19 +227,22 @@ def _compile(
     model.compile(optimizer, loss, loss_weights, auto_scale_loss=False)
 
 
-def _loss_weights(
-    rows: Part | None, tasks: Mapping[str, str], given: Mapping[str, float] | None
+def weigh_losses(
+    model: keras.Model,
+    facts: Mapping[str, LabelFacts],
+    tasks: Mapping[str, str],
+    given: Mapping[str, float] | None,
 ) -> dict[str, float] | None:
-    """Each task's loss is then a mean over the rows that have its label, whatever the batch or replica."""
-    if rows is None or len(tasks) == 1:
+    """Factors that make each task's loss a mean over the rows that have its label, whatever the batch."""
+    if given and getattr(model, "optimizer", None) is not None:
+        raise ValueError("The model is compiled, so give its `loss_weights` to `compile`, and not here.")
+    if len(tasks) == 1:
         return None
-    units = {
-        label: (rows.labels[label].variance or 1) if tasks[label] == "regression" else 1 for label in tasks
-    }
-    return {label: (given or {}).get(label, 1) / rows.labels[label].share / units[label] for label in tasks}
+    units = {label: (facts[label].variance or 1) if tasks[label] == "regression" else 1 for label in tasks}
+    return {label: (given or {}).get(label, 1) / facts[label].share / units[label] for label in tasks}
 
 
-def _checked_tasks(model: keras.Model, stated: Mapping[str, str | None], train: Source) -> dict[str, str]:
+def checked_tasks(model: keras.Model, stated: Mapping[str, str | None], train: Source) -> dict[str, str]:
     """Refuses a model that would learn clicks with a loss for numbers, or the other way round."""
     meanings, outputs = tasks_of(model, stated), named_outputs(model)
     if outputs and len(stated) == 1:
@@ -221,8 +257,7 @@ def _checked_tasks(model: keras.Model, stated: Mapping[str, str | None], train: 
                 f"Model {model.name!r} ends in a number, but the task of {label!r} is binary. End it in a "
                 f"sigmoid, or pass {option('task', 'regression')}."
             )
-        says_so = any(layer.name.startswith("prediction") for layer in model.layers)
-        states_none = task is None and meanings[label] != "binary" and not says_so
+        states_none = task is None and meanings[label] != "binary" and not declares_a_number(model)
         if states_none and np.isin(next(train.batches([label])).label_numbers(label), (-1, 0, 1)).all():
             raise ValueError(
                 f"Column {label!r} holds clicks, but model {model.name!r} does not end in a probability. "

@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 
 import keras_ctr as ctr
 from keras_ctr.clicks.preparation import prepare
-from keras_ctr.data.holding_out import split_rows
+from keras_ctr.data.holding_out import Splitter
 from keras_ctr.data.planning import plan_columns
 from keras_ctr.events.event_rows import EventRows
 from keras_ctr.events.recipe import Recipe
 from keras_ctr.events.timeline import Timeline
 from keras_ctr.tables import open_table
-from keras_ctr.training.defaults import default_batch_size, default_learning_rate
+from keras_ctr.training.defaults import default_batch_size
 
 KEYS = {"user": "user_id", "item": "item_id", "time": "timestamp"}
 
@@ -34,7 +34,7 @@ def frames(parts):
 @given(st.integers(2, 9), st.integers(0, 2**31 - 1))
 def test_a_random_split_shares_out_rare_clicks_and_every_row_once(tens, seed):
     rows = pd.DataFrame({"id": range(1000), "y": np.arange(1000) < 10 * tens})
-    parts = split_rows(Recipe("y", seed=seed), {"train": open_table(rows)}, "random")
+    parts = Splitter({"y": "binary"}, seed=seed).split_rows({"train": open_table(rows)})
     assert [(part.rows, part.clicks) for part in parts.values()] == [
         (800, 8 * tens),
         (100, tens),
@@ -48,7 +48,7 @@ def test_a_random_split_follows_the_seed_and_not_the_files(clicks, tmp_path):
     clicks[1234:].to_csv(tmp_path / "2.csv", index=False)
 
     def held_out(table, seed):
-        parts = split_rows(Recipe("clicked", seed=seed), {"train": open_table(table)}, "random")
+        parts = Splitter({"clicked": "binary"}, seed=seed).split_rows({"train": open_table(table)})
         return frames(parts)[2]["timestamp"].astype(int).tolist()
 
     assert held_out(tmp_path, 0) == held_out(clicks, 0) != held_out(clicks, 1)
@@ -131,11 +131,6 @@ def test_an_earlier_log_fills_histories_and_an_overlap_counts_once():
 @pytest.mark.parametrize(("rows", "size"), [(50, 32), (8_000, 64), (200_000, 1024), (50_000_000, 4096)])
 def test_the_batch_size_suits_the_table(rows, size):
     assert default_batch_size(rows) == size
-
-
-def test_pair_models_take_smaller_steps_on_wide_tables():
-    assert [default_learning_rate("afm", columns) for columns in (3, 12, 48)] == [0.01, 0.01, 0.0025]
-    assert default_learning_rate("dnn", 48) == default_learning_rate("dnn", 3)
 
 
 def test_din_goes_from_a_log_of_positives_to_an_export_that_ranks(cli, clicks, tmp_path):

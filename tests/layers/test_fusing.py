@@ -19,6 +19,7 @@ from encoded_arrays import (
 from fast_path import training_pass
 
 import keras_ctr as ctr
+from benchmarks.papers import paper_form
 from keras_ctr import layers, models
 from keras_ctr._cpu import switch
 from keras_ctr._cpu.kernels import buffers
@@ -85,7 +86,7 @@ def test_pairs_are_fused_only_if_they_come_untouched_and_unmasked(pairs_of, kern
 
 @pytest.mark.parametrize(("name", "count"), [("AFM", 1), ("AutoInt", 3), ("DIN", 2), ("DIEN", 4)])
 def test_models_train_through_kernels_and_keep_them_out_of_a_plain_call(name, count):
-    model = getattr(models, name)(SCHEMA)
+    model = paper_form(name, SCHEMA)
     assert kernels_run(training_pass(model), INPUTS) == count
     assert kernels_run(partial(model, training=True), INPUTS) == 0
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from encoded_arrays import assert_close, make_batch, make_schema, randomize, to_numpy
 
-from keras_ctr import models
+from benchmarks.papers import paper_form
 
 SCHEMA = make_schema(max_length=7)
 INPUTS, _ = make_batch(SCHEMA, longest=7)
@@ -36,7 +36,7 @@ def normed(x, layer):
 
 
 def test_bst_matches_the_equations():
-    model = randomize(models.BST(SCHEMA, **SETTINGS))
+    model = randomize(paper_form("BST", SCHEMA, **SETTINGS))
     block = {layer.name.removeprefix("transformer_0_0_"): layer for layer in model.layers}
     wq, bq, wk, bk, wv, bv, wo, bo = block["attention"].get_weights()
     for row, score in enumerate(model(INPUTS)):
@@ -55,7 +55,9 @@ def test_bst_matches_the_equations():
 @pytest.mark.parametrize(("by", "history"), [("", "categories"), ("item", "items")])
 def test_sim_matches_the_equations(by, history):
     keras.utils.set_random_seed(0)
-    model = randomize(models.SIM(SCHEMA, search_by=by, searched_events=2, attention_units=(), **SETTINGS))
+    model = randomize(
+        paper_form("SIM", SCHEMA, search_by=by, searched_events=2, attention_units=(), **SETTINGS)
+    )
     wanted, seen = (INPUTS[SCHEMA.input_name(name)] for name in (by or "category", history))
     matches = (seen == wanted[:, None]) & (seen > 1)
     assert matches.any()

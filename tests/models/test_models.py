@@ -15,6 +15,7 @@ from encoded_arrays import (
 from sklearn.metrics import roc_auc_score
 
 import keras_ctr as ctr
+from benchmarks.papers import paper_form
 from keras_ctr import layers, models
 from keras_ctr._cpu import switch
 
@@ -46,7 +47,7 @@ every_model = pytest.mark.parametrize("name", SMALL)
 
 def build(name, schema=SCHEMA, **options):
     keras.utils.set_random_seed(0)
-    return randomize(getattr(models, name)(schema, embedding_dim=4, **{**SMALL[name], **options}), scale=0.3)
+    return randomize(paper_form(name, schema, embedding_dim=4, **{**SMALL[name], **options}), scale=0.3)
 
 
 def logit_by_hand(name, model, row, scale=1, structure=None):

@@ -7,6 +7,7 @@ from encoded_arrays import assert_close, make_batch, needs_tensorflow, operation
 from fast_path import kernel_calls, training_pass
 
 import keras_ctr as ctr
+from benchmarks.papers import paper_form
 from benchmarks.workloads import MODEL_OPTIONS, rebuild
 
 FIELDS = {name: ctr.Categorical(hash_bins=7) for name in ("user", "item", "category")}
@@ -18,7 +19,7 @@ every_model = pytest.mark.parametrize("name", ["AFM", "DIN", "DIEN"])
 def both(name):
     schema = ctr.Schema(FIELDS if name == "AFM" else FIELDS | HISTORIES)
     options = MODEL_OPTIONS[name]
-    return getattr(ctr.models, name)(schema, **options), rebuild(name, schema, options), make_batch(schema)[0]
+    return paper_form(name, schema, **options), rebuild(name, schema, options), make_batch(schema)[0]
 
 
 @every_model

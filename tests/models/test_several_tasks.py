@@ -4,7 +4,7 @@ import equations
 import numpy as np
 from encoded_arrays import assert_close, make_batch, make_schema, randomize, to_numpy
 
-from keras_ctr import models
+from benchmarks.papers import paper_form
 
 SCHEMA = make_schema().only(["user", "item", "price"])
 INPUTS, _ = make_batch(SCHEMA)
@@ -13,7 +13,7 @@ TASKS = {"clicked": "binary", "minutes": "regression"}
 
 class ByHand:
     def __init__(self, name, tasks=TASKS, **options):
-        self.model = randomize(getattr(models, name)(SCHEMA, tasks=tasks, embedding_dim=2, **options))
+        self.model = randomize(paper_form(name, SCHEMA, tasks=tasks, embedding_dim=2, **options))
         self.x = np.hstack([to_numpy(x) for x in self.model.get_layer("embedding")(INPUTS).values()])
 
     def dense(self, x, name):

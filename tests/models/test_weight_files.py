@@ -10,6 +10,7 @@ import pytest
 from encoded_arrays import assert_close, make_batch, make_schema, randomize
 
 import keras_ctr as ctr
+from benchmarks.papers import paper_form
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "weights_v1"
 STORED = json.loads((FIXTURE / "scores.json").read_text())
@@ -18,7 +19,7 @@ STORED = json.loads((FIXTURE / "scores.json").read_text())
 def like_the_stored(file, rows=STORED["rows"], **changes):
     columns = {"user": ctr.Categorical(), "item": ctr.Categorical(), "seen": ctr.History("item", 3)}
     case = STORED["files"][file]
-    return getattr(ctr.models, case["model"])(ctr.Schema(columns).adapt(rows), **case["options"] | changes)
+    return paper_form(case["model"], ctr.Schema(columns).adapt(rows), **case["options"] | changes)
 
 
 def assert_scores_as_stored(model, file):
@@ -79,11 +80,12 @@ WITHOUT_WEIGHTS = {
     "auxiliary_loss_weight": 0.0,
     "history_scale": 2.0,
     "recent_events": 2,
+    "minibatch_l2": 1.0,
 }
 WITH_WEIGHTS = {
     *("schema", "candidate_columns", "embedding_dim", "hidden_units", "activation", "batch_norm"),
     *("attention_units", "num_layers", "num_heads", "head_dim", "use_layer_norm", "use_mean_history"),
-    *("minibatch_l2", "use_recency", "use_product", "use_repeats", "click_model"),
+    *("use_recency", "use_product", "use_repeats", "click_model"),
 }
 
 
@@ -92,12 +94,11 @@ WITH_WEIGHTS = {
     "name", ["FM", "AFM", "NFM", "DeepFM", "WideDeep", "DNN", "AutoInt", "DIN", "DIEN", "DRN"]
 )
 def test_options_that_add_no_weights_move_none(name, activations, tmp_path):
-    build = getattr(ctr.models, name)
-    arguments = inspect.signature(build).parameters
+    arguments = inspect.signature(getattr(ctr.models, name)).parameters
     assert set(arguments) <= WITH_WEIGHTS | set(WITHOUT_WEIGHTS)
     shared = {"candidate_columns": ["item"], "hidden_units": (3, 3), "embedding_dim": 2}
     old, new = (
-        build(make_schema(), **{key: value for key, value in options.items() if key in arguments})
+        paper_form(name, make_schema(), **{key: value for key, value in options.items() if key in arguments})
         for options in (
             shared | {"activation": activations[0]},
             shared | {"activation": activations[1]} | WITHOUT_WEIGHTS,
@@ -106,11 +107,25 @@ def test_options_that_add_no_weights_move_none(name, activations, tmp_path):
     randomize(old).save_weights(tmp_path / "old.weights.h5")
     new.load_weights(tmp_path / "old.weights.h5")
     for layer in filter(lambda layer: layer.weights, old.layers):
-        np.testing.assert_equal(new.get_layer(layer.name).get_weights(), layer.get_weights())
+        loaded = new.get_layer(layer.name).get_weights()  # The penalty's counts come last.
+        np.testing.assert_equal(loaded[: len(layer.weights)], layer.get_weights())
+
+
+@pytest.mark.parametrize(("saved", "wanted"), [(0.0, 1.0), (1.0, 0.0)])
+def test_weights_load_with_or_without_the_penalty(saved, wanted, tmp_path):
+    old, new, fresh = (ctr.models.FM(make_schema(), minibatch_l2=l2) for l2 in (saved, wanted, wanted))
+    randomize(old).save_weights(tmp_path / "old.weights.h5")
+    new.load_weights(tmp_path / "old.weights.h5")
+    inputs, _ = make_batch(make_schema())
+    assert_close(new(inputs), old(inputs))
+    np.testing.assert_equal(*([w.numpy() for w in each.non_trainable_weights] for each in (new, fresh)))
 
 
 def test_keras_itself_finds_dins_weights_under_dropout(tmp_path):
-    old, new = randomize(ctr.models.DIN(make_schema()), scale=0.1), ctr.models.DIN(make_schema(), dropout=0.1)
+    old, new = (
+        randomize(paper_form("DIN", make_schema()), scale=0.1),
+        paper_form("DIN", make_schema(), dropout=0.1),
+    )
     old.save_weights(tmp_path / "old.weights.h5")
     keras.Model.load_weights(new, tmp_path / "old.weights.h5")
     inputs, _ = make_batch(make_schema())

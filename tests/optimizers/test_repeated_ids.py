@@ -9,6 +9,7 @@ import pytest
 from encoded_arrays import assert_close, make_batch, make_schema, needs_tensorflow, policy, randomize
 
 import keras_ctr as ctr
+from keras_ctr.layers import keras_hooks
 from keras_ctr.layers.table_rows import gather
 from keras_ctr.optimizers import LazyAdagrad, LazyAdam
 
@@ -39,6 +40,7 @@ OPTIONS = [
 
 
 def through_gathers(optimizer, jit_compile=None):
+    keras_hooks.install()  # as the layer that owns a table does
     table = keras.Variable(START, name="embeddings")
     optimizer.build([table])
 
@@ -93,6 +95,8 @@ def test_under_dynamic_loss_scaling(cls, options, jit_compile):
 
 
 def test_other_models_keep_their_sparse_gradients():
+    keras_hooks.install()
+
     class Recording(keras.optimizers.SGD):
         def update_step(self, gradient, variable, learning_rate):
             seen.append(type(gradient))

@@ -17,7 +17,7 @@ from keras_ctr.cli import main
 from keras_ctr.clicks.blending import blend
 from keras_ctr.clicks.calibrating import fit_platt
 from keras_ctr.evaluation.outcomes import Outcomes
-from keras_ctr.models.regrowing import regrown
+from keras_ctr.models.rebuilding import rebuilt_on
 
 LOG = ctr.datasets.generate_clicks(9000).drop(columns="genres")
 MONDAY, TUESDAY = LOG[:4500], LOG[4500:]
@@ -62,7 +62,7 @@ def test_a_regrown_blend_scores_as_before_until_it_is_trained():
     assert wider.encoding("price").knots[-1] == np.float32(dearer["price"].max())
     assert wider.encoding("item_id").size > SCHEMA.encoding("item_id").size
     np.testing.assert_allclose(
-        ctr.predict(regrown(model, wider), dearer), ctr.predict(model, dearer), atol=1e-5
+        ctr.predict(rebuilt_on(model, wider), dearer), ctr.predict(model, dearer), atol=1e-5
     )
 
 

@@ -11,7 +11,7 @@ from keras_ctr.features import Schema
 from keras_ctr.layers.schema_table import SchemaTable
 
 
-def regrown(model: keras.Model, schema: Schema) -> keras.Model:
+def rebuilt_on(model: keras.Model, schema: Schema) -> keras.Model:
     """A copy of any functional model, in which a value that is new to `schema` starts as the unknown one."""
     old = Schema.from_model(model)
     names = {old.input_name(column): schema.input_name(column) for column in old}

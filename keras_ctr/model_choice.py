@@ -1,0 +1,132 @@
+"""From the `model` that a user gives `train` to functions that build models. It imports no Keras at first."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from keras_ctr._common.messages import on_command_line, option
+
+MODELS = {
+    name.lower(): name
+    for name in (
+        *("AFM", "AutoInt", "DIN", "DIEN", "BST", "SIM", "FM", "NFM", "DeepFM", "WideDeep", "DNN", "DCN"),
+        *("FinalMLP", "MaskNet", "SharedBottom", "MMoE", "PLE", "ESMM"),
+    )
+}
+AUTO = "auto"
+NEED_HISTORY = ("din", "dien", "bst", "sim")
+SEVERAL_TASKS = ("sharedbottom", "mmoe", "ple", "esmm")
+
+# The candidates of "auto", as differences from the models' signatures. They penalise id embeddings by
+# different amounts, since that is what makes their errors differ.
+_SMALL_TOWER = {"hidden_units": (128, 64), "batch_norm": False, "dropout": 0.0}
+CANDIDATES: dict[str, dict[str, Any]] = {
+    "dnn": _SMALL_TOWER,
+    "afm": {},
+    "din": {},
+    "dcn": _SMALL_TOWER | {"num_layers": 2, "minibatch_l2": 10.0},
+    "widedeep": _SMALL_TOWER | {"embedding_dim": 8, "dropout": 0.3, "minibatch_l2": 50.0},
+}
+
+Builder = Callable[..., Any]
+
+
+def is_auto(model: Any) -> bool:
+    names = [model] if isinstance(model, str) else model if isinstance(model, Sequence) else []
+    return [str(name).strip().lower() for name in names] == [AUTO]
+
+
+def builders(model: Any, tasks: Mapping[str, str], arguments: Mapping[str, Any]) -> dict[str, Builder]:
+    """For each model that the user chose, its name and a function from a schema to it."""
+    from keras_ctr import models
+
+    given = _listed(model, tasks)
+    chosen: dict[str, Builder] = {}
+    known: set[str] = set()
+    for each in given:
+        name = _name_of(each, len(chosen))
+        built_in = getattr(models, MODELS[name]) if name in MODELS else None
+        if callable(each) and each is not built_in:
+            chosen[name] = each
+        elif built_in:
+            _check_tasks(name, tasks)
+            preset = CANDIDATES.get(name, {}) if is_auto(model) else {}
+            chosen[name] = _configured(built_in, tasks, preset, arguments)
+            known.update(_defaults(built_in))
+    if not chosen or len(chosen) < len(given):
+        raise ValueError(
+            f"{option('model')} got {model!r}. Pass one of {', '.join(MODELS)}, or several different "
+            f"ones, or {AUTO} alone."
+        )
+    if unknown := [key for key in arguments if key not in known]:
+        raise ValueError(
+            f"{_model_options()} got {unknown[0]!r}, but the arguments of {', '.join(chosen)} are "
+            f"{', '.join(sorted(known)) or 'set in its own function'}."
+        )
+    return chosen
+
+
+def counts_repeats(models: Mapping[str, Builder]) -> bool:
+    """Whether a model counts the candidate in the whole history, and so gains from long ones."""
+    return any(_defaults(build).get("use_repeats") is True for build in models.values())
+
+
+def _listed(model: Any, tasks: Mapping[str, str]) -> Sequence[Any]:
+    if is_auto(model):
+        return ["mmoe"] if len(tasks) > 1 else list(CANDIDATES)
+    if isinstance(model, str):
+        return model.split(",")
+    return model if isinstance(model, Sequence) else [model]
+
+
+def _name_of(model: Any, position: int) -> str:
+    if hasattr(model, "compile"):
+        raise TypeError(
+            "`train` infers the schema, so it takes a function from a schema to a model, and not a "
+            "model. To train a model that is already built, call ctr.fit."
+        )
+    if isinstance(model, str):
+        return model.strip().lower().replace("_", "").replace("-", "")
+    name = getattr(model, "__name__", "").lower()
+    return name if name.isidentifier() else f"custom{position or ''}"
+
+
+def _check_tasks(name: str, tasks: Mapping[str, str]) -> None:
+    if (name in SEVERAL_TASKS) != (len(tasks) > 1):
+        raise ValueError(
+            f"{option('label')} names {len(tasks)} label(s), which {name} cannot learn. The models "
+            f"of several labels are {', '.join(SEVERAL_TASKS)}, and the others take one."
+        )
+
+
+def _configured(
+    build: Builder, tasks: Mapping[str, str], preset: Mapping[str, Any], arguments: Mapping[str, Any]
+) -> Builder:
+    """A built-in model with those of the user's arguments that it takes. A preset counts as a default."""
+    from keras_ctr.models.regularisation import turned_off
+
+    defaults = _defaults(build)
+    passed = {key: _like(key, value, defaults[key]) for key, value in arguments.items() if key in defaults}
+    passed |= {"tasks": dict(tasks)} if len(tasks) > 1 else {"task": next(iter(tasks.values()))}
+    preset = {key: value for key, value in preset.items() if key not in turned_off(passed)}
+    return partial(build, **preset | passed)
+
+
+def _defaults(build: Builder) -> dict[str, Any]:
+    parameters = inspect.signature(build).parameters.values()
+    return {each.name: each.default for each in parameters if each.name not in ("schema", "task", "tasks")}
+
+
+def _like(name: str, value: Any, default: Any) -> Any:
+    if isinstance(default, tuple) and isinstance(value, int):
+        return (value,)
+    if any(isinstance(value, kind) != isinstance(default, kind) for kind in (bool, str, tuple | list)):
+        raise ValueError(
+            f"{_model_options()} got {name}={value!r}. Pass a value like its default, {default!r}."
+        )
+    return value
+
+
+def _model_options() -> str:
+    return option("set" if on_command_line.get() else "model_options")
