@@ -11,6 +11,7 @@ from scipy.special import expit, logit
 
 from keras_ctr import _compat
 from keras_ctr._common.checks import check_sample_rate
+from keras_ctr.data.sampling import sampling_shift
 from keras_ctr.evaluation.metrics import check_measurable
 from keras_ctr.evaluation.outcomes import Outcomes, collect_outcomes, label_task
 from keras_ctr.features import Schema
@@ -78,7 +79,8 @@ def calibrate(
         check_measurable(rows.labelled(), label_task(tasks[name]), name, weight)
         fits[name] = fit_platt(rows.labelled(), label_task(tasks[name]))
     undone = {
-        name: fit._replace(shift=fit.shift + math.log(negative_sample_rate)) for name, fit in fits.items()
+        name: fit._replace(shift=fit.shift + sampling_shift(negative_sample_rate))
+        for name, fit in fits.items()
     }
     return with_calibration(model, undone, tasks)
 

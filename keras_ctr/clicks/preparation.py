@@ -4,16 +4,15 @@ import dataclasses
 from collections.abc import Mapping
 
 from keras_ctr._common.messages import say
-from keras_ctr.data.holding_out import PARTS, EventSplit, Part, choose_split, split_rows
+from keras_ctr.clicks.encoding import EncodedParts, encode_parts
+from keras_ctr.data.holding_out import PARTS, Part, Splitter, choose_split
 from keras_ctr.data.planning import Plan
 from keras_ctr.data.training_rows import TrainingRows
-from keras_ctr.evaluation.drift import Drift
 from keras_ctr.events.recipe import Recipe
 from keras_ctr.events.timeline import Timeline
 from keras_ctr.features import Categorical, Column, Schema
-from keras_ctr.features.choosing import Survey, in_order_of
+from keras_ctr.features.choosing import RateChooser, in_order_of
 from keras_ctr.features.dependence import Dependence
-from keras_ctr.features.encoder import encoded_batches
 from keras_ctr.features.expiry import expiring_ids
 from keras_ctr.features.leaks import needed_by
 from keras_ctr.options import Columns
@@ -30,6 +29,7 @@ class Prepared:
     recipe: Recipe
     schema: Schema
     parts: dict[str, Part]
+    encoded: EncodedParts
     held_out: list[str]  # the parts that were taken out of the training table, and not given by the user
     notes: list[str]
     chosen_rates: list[str] = dataclasses.field(default_factory=list)
@@ -37,19 +37,23 @@ class Prepared:
     dependence: Dependence = dataclasses.field(default_factory=Dependence)
 
 
-def prepare(rows: TrainingRows, split: str | None, columns: Columns) -> Prepared:
+def prepare(
+    rows: TrainingRows, split: str | None, columns: Columns, negative_sample_rate: float = 1.0
+) -> Prepared:
+    """Splits the rows, adapts the schema to the training part, and encodes every part."""
     given, plan, timeline = rows
-    recipe, kinds, split = plan.recipe, plan.kinds, choose_split(split, plan.recipe)
+    recipe, kinds = plan.recipe, plan.kinds
+    split = choose_split(split, recipe.time, recipe.user)
     parts = divide(given, recipe, timeline, split, plan.dependence)
     expiring = _expiring(kinds, plan, parts)
     left_out = plan.left_out | {
         name: f"Column {name!r} holds ids that the held-out rows all but never repeat." for name in expiring
     }
     train, schema = parts["train"], Schema({name: kinds[name] for name in kinds if name not in expiring})
-    survey = Survey(schema, train.source, recipe.label)
+    chooser = RateChooser(schema, train.source, recipe.label)
     # A rate of shown items says where they were shown.
     telling = not recipe.position and train.labels[recipe.label].share == 1
-    rates = survey.rates(columns.exclude, wanted=columns.derive and telling)
+    rates = chooser.rates(columns.exclude, wanted=columns.derive and telling)
     if split == "time":
         rates = {name: in_order_of(recipe.time, rate) for name, rate in rates.items()}
     schema = Schema({**schema, **rates}).adapt(train.source, label=recipe.label)
@@ -59,12 +63,14 @@ def prepare(rows: TrainingRows, split: str | None, columns: Columns) -> Prepared
     )
     notes += [*plan.notes, *(f"{reason} It is left out." for reason in left_out.values())]
     say("\n".join(["", schema.summary(), "", *notes, ""]))
-    notes += check_held_out(parts, recipe, schema)
+    encoded = encode_parts(parts, recipe, schema, negative_sample_rate)
+    notes += encoded.held_out.drift
     return Prepared(
         given["train"].name,
         recipe,
         schema,
         parts,
+        encoded,
         held_out_parts(given),
         notes,
         list(rates),
@@ -84,32 +90,16 @@ def _expiring(kinds: Mapping[str, Column], plan: Plan, parts: Mapping[str, Part]
 
 
 def divide(
-    given: dict[str, Source],
-    recipe: Recipe,
-    timeline: Timeline | None,
-    split: str,
-    dependence: Dependence | None = None,
+    given: dict[str, Source], recipe: Recipe, timeline: Timeline | None, split: str, dependence: Dependence
 ) -> dict[str, Part]:
-    if timeline is None:
-        return split_rows(recipe, given, split, dependence=dependence)
-    return EventSplit(timeline, list(given), split).parts
+    splitter = Splitter(recipe.tasks, split, recipe.weight, recipe.time, recipe.user, recipe.seed)
+    if timeline is not None:
+        return splitter.split_events(timeline, list(given))
+    return dataclasses.replace(splitter, dependence=dependence).split_rows(given)
 
 
 def held_out_parts(given: Mapping[str, Source]) -> list[str]:
     return [name for name in PARTS if name not in given]
-
-
-def check_held_out(parts: Mapping[str, Part], recipe: Recipe, schema: Schema) -> list[str]:
-    """Reads their every cell. Returns sentences about the test rows' drift."""
-    for name in ("valid", "test"):
-        drift = Drift(schema, skipped=recipe.user)  # A split by users' last events weighs all users alike.
-        for batch, encoded in encoded_batches(
-            parts[name].source, schema, filter(None, (recipe.weight, recipe.user))
-        ):
-            drift.add(batch, encoded)
-            if recipe.weight:
-                batch.weights(recipe.weight)
-    return drift.sentences()
 
 
 def describe_rows(recipe: Recipe, parts: Mapping[str, Part], split: str | None) -> list[str]:

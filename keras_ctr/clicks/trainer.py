@@ -23,7 +23,7 @@ from keras_ctr.layers.graph import funnels_of, output_bias
 from keras_ctr.model_choice import MODELS, Builder
 from keras_ctr.options import Fitting
 from keras_ctr.training.defaults import default_batch_size, default_learning_rate
-from keras_ctr.training.fitting import checked_tasks, fit_encoded, weigh_losses
+from keras_ctr.training.fitting import checked_tasks, fit_encoded
 from keras_ctr.training.hardware import Devices, choose_precision, dtype_policy
 
 
@@ -103,17 +103,15 @@ class Trainer:
         if folder and fitting.tensorboard and self.devices.is_chief:
             board = keras.callbacks.TensorBoard(str(folder.tensorboard / name), write_graph=False)
             settings["callbacks"] = [*settings.get("callbacks", ()), board]
-        train, (rows, held_out, terms) = self._parts["train"], self._encoded
-        checked_tasks(model, recipe.tasks, train.source)
-        task_weights = fitting.task_weights if recipe.other_labels else None
+        checked_tasks(model, recipe.tasks, self._parts["train"].source)
         history = fit_encoded(
             model,
-            rows,
-            held_out.valid,
+            self._encoded.train,
+            self._encoded.held_out.valid,
             tasks=recipe.tasks,
             weight=recipe.weight,
-            terms=terms,
-            loss_weights=weigh_losses(model, train.labels, recipe.tasks, task_weights),
+            terms=self._encoded.terms,
+            task_weights=fitting.task_weights if recipe.other_labels else None,
             batch_size=self.batch_size,
             checkpoint=checkpoint,
             seed=recipe.seed,

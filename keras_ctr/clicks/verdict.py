@@ -42,7 +42,7 @@ def judge(
 ) -> Trained:
     """`extra` joins the metrics."""
     recipe, test = prepared.recipe, prepared.parts["test"]
-    importance = permutation_importance(model, test.source, test.rows, recipe)
+    importance = permutation_importance(model, test.source, test.rows, recipe.tasks, recipe.weight)
     by_label, warnings, doubts, merits = {}, [], [], []
     groups = None if recipe.user or winner.others else prepared.dependence.keys(test.source)
     for label, task in recipe.tasks.items():

@@ -4,18 +4,17 @@ import itertools
 import os
 import random
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from keras_ctr._common.checks import whole_number
-from keras_ctr.data.spool import Spool
+from keras_ctr.data.encoded_rows import EncodedBatch, EncodedRows, encode_rows
 from keras_ctr.features import Schema
-from keras_ctr.features.encoder import encoded_batches
-from keras_ctr.tables import Batch, Source, Table, open_table
-from keras_ctr.tables.labels import Targets, by_label
+from keras_ctr.tables import Table, open_table
+from keras_ctr.tables.labels import by_label
 
 # AutoGraph would spend a second rewriting functions that have no control flow on tensors.
 _as_written = tf.autograph.experimental.do_not_convert
@@ -69,70 +68,51 @@ def make_dataset(
     whole_number("batch_size", batch_size)
     if weight is not None and label is None:
         raise ValueError(f"Got weight={weight!r} without a label. Pass label= too.")
-    targets = None if label is None else Targets(by_label(label, task), weight)
-    return encoded_dataset(open_table(table), schema, targets, batch_size, shuffle, seed)
+    tasks = {} if label is None else by_label(label, task)
+    rows = encode_rows(open_table(table), schema, tasks, weight, adapted=bool(tasks))
+    return dataset_of(rows, list(rows.example.inputs), batch_size, shuffle, seed)
 
 
-class ExtraInputs(Protocol):
-    """Inputs that a model has in training only."""
-
-    columns: list[str]
-
-    def read(self, batch: Batch) -> dict[str, np.ndarray]: ...
-
-
-def encoded_dataset(
-    source: Source,
-    schema: Schema,
-    targets: Targets | None,
+def dataset_of(
+    rows: EncodedRows,
+    inputs: Collection[str],
     batch_size: int,
     shuffle: bool = False,
     seed: int | None = None,
-    extra: ExtraInputs | None = None,
-    for_training: bool = True,
 ) -> tf.data.Dataset:
-    for label in targets.labels if targets and isinstance(schema, Schema) else ():
-        if (column := found.column if (found := source.comparison(label)) else label) in schema:
-            raise ValueError(
-                f"Column {column!r} is both the label and a column of the schema, so the model would be "
-                "shown the answer. Leave it out of the schema, as with Schema.infer(table, "
-                f"exclude=[{column!r}])."
-            )
-    first_row: list[Any] = []
-
-    def elements() -> Iterator[list[np.ndarray]]:
-        columns = [name for reader in (targets, extra) if reader for name in reader.columns]
-        columns += getattr(schema, "training_times", []) if targets and for_training else []
-        for batch, inputs in encoded_batches(source, schema, columns):
-            inputs |= extra.read(batch) if extra else {}
-            element: Any = (inputs, *targets.read(batch)) if targets else inputs
-            if not first_row:
-                first_row.append(tf.nest.map_structure(lambda array: array[:1].copy(), element))
-            yield tf.nest.flatten(element)
-
-    spool = Spool(elements())
-    if targets:
-        targets.check_classes(source.name)
-
-    # TensorFlow 2.21 never frees a Python callback, so the dataset owns the spool and callbacks do not.
-    borrowed, example = weakref.proxy(spool), first_row[0]
-    pools = _shuffled_pools(borrowed, example, seed) if shuffle else _ordered_pools(borrowed, example)
-    pools._spool = spool
+    """Batches as `make_dataset` describes them, with only the named `inputs`."""
+    # TensorFlow 2.21 never frees a Python callback, so the dataset owns the rows and callbacks do not.
+    borrowed = weakref.proxy(rows)
+    pools = _shuffled_pools(borrowed, inputs, seed) if shuffle else _ordered_pools(borrowed, inputs)
+    pools._rows = rows
     dataset = pools.prefetch(1).rebatch(int(batch_size))
-    dataset = dataset.apply(tf.data.experimental.assert_cardinality(-(-spool.rows // batch_size)))
+    dataset = dataset.apply(tf.data.experimental.assert_cardinality(-(-len(rows) // batch_size)))
     options = tf.data.Options()
     options.autotune.enabled = False  # It can hold up the end of an epoch for seconds.
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
     return dataset.prefetch(2).with_options(options)
 
 
-def _ordered_pools(spool: Spool, example: Any) -> tf.data.Dataset:
-    if spool.pools == 1:  # An epoch then starts at once, which is felt when it has few steps.
-        return tf.data.Dataset.from_tensors(tf.nest.pack_sequence_as(example, _typed(spool.pool(0), example)))
-    return _pools(spool, example, lambda number: spool.pool(number))
+def _for_keras(batch: EncodedBatch, names: Collection[str]) -> Any:
+    inputs = {name: batch.inputs[name] for name in names}
+    labels = {label: values[:, None] for label, values in batch.labels.items()}
+    if not labels:
+        return inputs
+    if len(labels) == 1:
+        (values,) = labels.values()
+        return (inputs, values) if batch.weights is None else (inputs, values, batch.weights)
+    scale = np.float32(1) if batch.weights is None else batch.weights
+    weights = {label: ~np.isnan(values) * scale for label, values in batch.labels.items()}
+    return inputs, {label: np.nan_to_num(values) for label, values in labels.items()}, weights
 
 
-def _shuffled_pools(spool: Spool, example: Any, seed: int | None) -> tf.data.Dataset:
+def _ordered_pools(rows: EncodedRows, inputs: Collection[str]) -> tf.data.Dataset:
+    if rows.spool.pools == 1:  # An epoch then starts at once, which is felt when it has few steps.
+        return tf.data.Dataset.from_tensors(_for_keras(rows.pool(0), inputs))
+    return _pools(rows, inputs, lambda number: rows.pool(number))
+
+
+def _shuffled_pools(rows: EncodedRows, inputs: Collection[str], seed: int | None) -> tf.data.Dataset:
     if seed is None:
         # Workers split each batch among them, so they must shuffle alike.
         seed = 0 if "TF_CONFIG" in os.environ else random.getrandbits(32)
@@ -140,34 +120,26 @@ def _shuffled_pools(spool: Spool, example: Any, seed: int | None) -> tf.data.Dat
 
     def pools_of_next_epoch(_: tf.Tensor) -> tf.data.Dataset:
         epoch = tf.numpy_function(lambda: np.int64(next(epochs)), [], tf.int64)
-        return _pools(spool, example, lambda number, at: spool.shuffled_pool(number, entropy, at), epoch)
+        return _pools(rows, inputs, lambda number, at: rows.shuffled_pool(number, entropy, at), epoch)
 
     return tf.data.Dataset.range(1).flat_map(_as_written(pools_of_next_epoch))
 
 
 def _pools(
-    spool: Spool, example: Any, read: Callable[..., list[np.ndarray]], *others: tf.Tensor
+    rows: EncodedRows, inputs: Collection[str], read: Callable[..., EncodedBatch], *others: tf.Tensor
 ) -> tf.data.Dataset:
-    """Each `read(number, *others)`, as tensors with the structure, types and ranks of `example`."""
+    """Each `read(number, *others)`, as tensors."""
+    example = _for_keras(rows.example, inputs)
     likes = tf.nest.flatten(example)
-    dtypes = [like.dtype for like in likes]
-    shapes = [(None, width)[: like.ndim] for like, width in zip(likes, spool.widths, strict=True)]
 
-    def columns(*numbers: np.ndarray) -> list[np.ndarray]:
-        return _typed(read(*map(int, numbers)), example)
+    def arrays(*numbers: np.ndarray) -> list[np.ndarray]:
+        return tf.nest.flatten(_for_keras(read(*map(int, numbers)), inputs))
 
     def pool(number: tf.Tensor) -> Any:
-        tensors = tf.nest.flatten(tf.numpy_function(columns, [number, *others], dtypes))
-        for tensor, shape in zip(tensors, shapes, strict=True):
-            tensor.set_shape(shape)
+        dtypes = [like.dtype for like in likes]
+        tensors = tf.nest.flatten(tf.numpy_function(arrays, [number, *others], dtypes))
+        for tensor, like in zip(tensors, likes, strict=True):
+            tensor.set_shape((None, *like.shape[1:]))
         return tf.nest.pack_sequence_as(example, tensors)
 
-    return tf.data.Dataset.range(spool.pools).map(_as_written(pool))
-
-
-def _typed(pool: list[np.ndarray], example: Any) -> list[np.ndarray]:
-    """In NumPy, since TensorFlow optimises a graph of slices and casts anew for every epoch."""
-    return [
-        part.view(like.dtype).reshape(part.shape[: like.ndim])
-        for part, like in zip(pool, tf.nest.flatten(example), strict=True)
-    ]
+    return tf.data.Dataset.range(rows.spool.pools).map(_as_written(pool))

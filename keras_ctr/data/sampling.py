@@ -1,39 +1,40 @@
-"""Lazy views of some of a table's rows, chosen by their labels."""
+"""Training on a share of the rows without a click, and the correction that undoes it."""
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
 
 from keras_ctr._common.messages import option
-from keras_ctr.data.holding_out import Part
-from keras_ctr.events.event_rows import OFFSET
-from keras_ctr.events.recipe import Recipe
 from keras_ctr.tables import Batch, Source
-from keras_ctr.tables.labels import labels_or_nan
+
+# A header is stripped of its spaces, so no file has this column.
+OFFSET = " offset"
 
 
-def with_label(part: Part, label: str, task: str) -> Part:
-    """The rows in which one of several labels is not empty."""
-    if part.labels[label].share == 1:
-        return part
-    known = np.concatenate(
-        [~np.isnan(labels_or_nan(batch, label, task)) for batch in part.source.batches([label])]
-    )
-    return part._replace(source=part.source.subset(known.__getitem__), rows=int(known.sum()))
+def sampling_shift(rate: float) -> float:
+    """What to add to the logit of rows that kept a share `rate` of their negatives (He et al., ADKDD 2014).
+
+    Sampling divides the odds of a click by that share. Training takes this shift off the model's logit, and
+    `calibrate` and the export add it with a `layers.Calibration`.
+    """
+    return math.log(rate)
 
 
-def down_sampled(train: Source, valid: Source, recipe: Recipe, rate: float) -> tuple[Source, Source]:
+def down_sampled(
+    train: Source, valid: Source, tasks: Mapping[str, str], rate: float, seed: int
+) -> tuple[Source, Source]:
     """Keeps a share of the training rows without a click. Their `OFFSET` makes up for it in the logit."""
-    if recipe.tasks != {recipe.label: "binary"} or recipe.negatives:
+    if list(tasks.values()) != ["binary"]:
         raise ValueError(
             f"{option('negative_sample_rate')} is for a table with one label of clicks. Drop it."
         )
-    clicked = np.concatenate([batch.labels(recipe.label) > 0 for batch in train.batches([recipe.label])])
-    kept = clicked | (np.random.default_rng(recipe.seed).random(len(clicked), np.float32) < rate)
-    return _WithOffset(train.subset(kept.__getitem__), -math.log(rate)), _WithOffset(valid, 0.0)
+    (label,) = tasks
+    clicked = np.concatenate([batch.labels(label) > 0 for batch in train.batches([label])])
+    kept = clicked | (np.random.default_rng(seed).random(len(clicked), np.float32) < rate)
+    return _WithOffset(train.subset(kept.__getitem__), -sampling_shift(rate)), _WithOffset(valid, 0.0)
 
 
 class _WithOffset(Source):

@@ -62,8 +62,8 @@ class Spool:
     sample even of a file that is sorted by time or label.
 
     Args:
-        batches: For each batch, the same int32 or float32 arrays of shape `(rows,)` or `(rows, width)`.
-            Widths may differ between batches, and are padded with zeros to the widest.
+        batches: For each batch, the same arrays of 4-byte or 8-byte numbers, of shape `(rows,)` or
+            `(rows, width)`. Widths may differ between batches, and are padded with zeros to the widest.
     """
 
     def __init__(self, batches: Iterable[list[np.ndarray]]) -> None:

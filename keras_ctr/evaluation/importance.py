@@ -1,22 +1,25 @@
 """Which columns a model relies on."""
 
-import math
+from collections.abc import Mapping
 
 import keras
+import numpy as np
 import pandas as pd
 
 from keras_ctr.evaluation.metrics import mean_loss
-from keras_ctr.evaluation.outcomes import collect_outcomes
-from keras_ctr.events.recipe import Recipe, sample_rows
+from keras_ctr.evaluation.outcomes import collect_outcomes, with_scores
+from keras_ctr.evaluation.scoring import score
+from keras_ctr.events.recipe import sample_rows
 from keras_ctr.features import Numeric, Schema
-from keras_ctr.features.roles import with_clocks
+from keras_ctr.features.encoder import Encoded, encoded_batches, stack
+from keras_ctr.features.reading import with_time_columns
 from keras_ctr.tables import Source
 
 _MOST_ROWS, _MOST_SCORES = 10_000, 100_000
 
 
 def permutation_importance(
-    model: keras.Model, rows: Source, count: int, recipe: Recipe
+    model: keras.Model, rows: Source, count: int, tasks: Mapping[str, str], weight: str | None
 ) -> dict[str, dict[str, float]]:
     """By label: for each raw column, the rise in log loss or RMSE when it is shuffled, the largest first.
 
@@ -24,23 +27,40 @@ def permutation_importance(
     under the name of the first, and so does the time that their ages are measured from.
     """
     schema = Schema.from_model(model)
-    groups = [list(dict.fromkeys(with_clocks(columns, schema))) for columns in schema.sequences.values()]
+    groups = [
+        list(dict.fromkeys(with_time_columns(columns, schema))) for columns in schema.sequences.values()
+    ]
     groups = [[name] for name in schema.raw_columns if not any(name in group for group in groups)] + groups
     every = -(-count // min(_MOST_ROWS, max(_MOST_SCORES // len(groups), 200)))
-    while math.gcd(every, 1 + recipe.negatives) > 1:  # Or else it would take only the positives.
-        every += 1
-    facts = filter(None, [*recipe.tasks, recipe.weight])
+    facts = filter(None, [*tasks, weight])
     sample = sample_rows(rows, every, {**dict.fromkeys(facts, Numeric()), **schema})
-    if recipe.weight and not sample[recipe.weight].astype(float).any():
-        return {label: {} for label in recipe.tasks}
-    shuffled = sample.sample(frac=1, random_state=0).reset_index(drop=True)
+    if weight and not sample[weight].astype(float).any():
+        return {label: {} for label in tasks}
+    batches: list[Encoded] = []
+    outcomes = collect_outcomes(model, sample, tasks, weight=weight, watch=lambda _, b, __: batches.append(b))
+    inputs, order = _joined(batches), np.random.RandomState(0).permutation(len(sample))
 
     def losses(names: list[str]) -> dict[str, float]:
-        found = collect_outcomes(model, {**sample, **shuffled[names]}, recipe.tasks, weight=recipe.weight)
-        return {label: mean_loss(found[label].labelled(), task) for label, task in recipe.tasks.items()}
+        shuffled = {name: inputs[name][order] for name in map(schema.input_name, names)}
+        shuffled |= _derived_inputs(schema, sample, names, order)
+        found = with_scores(outcomes, model, score(model, inputs | shuffled), tasks)
+        return {label: mean_loss(found[label], task) for label, task in tasks.items()}
 
     rises = pd.DataFrame({names[0]: losses(names) for names in groups}).sub(pd.Series(losses([])), axis=0)
     return {
         label: row.dropna().sort_values(ascending=False, kind="stable").to_dict()
         for label, row in rises.iterrows()
     }
+
+
+def _derived_inputs(schema: Schema, sample: pd.DataFrame, shuffled: list[str], order: np.ndarray) -> Encoded:
+    """The inputs of the columns that are derived from the `shuffled` ones, with those put in this order."""
+    derived = [name for name in schema if set(schema[name].sources) & set(shuffled)]
+    if not derived:
+        return {}
+    table = {**sample, **sample[shuffled].take(order).reset_index(drop=True)}
+    return _joined([inputs for _, inputs in encoded_batches(table, schema, columns=derived)])
+
+
+def _joined(batches: list[Encoded]) -> Encoded:
+    return {name: stack([batch[name] for batch in batches]) for name in batches[0]}

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from keras_ctr.evaluation.outcomes import NO_GROUP, Outcomes
+from keras_ctr.data.encoded_rows import NO_GROUP
+from keras_ctr.evaluation.outcomes import Outcomes
 
 Z = 1.959964  # for 95%
 _EPSILON = 1e-7  # Keras's bound on probabilities in its own cross-entropy.

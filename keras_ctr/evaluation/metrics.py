@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import entr
 
+from keras_ctr.data.encoded_rows import NO_GROUP
 from keras_ctr.evaluation.intervals import METRICS, interval, mean
-from keras_ctr.evaluation.outcomes import NO_GROUP, Outcomes
+from keras_ctr.evaluation.outcomes import Outcomes
 
 _TOLERATED = 1.1  # The factor by which predicted clicks may miss the observed ones.
 _OF_TASK = {"regression": ["rmse"], "q_value": ["auc"]}

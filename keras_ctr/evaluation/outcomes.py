@@ -6,15 +6,13 @@ from typing import Any
 
 import keras
 import numpy as np
-import pandas as pd
 from scipy.special import expit
 
+from keras_ctr.data.encoded_rows import EncodedRows, group_keys
 from keras_ctr.evaluation.scoring import by_output, scored_batches
 from keras_ctr.layers.graph import named_outputs
 from keras_ctr.tables import Batch, Table
 from keras_ctr.tables.labels import labels_or_nan
-
-NO_GROUP = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,7 +81,7 @@ def collect_outcomes(
         for label, task in tasks.items():
             labels[label].append(read(batch, label, label_task(task)))
         weights += [] if weight is None else [batch.weights(weight)]
-        groups += [] if group is None else [_group_keys(batch, group)]
+        groups += [] if group is None else [group_keys(batch, group)]
         if watch:
             watch(batch, encoded, scored)
     others = [np.concatenate(parts) if parts else None for parts in (weights, groups)]
@@ -95,10 +93,19 @@ def collect_outcomes(
     }
 
 
-def _group_keys(batch: Batch, column: str) -> np.ndarray:
-    """Hashes group names to 64 bits, so that batches agree without a shared dictionary."""
-    categories = batch.users(column)
-    names = categories.values.to_numpy(zero_copy_only=False)
-    keys = pd.util.hash_array(names, categorize=False)
-    keys[names == ""] = NO_GROUP
-    return keys[categories.codes]
+def observed(rows: EncodedRows) -> dict[str, Outcomes]:
+    """By label, what happened in encoded rows. The scores are zeros until `with_scores` sets them."""
+    _, labels, weights, groups = rows.targets
+    return {label: Outcomes(each, np.zeros_like(each), weights, groups) for label, each in labels.items()}
+
+
+def with_scores(
+    outcomes: Mapping[str, Outcomes], model: keras.Model, scores: np.ndarray, tasks: Mapping[str, str]
+) -> dict[str, Outcomes]:
+    """By label, the rows that have it, with their part of what `score` gave for the model."""
+    return {
+        label: dataclasses.replace(
+            outcomes[label], scores=as_probabilities(of_label, tasks[label])
+        ).labelled()
+        for label, of_label in by_output(model, scores, tasks).items()
+    }

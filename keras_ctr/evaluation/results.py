@@ -8,10 +8,12 @@ import keras
 import numpy as np
 import pandas as pd
 
+from keras_ctr.data.encoded_rows import EncodedRows
 from keras_ctr.evaluation.explanation import explain
 from keras_ctr.evaluation.intervals import METRICS, Z, paired_intervals
 from keras_ctr.evaluation.metrics import check_measurable, joint_merit, summarize
-from keras_ctr.evaluation.outcomes import Outcomes, collect_outcomes
+from keras_ctr.evaluation.outcomes import Outcomes, collect_outcomes, observed, with_scores
+from keras_ctr.evaluation.scoring import check_scores, score_batches
 from keras_ctr.evaluation.tracing import has_attention
 from keras_ctr.events.recipe import Recipe, sample_rows
 from keras_ctr.features import Schema
@@ -80,22 +82,30 @@ def merit(metrics: Mapping[str, float]) -> float:
 def measure(
     name: str,
     model: keras.Model,
-    recipe: Recipe,
-    valid: Source,
-    test: Source,
+    tasks: Mapping[str, str],
+    weight: str | None,
+    valid: EncodedRows,
+    test: EncodedRows,
     *,
     epochs: list[dict[str, float]],
     seconds: float,
 ) -> Result:
-    on_valid, on_test = (outcomes_of(model, rows, recipe) for rows in (valid, test))
+    """Scores the held-out rows. `weight` is the name of their column of weights, for messages."""
+
+    def outcomes_on(rows: EncodedRows) -> dict[str, Outcomes]:
+        scores = score_batches(model, (batch.inputs for batch in rows))
+        check_scores(scores)
+        return with_scores(observed(rows), model, scores, tasks)
+
+    on_valid, on_test = outcomes_on(valid), outcomes_on(test)
     facts = model.count_params(), seconds, int(np.nanargmax([-np.inf, *map(merit, epochs)])), epochs
     results = {}
-    for label, task in recipe.tasks.items():
+    for label, task in tasks.items():
         for outcomes in (on_valid, on_test):
-            check_measurable(outcomes[label], task, label, recipe.weight)
+            check_measurable(outcomes[label], task, label, weight)
         metrics = summarize(on_valid[label], task), summarize(on_test[label], task, intervals=True)
         results[label] = Result(name, metrics[0], metrics[1], *facts, on_test[label], on_valid[label])
-    first = results.pop(recipe.label)
+    first = results.pop(next(iter(tasks)))
     first.others = results
     return first
 

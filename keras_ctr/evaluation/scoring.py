@@ -100,6 +100,12 @@ def score(model: keras.Model, encoded: Mapping[str, np.ndarray]) -> np.ndarray:
     return scores if names else scores[:, 0]
 
 
+def score_batches(model: keras.Model, batches: Iterable[Mapping[str, np.ndarray]]) -> np.ndarray:
+    """As `score`, for batches that may hold more inputs than this model reads."""
+    names = list(inputs_of(model))
+    return np.concatenate([score(model, {name: inputs[name] for name in names}) for inputs in batches])
+
+
 def by_output(model: keras.Model, scores: np.ndarray, labels: Iterable[str]) -> dict[str, np.ndarray]:
     """Each label's column of what `score` gave."""
     names = list(named_outputs(model))
@@ -118,6 +124,14 @@ def _one_number_a_row(output: Any, rows: int) -> np.ndarray:
     return outputs[0].reshape(rows)
 
 
+def inputs_of(model: keras.Model) -> dict[str, keras.KerasTensor]:
+    """Its schema's inputs, and any that it has in training only."""
+    inputs = Schema.from_model(model).inputs()
+    if isinstance(model, keras.Function) and isinstance(model.input, Mapping):
+        inputs |= {name: each for name, each in model.input.items() if name.startswith("training_")}
+    return inputs
+
+
 def _forward_pass(model: keras.Model) -> Callable[..., Any]:
     if keras.backend.backend() != "tensorflow":
         return model.predict_on_batch
@@ -125,10 +139,7 @@ def _forward_pass(model: keras.Model) -> Callable[..., Any]:
     if model not in traced:
         # A strong reference from the cached function would keep the model alive for good.
         reference: Any = weakref.ref(model)
-        inputs = Schema.from_model(model).inputs()
-        if isinstance(model, keras.Function) and isinstance(model.input, Mapping):
-            inputs |= {name: each for name, each in model.input.items() if name.startswith("training_")}
-        signature = {name: tf.TensorSpec(tensor.shape, tensor.dtype) for name, tensor in inputs.items()}
+        signature = {name: tf.TensorSpec(each.shape, each.dtype) for name, each in inputs_of(model).items()}
         traced[model] = tf.function(
             lambda inputs: run_forward(reference(), lambda: reference()(inputs, training=False)),
             input_signature=[signature],

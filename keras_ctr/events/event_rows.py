@@ -1,7 +1,6 @@
 """A timeline's events as a model's rows: with histories, and with negatives if the log has no label."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,34 +12,19 @@ from keras_ctr.events.timeline import EARLIER, Stretch, Timeline
 from keras_ctr.tables import Batch, Source
 from keras_ctr.tables.source import find_columns
 
-# Bookkeeping columns. A header is stripped of its spaces, so no file has these names.
-OFFSET, PLACE = " offset", " place"
+# A header is stripped of its spaces, so no file has this column.
+PLACE = " place"
+
+# For each of some rows, its own item and then its negatives, of which some may be `MISSING_CODE`.
+Sampler = Callable[[Stretch, np.ndarray], np.ndarray]
 
 
-class Draws(NamedTuple):
-    """For each event, its own item and then its negatives, of which some may be `MISSING_CODE`.
-
-    An offset is what training adds to the logit, so that the model learns the odds against uniform draws.
-    """
-
-    items: np.ndarray
-    offsets: np.ndarray
-
-
-Sampler = Callable[[Stretch, np.ndarray], Draws]
-
-
-def owners(stretch: Stretch) -> np.ndarray:
-    """Rows with one number here never have each other's items as negatives."""
-    return stretch.moment_start if stretch.timeline.recipe.repeats else stretch.user_start
-
-
-def uniform_negatives(
-    stretch: Stretch, rows: np.ndarray, on_offer: np.ndarray | None = None, paired: bool = False
-) -> Draws:
-    """Items that existed by each event's time. If `paired`, nothing that a run remembers moves a draw."""
-    timeline, recipe, groups = stretch.timeline, stretch.timeline.recipe, owners(stretch)
-    weights = np.ones(len(timeline.catalog), np.int64) if on_offer is None else on_offer.astype(np.int64)
+def uniform_negatives(stretch: Stretch, rows: np.ndarray, paired: bool = False) -> np.ndarray:
+    """Draws items that existed by each event's time. If `paired`, a run's remembered events are ignored."""
+    timeline, recipe = stretch.timeline, stretch.timeline.recipe
+    # Rows of one group never have each other's items as negatives.
+    groups = stretch.basket_start if recipe.repeats else stretch.user_start
+    weights = np.ones(len(timeline.catalog), np.int64)
     had = np.where(stretch.remembered & paired, MISSING_CODE, stretch.items)
     unseen = UnseenItems(groups, had, weights, timeline.arrivals)
     items = np.full((len(rows), 1 + recipe.negatives), MISSING_CODE)
@@ -50,7 +34,7 @@ def uniform_negatives(
     keys = stretch.places[drawing] * recipe.negatives + np.arange(recipe.negatives)
     hashes = pd.util.hash_array(keys.ravel() + ((recipe.seed + 1) % 2**22 << 40)).reshape(keys.shape)
     items[has_choice, 1:] = unseen.draw(groups[drawing], stretch.times[drawing], (hashes >> 11) / 2**53)
-    return Draws(items, np.zeros(items.shape, np.float32))
+    return items
 
 
 class EventRows(Source):
@@ -62,20 +46,17 @@ class EventRows(Source):
         timeline: The events.
         keep: For each of them, whether to make a row of it. By default, all but the earlier log's.
         sampler: Draws the negatives that follow each row.
-        needs: The columns that the sampler reads.
     """
 
     def __init__(
-        self,
-        timeline: Timeline,
-        keep: np.ndarray | None = None,
-        sampler: Sampler | None = None,
-        needs: Iterable[str] = (),
+        self, timeline: Timeline, keep: np.ndarray | None = None, sampler: Sampler | None = None
     ) -> None:
         recipe = timeline.recipe
-        names = [*timeline.stored, recipe.time, *recipe.histories, *[recipe.label] * bool(sampler)]
+        names = [*timeline.stored, recipe.time, *recipe.histories]
+        if sampler:
+            names.append(recipe.label)
         super().__init__(timeline.name, dict.fromkeys(names))
-        self.timeline, self._keep, self._sampler, self._needs = timeline, keep, sampler, list(needs)
+        self.timeline, self._keep, self._sampler = timeline, keep, sampler
 
     def events(self, columns: Iterable[str] = ()) -> Iterator[tuple[Stretch, np.ndarray]]:
         """Each stretch that has kept events, and their rows in it."""
@@ -85,9 +66,9 @@ class EventRows(Source):
                 yield stretch, np.flatnonzero(kept)
 
     def _batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
-        known = [*self.columns, OFFSET, PLACE]
+        known = [*self.columns, PLACE]
         spelled = {name: known[at] for name, at in find_columns(columns, known, self.name).items()}
-        for stretch, chosen in self.events([*spelled.values(), *self._needs]):
+        for stretch, chosen in self.events(spelled.values()):
             events, items, extra = self._expanded(stretch, chosen)
             for start in range(0, len(events), rows):
                 part = slice(start, start + rows)
@@ -104,11 +85,14 @@ class EventRows(Source):
 
     def _expanded(
         self, stretch: Stretch, chosen: np.ndarray
-    ) -> tuple[np.ndarray, Any, dict[str, np.ndarray]]:
+    ) -> tuple[np.ndarray, np.ndarray | None, dict[str, np.ndarray]]:
         """For each row to make: its event, its item if that is drawn, and the columns that no log has."""
         if self._sampler is None:
-            return chosen, None, {PLACE: stretch.places[chosen], OFFSET: np.zeros(len(chosen), np.float32)}
-        items, offsets = self._sampler(stretch, chosen)
+            return chosen, None, {PLACE: stretch.places[chosen]}
+        items = self._sampler(stretch, chosen)
         events, turns = np.nonzero((items != MISSING_CODE) | (np.arange(items.shape[1]) == 0))
-        extra = {self.timeline.recipe.label: (turns == 0).astype(np.int8), OFFSET: offsets[events, turns]}
-        return chosen[events], items[events, turns], extra | {PLACE: stretch.places[chosen[events]]}
+        extra = {
+            self.timeline.recipe.label: (turns == 0).astype(np.int8),
+            PLACE: stretch.places[chosen[events]],
+        }
+        return chosen[events], items[events, turns], extra

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from keras_ctr._common.checks import whole_number
-from keras_ctr.events.event_log import EventLog, run_starts
+from keras_ctr.events.event_log import EventLog, SortedLog
 from keras_ctr.tables import Table
 
 
@@ -42,15 +42,16 @@ def add_history(
         >>> [cell.tolist() for cell in rows["seen"]]
         [[], [7], [7]]
     """
-    log = _Timeline(events, user, time, columns, where, max_length)
+    _check_arguments(columns, max_length)
+    log = EventLog(events)
     if taken := [name for name in columns if name in log.frame]:
         raise ValueError(
             f"The log already has a column {taken[0]!r}. Give the history another name or drop that "
             "column; `columns` maps each new name to the column that it collects."
         )
-    place = np.empty_like(log.order)
-    place[log.order] = np.arange(len(place))
-    return log.attach(log.frame, log.user_start[place], log.moment_start[place])
+    ordered = log.sort(user, time, where)
+    positions = ordered.in_row_order(np.arange(len(log.frame)))
+    return _with_histories(log.frame, log, ordered, columns, ordered.events.window(positions, max_length))
 
 
 def latest_history(
@@ -76,60 +77,42 @@ def latest_history(
         0    a  [9, 7]
         1    b     [8]
     """
-    log = _Timeline(events, user, time, columns, where, max_length)
+    _check_arguments(columns, max_length)
     if user in columns:
         raise ValueError(f"A history cannot take the user column's name, {user!r}. Give it another.")
-    starts = np.unique(log.user_start)
-    stops = np.append(starts[1:], len(log.order))
-    first_rows = np.minimum.reduceat(log.order, starts)
-    chosen = np.argsort(first_rows)
-    chosen = chosen[~log.anonymous[first_rows[chosen]]]
-    users = log.frame[log.spelling(user)].take(first_rows[chosen]).reset_index(drop=True).to_frame(user)
-    return log.attach(users, starts[chosen], stops[chosen])
+    log = EventLog(events)
+    ordered = log.sort(user, time, where)
+    first_rows = pd.Series(ordered.rows).groupby(ordered.events.user_last).min().sort_values()
+    first_rows = first_rows[~ordered.anonymous[first_rows.index]]  # by the position of the user's last event
+    users = log.frame[log.spelling(user)].take(first_rows).reset_index(drop=True).to_frame(user)
+    window = ordered.events.window(first_rows.index.to_numpy(), max_length, after=True)
+    return _with_histories(users, log, ordered, columns, window)
 
 
-class _Timeline(EventLog):
-    """The log sorted by user and time, in which every history is one stretch.
+def _check_arguments(columns: Mapping[str, str], max_length: int) -> None:
+    if not isinstance(columns, Mapping) or not columns:
+        raise ValueError(
+            f"Got columns={columns!r}. Pass a dict from each history's name to the column that it "
+            "collects, such as {'item_history': 'item_id'}."
+        )
+    whole_number("max_length", max_length)
 
-    Attributes:
-        order: The row at each position.
-        user_start: For each position, the first position of its user.
-        moment_start: For each position, the first one with the same user and time.
-    """
 
-    def __init__(
-        self, events: Table, user: str, time: str, columns: Mapping[str, str], where: str | None, length: int
-    ) -> None:
-        super().__init__(events)
-        if not isinstance(columns, Mapping) or not columns:
-            raise ValueError(
-                f"Got columns={columns!r}. Pass a dict from each history's name to the column that it "
-                "collects, such as {'item_history': 'item_id'}."
-            )
-        self._max_length = whole_number("max_length", length)
-        collected = {name: self.frame[self.spelling(column)] for name, column in columns.items()}
-        users, self.anonymous = self.users(user)
-        times = self.times(time)
-        self.order = np.lexsort((times, users))
-        users, times = users[self.order], times[self.order]
-        self.user_start, self.moment_start = run_starts(users), run_starts(users, times)
-
-        counts = np.ones(len(users), bool) if where is None else self.positives(where)[self.order]
-        self._counted_before = np.append(0, np.cumsum(counts))
-        self._values = {
-            name: _read_only_values(column.take(self.order[counts])) for name, column in collected.items()
-        }
-
-    def attach(self, frame: pd.DataFrame, starts: np.ndarray, stops: np.ndarray) -> pd.DataFrame:
-        """Adds to each row of `frame` the latest counted events between two positions."""
-        stops = self._counted_before[stops]
-        starts = np.maximum(self._counted_before[starts], stops - self._max_length)
-        frame = frame.copy(deep=False)
-        for name, values in self._values.items():
-            views = map(values.__getitem__, map(slice, starts, stops))
-            cells = np.fromiter(views, dtype=object, count=len(frame))
-            frame[name] = pd.Series(cells, index=frame.index, dtype=object)
-        return frame
+def _with_histories(
+    frame: pd.DataFrame,
+    log: EventLog,
+    ordered: SortedLog,
+    columns: Mapping[str, str],
+    window: tuple[np.ndarray, np.ndarray],
+) -> pd.DataFrame:
+    """Gives each row of `frame` a view of the log's values in its window."""
+    frame, counted = frame.copy(deep=False), ordered.rows[ordered.events.counts]
+    for name, column in columns.items():
+        values = _read_only_values(log.frame[log.spelling(column)].take(counted))
+        views = (values[start:stop] for start, stop in zip(*window, strict=True))
+        cells = np.fromiter(views, dtype=object, count=len(frame))
+        frame[name] = pd.Series(cells, index=frame.index, dtype=object)
+    return frame
 
 
 def _read_only_values(column: pd.Series) -> np.ndarray:

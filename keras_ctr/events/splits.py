@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from keras_ctr.events.event_log import EventLog, run_starts
+from keras_ctr.events.event_log import EventLog
 from keras_ctr.tables import Table
 
 
@@ -54,16 +54,6 @@ def periods(times: np.ndarray, shares: Sequence[float] | np.ndarray, column: str
     return period
 
 
-def later_moments(users: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """For each row, how many later times its user has rows at."""
-    latest_first = np.lexsort((times, users))[::-1]
-    users, times = users[latest_first], times[latest_first]
-    moment = np.cumsum(run_starts(users, times) == np.arange(len(users)))
-    later = np.empty_like(moment)
-    later[latest_first] = moment - moment[run_starts(users)]
-    return later
-
-
 def split_last(rows: Table, *, user: str, time: str) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
     """Hold out each user's last event for test, and the one before it for validation.
 
@@ -84,7 +74,7 @@ def split_last(rows: Table, *, user: str, time: str) -> tuple[pd.DataFrame, pd.D
         [[2, 1], [3], [4]]
     """
     log = EventLog(rows)
-    users, anonymous = log.users(user)
-    later_events = np.where(anonymous, 2, later_moments(users, log.times(time)))
-    parts = later_events >= 2, later_events == 1, later_events == 0
+    ordered = log.sort(user, time)
+    later = ordered.in_row_order(np.where(ordered.anonymous, 2, ordered.events.later_baskets()))
+    parts = later >= 2, later == 1, later == 0
     return tuple(log.frame.take(np.flatnonzero(chosen)) for chosen in parts)

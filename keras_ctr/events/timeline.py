@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from keras_ctr._common.messages import option
-from keras_ctr.events.event_log import MISSING_CODE, run_starts
+from keras_ctr.events.event_log import MISSING_CODE, SortedEvents
 from keras_ctr.events.recipe import Recipe
 from keras_ctr.features import Column
 from keras_ctr.tables import Batch, Categories, Source
@@ -209,10 +209,7 @@ class Timeline:
         """Each user's latest events that enter a history: user, item, time and what a history collects."""
         names = list(dict.fromkeys([*self._keys, *self.recipe.histories.values()]))
         for stretch in self.stretches(names):
-            rows = np.flatnonzero(stretch.counts & ~stretch.anonymous)
-            users = stretch.user_start[rows]
-            later = np.searchsorted(users, users, side="right") - np.arange(len(rows)) - 1
-            rows = rows[later < length]
+            rows = np.flatnonzero(stretch.is_latest(length) & ~stretch.anonymous)
             times = {self._keys[2]: pa.array(stretch.times[rows], pa.timestamp("ns"))}
             yield pa.table(dict(stretch.batch(rows, names, times).cells)).select(names)
 
@@ -221,31 +218,27 @@ def _text(cells: Categories) -> pa.Array:
     return pc.if_else(cells.present(), cells.text(), None)
 
 
-class Stretch:
-    """Some users' events in order. A moment is a user's events at one time: a basket, or a page.
+class Stretch(SortedEvents):
+    """The events of some consecutive users of a timeline, with their columns.
 
     Attributes:
         first: The timeline's position of the first row.
         items: Each row's code in the catalog.
-        counts: Whether a row enters histories.
+        logs: The number of each row's log, or `EARLIER`.
+        places: Each row's position in the logs before they were sorted.
         remembered: Whether a row stands only among a run's remembered events.
-        user_start, moment_start: For each row, the first row of its user, and of its moment.
     """
 
     def __init__(self, timeline: Timeline, table: pa.Table, first: int) -> None:
         self.timeline, self._table, self.first = timeline, table, first
-        self.items, self.times, self.counts, self.logs, self.places, self.remembered, self._row_names = (
+        self.items, times, counts, self.logs, self.places, self.remembered, self._row_names = (
             table[name].to_numpy() for name in _KEYS[1:]
         )
         self.users = to_categories(table["who"].chunk(0))
         self.anonymous = ~self.users.present()
         users = np.where(self.anonymous, -1 - np.arange(len(table)), self.users.codes)
-        self.user_start, self.moment_start = run_starts(users), run_starts(users, self.times)
-        self._counted_before = np.append(0, np.cumsum(self.counts))
+        super().__init__(users, times, counts)
         self._events: dict[str, Categories] = {}
-
-    def __len__(self) -> int:
-        return len(self._table)
 
     @cached_property
     def counted_items(self) -> np.ndarray:
@@ -255,11 +248,6 @@ class Stretch:
     def of(self, per_row: np.ndarray) -> np.ndarray:
         """This stretch's part of an array over the whole timeline."""
         return per_row[self.first : self.first + len(self)]
-
-    def window(self, rows: np.ndarray, length: int, after: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """The start and stop of the latest counted events before each row's moment, or up to the row."""
-        stops = self._counted_before[rows + 1 if after else self.moment_start[rows]]
-        return np.maximum(self._counted_before[self.user_start[rows]], stops - length), stops
 
     def batch(
         self,

@@ -64,7 +64,7 @@ class NextBaskets:
             kept = (stops > starts) & (np.random.default_rng(stretch.first).random(len(rows)) < self._share)
             if kept.any():
                 firsts = np.searchsorted(taken, rows := rows[kept])
-                ends = np.searchsorted(stretch.moment_start[taken], rows, side="right")
+                ends = np.searchsorted(stretch.basket_start[taken], rows, side="right")
                 baskets = [np.unique(stretch.items[taken[a:b]]) for a, b in zip(firsts, ends, strict=True)]
                 yield _Cases(stretch, rows, (starts[kept], stops[kept]), baskets)
 
@@ -90,7 +90,7 @@ class NextBaskets:
             lists = np.full((len(found), len(rows), k), -1)
             for user, (start, stop) in enumerate(zip(starts, stops, strict=True)):
                 own = _by_count(stretch.counted_items[start:stop])
-                skipped = stretch.items[stretch.user_start[rows[user]] : stretch.moment_start[rows[user]]]
+                skipped = stretch.items[stretch.user_start[rows[user]] : stretch.basket_start[rows[user]]]
                 skipped = skipped if exclude_seen else own[:0]
                 again = np.concatenate([own[:k], _without(lately, own, k)])[:k]
                 for place, items in enumerate(

@@ -22,7 +22,7 @@ def passed_events(timeline: Timeline, until: np.ndarray | None = None) -> Iterat
         kept = ~stretch.counts & ~stretch.anonymous & (stretch.items >= 0)
         if until is not None:
             marked = np.append(0, np.cumsum(stretch.of(until)))
-            moment_ends = np.searchsorted(stretch.moment_start, stretch.moment_start, side="right")
+            moment_ends = np.searchsorted(stretch.basket_start, stretch.basket_start, side="right")
             kept &= marked[moment_ends] == marked[stretch.user_start]
         yield pa.table(dict(stretch.batch(np.flatnonzero(kept), names).cells)).select(names)
 

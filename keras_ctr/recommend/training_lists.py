@@ -70,7 +70,7 @@ def training_lists(
     hits, sizes = [], []
     for stretch in timeline.stretches(columns):
         is_target = stretch.of(targets)
-        if not len(rows := np.unique(stretch.moment_start[is_target])):
+        if not len(rows := np.unique(stretch.basket_start[is_target])):
             continue
         inputs = batch_encoder(schema, columns)(stretch.batch(rows, columns))
         for start in range(0, len(rows), at_once):
@@ -116,7 +116,7 @@ def _had_and_taken(
     blocked[:, :FIRST_VALUE_INDEX] = True
     indices, ends = (
         stretch.items + FIRST_VALUE_INDEX,
-        np.searchsorted(stretch.moment_start, rows, side="right"),
+        np.searchsorted(stretch.basket_start, rows, side="right"),
     )
     for number, (start, stop) in enumerate(zip(rows, ends, strict=True)):
         baskets[number, indices[start:stop][is_target[start:stop]]] = True

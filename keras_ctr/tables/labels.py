@@ -42,29 +42,6 @@ def labels_or_nan(batch: Batch, column: str, task: str) -> np.ndarray:
     return labels
 
 
-class Targets:
-    """What a dataset holds beside its inputs. Of several labels, a missing one gets the weight 0."""
-
-    def __init__(self, tasks: Mapping[str, str | None], weight: str | None) -> None:
-        self._by_name = len(tasks) > 1
-        self._readers = {label: LabelReader(label, task, self._by_name) for label, task in tasks.items()}
-        self.labels = list(tasks)
-        self._weight, self.columns = weight, [*tasks, *([] if weight is None else [weight])]
-
-    def read(self, batch: Batch) -> tuple[Any, ...]:
-        labels = {label: reader.read(batch) for label, reader in self._readers.items()}
-        weights = [] if self._weight is None else [batch.weights(self._weight)]
-        if not self._by_name:
-            return (*labels.values(), *weights)
-        scale = weights[0] if weights else np.float32(1)
-        masks = {label: ~np.isnan(values[:, 0]) * scale for label, values in labels.items()}
-        return {label: np.nan_to_num(values) for label, values in labels.items()}, masks
-
-    def check_classes(self, origin: str) -> None:
-        for reader in self._readers.values():
-            reader.check_classes(origin)
-
-
 class LabelReader:
     """Reads labels for a task, which is told from the first batch when it is None."""
 

@@ -11,7 +11,7 @@ from keras_ctr._common.checks import whole_number
 from keras_ctr._common.messages import option, say
 from keras_ctr._cpu.switch import release_buffers
 from keras_ctr.data.encoded_rows import EncodedRows, encode_rows
-from keras_ctr.data.holding_out import LabelFacts, Splitter, choose_split, count_rows
+from keras_ctr.data.holding_out import Splitter, choose_split
 from keras_ctr.data.pipeline import dataset_of
 from keras_ctr.evaluation.outcomes import label_task
 from keras_ctr.evaluation.scoring import inputs_of
@@ -104,7 +104,6 @@ def fit(
     if valid is None:
         roles = [train.spelled(name) for name in (*tasks, weight, position, offset) if name]
         train, valid = _hold_out(train, schema, tasks, roles, time, split, seed, verbose)
-    facts = count_rows(train, tasks).labels if batch_size is None or len(tasks) > 1 else {}
     terms = TrainingTerms(train, schema, position, offset)
     rows = encode_rows(train, schema, tasks, weight, extra=terms, adapted=True)
     return fit_encoded(
@@ -114,7 +113,7 @@ def fit(
         tasks=stated,
         weight=weight,
         terms=terms,
-        loss_weights=weigh_losses(model, facts, tasks, task_weights),
+        task_weights=task_weights,
         epochs=epochs,
         patience=patience,
         batch_size=batch_size or default_batch_size(len(rows)),
@@ -135,7 +134,7 @@ def fit_encoded(
     tasks: Mapping[str, Any],
     weight: str | None,
     terms: TrainingTerms,
-    loss_weights: dict[str, float] | None,
+    task_weights: Mapping[str, float] | None,
     epochs: int,
     patience: int,
     batch_size: int,
@@ -154,7 +153,9 @@ def fit_encoded(
     with Devices.of(model).scope():
         given, model = model, terms.around(model, meanings)
         if getattr(given, "optimizer", None) is None:
-            _compile(model, meanings, loss_weights, learning_rate)
+            _compile(model, meanings, _loss_weights(train, meanings, task_weights or {}), learning_rate)
+        elif task_weights:
+            raise ValueError("The model is compiled, so give its `loss_weights` to `compile`, and not here.")
         else:
             if model is not given:
                 model.compile_from_config(given.get_compile_config())
@@ -227,19 +228,20 @@ def _compile(
     model.compile(optimizer, loss, loss_weights, auto_scale_loss=False)
 
 
-def weigh_losses(
-    model: keras.Model,
-    facts: Mapping[str, LabelFacts],
-    tasks: Mapping[str, str],
-    given: Mapping[str, float] | None,
+def _loss_weights(
+    rows: EncodedRows, tasks: Mapping[str, str], given: Mapping[str, float]
 ) -> dict[str, float] | None:
-    """Factors that make each task's loss a mean over the rows that have its label, whatever the batch."""
-    if given and getattr(model, "optimizer", None) is not None:
-        raise ValueError("The model is compiled, so give its `loss_weights` to `compile`, and not here.")
+    """Each task's loss is then a mean over the rows that have its label, whatever the batch or replica."""
     if len(tasks) == 1:
         return None
-    units = {label: (facts[label].variance or 1) if tasks[label] == "regression" else 1 for label in tasks}
-    return {label: (given or {}).get(label, 1) / facts[label].share / units[label] for label in tasks}
+    weights = {}
+    for label, values in rows.targets.labels.items():
+        known = values[~np.isnan(values)]
+        if not len(known):
+            raise ValueError(f"Column {label!r} is empty in every row of the training set. Add rows with it.")
+        unit = float(known.var(dtype=np.float64) or 1) if tasks[label] == "regression" else 1
+        weights[label] = given.get(label, 1) / (len(known) / len(values)) / unit
+    return {label: weights[label] for label in tasks}
 
 
 def checked_tasks(model: keras.Model, stated: Mapping[str, str | None], train: Source) -> dict[str, str]:

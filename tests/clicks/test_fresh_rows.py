@@ -17,6 +17,7 @@ import keras_ctr as ctr
 from keras_ctr.clicks.preparation import prepare
 from keras_ctr.clicks.verdict import _merit
 from keras_ctr.data.planning import plan_columns
+from keras_ctr.data.training_rows import first_rows
 from keras_ctr.evaluation.metrics import Outcomes, summarize
 from keras_ctr.tables import open_table
 
@@ -30,11 +31,11 @@ QUICK = {
 seeds = st.integers(0, 10_000).map(np.random.default_rng)
 
 
-def prepared(table, split=None, columns=None, events=None, label="clicked", **held_out):
+def prepared(table, split=None, columns=None, events=None, **held_out):
     columns, events, source = columns or ctr.Columns(), events or ctr.Events(), open_table(table)
-    plan = plan_columns(source, {label: "binary"} if label else {}, None, None, columns, events, split)
+    plan = plan_columns(source, {"clicked": "binary"}, None, None, columns, events, split)
     given = {"train": source} | {name: open_table(rows) for name, rows in held_out.items()}
-    return prepare(given, plan, split, columns, events, counts_repeats=False)
+    return prepare(first_rows(given, plan, events, long_histories=False), split, columns)
 
 
 def frames(table, **arguments):
@@ -181,9 +182,8 @@ def test_a_leak_is_left_out_unless_its_kind_is_named():
 def test_a_unique_id_in_a_log_without_labels_is_no_leak():
     log = ctr.datasets.generate_clicks(1500)[["user_id", "item_id", "timestamp"]]
     events = ctr.Events(user="user_id", item="item_id", time="timestamp")
-    found = prepared(log.assign(event_id=[f"e{n}" for n in log.index]), events=events, label=None)
-    assert "away" not in " ".join(found.notes)
-    assert "event_id" not in found.schema
+    source = open_table(log.assign(event_id=[f"e{n}" for n in log.index]))
+    assert not plan_columns(source, {}, None, None, ctr.Columns(), events).left_out
 
 
 def test_ids_that_expire_are_left_out_and_the_baselines_are_calibrated():

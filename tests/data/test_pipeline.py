@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_ctr as ctr
-from keras_ctr.data import make_dataset, pipeline, spool
+from keras_ctr.data import encoded_rows, make_dataset, spool
 from keras_ctr.features import reading
 
 ROWS = 50
@@ -126,7 +126,7 @@ def test_pools_hold_each_row_once_and_whole_at_any_size(
 @pytest.mark.usefixtures("beyond_memory")
 def test_the_temporary_file_lives_exactly_as_long_as_it_is_needed(monkeypatch):
     spools = weakref.WeakSet()
-    monkeypatch.setattr(pipeline, "Spool", lambda rows: spools.add(made := spool.Spool(rows)) or made)
+    monkeypatch.setattr(encoded_rows, "Spool", lambda rows: spools.add(made := spool.Spool(rows)) or made)
     batches = iter(make_dataset(TABLE, SCHEMA, batch_size=10, shuffle=True).take(5))
     gc.collect()
     assert (len(list(batches)), len(spools)) == (5, 1)

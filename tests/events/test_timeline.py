@@ -5,12 +5,13 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keras_ctr as ctr
-from keras_ctr.data.holding_out import PARTS, EventSplit
+from keras_ctr.data.holding_out import Splitter
 from keras_ctr.data.planning import plan_columns
 from keras_ctr.events.event_rows import PLACE, EventRows, uniform_negatives
 from keras_ctr.events.recipe import Recipe
@@ -80,7 +81,7 @@ def test_remembered_events_fill_histories_as_the_whole_log_does_and_none_counts_
     new = [(user, item, time + 10, clicked) for user, item, time, clicked in new]
     recipe = Recipe("y", **KEYS, histories={"h": "i"}, max_history=3)
     kinds = {"i": ctr.Categorical()}
-    latest = Timeline(recipe, kinds, [open_table(frame(old))]).latest_events()
+    latest = pa.concat_tables(Timeline(recipe, kinds, [open_table(frame(old))]).latest_events(3))
     assert max(Counter(latest["u"].to_pylist()).values(), default=0) <= 3
     past = Past(open_table(frame(old[-given:])), open_table(latest) if len(latest) else None)
     events = [*old[:again], *new]
@@ -133,13 +134,25 @@ def shop(users=150, baskets=3, lines=4):
     )
 
 
-@pytest.mark.parametrize("split", ["last", "time", "random"])
+@pytest.mark.parametrize("split", ["last", "time"])
 def test_baskets_are_split_whole_and_about_a_fifth_is_held_out(split):
-    timeline = Timeline(Recipe("y", **KEYS, negatives=1), {}, [open_table(shop())])
-    events = EventSplit(timeline, ["train"], split)
-    parts = [EventRows(timeline, events.part(name)).to_frame(["u", "t"]) for name in PARTS]
+    timeline = Timeline(Recipe("y", **KEYS), {}, [open_table(shop().assign(y=np.arange(1800) % 2))])
+    splitter = Splitter({"y": "binary"}, split, time="t", user="u")
+    parts = [part.source.to_frame(["u", "t"]) for part in splitter.split_events(timeline, ["train"]).values()]
     assert len(parts[0]) / len(shop()) == pytest.approx(0.8, abs=0.05)
     assert sum(len(part.drop_duplicates()) for part in parts) == 450
+
+
+def test_a_table_and_a_timeline_hold_out_the_same_last_baskets():
+    log = shop(users=60, baskets=12, lines=2).sample(frac=1, random_state=0).reset_index(drop=True)
+    log = log.assign(y=log.index % 2, row=log.index)
+    splitter = Splitter({"y": "binary"}, "last", time="t", user="u")
+    timeline = Timeline(Recipe("y", **KEYS), {"row": ctr.Numeric()}, [open_table(log)])
+    for parts in splitter.split_rows({"train": open_table(log)}), splitter.split_events(timeline, ["train"]):
+        for name, basket in (("valid", 10), ("test", 11)):
+            assert sorted(parts[name].source.to_frame(["row"])["row"]) == [
+                *log.index[log["t"] // 1000 == basket]
+            ]
 
 
 def planned(log, **events):

@@ -8,18 +8,15 @@ import keras
 import numpy as np
 
 from keras_ctr import distribute
-from keras_ctr.data.pipeline import ExtraInputs, encoded_dataset
+from keras_ctr.data.encoded_rows import EncodedRows, encode_rows
 from keras_ctr.evaluation.metrics import check_measurable, joint_merit, summarize
-from keras_ctr.evaluation.outcomes import Outcomes, as_probabilities, label_task
-from keras_ctr.evaluation.scoring import by_output, score
+from keras_ctr.evaluation.outcomes import label_task, observed, with_scores
+from keras_ctr.evaluation.scoring import score_batches
 from keras_ctr.features import Schema
-from keras_ctr.features.reading import rows_per_batch
 from keras_ctr.layers.graph import tasks_of
 from keras_ctr.tables import Table, open_table
-from keras_ctr.tables.labels import Labels, Targets, Tasks, by_label
+from keras_ctr.tables.labels import Labels, Tasks, by_label
 from keras_ctr.training.hardware import Devices
-
-_ROWS_AT_ONCE = 65_536
 
 
 class Validate(keras.callbacks.Callback):
@@ -39,7 +36,7 @@ class Validate(keras.callbacks.Callback):
 
     def __init__(
         self,
-        table: Table,
+        table: Table | EncodedRows,
         *,
         label: Labels,
         weight: str | None = None,
@@ -50,44 +47,36 @@ class Validate(keras.callbacks.Callback):
         self._table, self._label, self._weight, self._task = table, label, weight, task
         self._adapted = adapted
         self._scorer: Any = None
-        self.extra: ExtraInputs | None = None
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._tasks, schema = (
-            tasks_of(self.model, by_label(self._label, self._task)),
-            Schema.from_model(self.model),
-        )
-        targets = Targets({label: label_task(task) for label, task in self._tasks.items()}, self._weight)
-        rows = min(_ROWS_AT_ONCE, rows_per_batch(schema))
-        self._rows = encoded_dataset(
-            open_table(self._table), schema, targets, rows, extra=self.extra, for_training=self._adapted
-        )
-        batches = (batch[1:] for batch in self._rows.as_numpy_iterator())
-        facts = keras.tree.map_structure(lambda *parts: np.concatenate(parts).ravel(), *batches)
-        self._outcomes = {}
-        for label, task in self._tasks.items():
-            labels, *weights = (fact[label] if len(self._tasks) > 1 else fact for fact in facts)
-            self._outcomes[label] = Outcomes(labels, labels, *weights)
-            check_measurable(self._outcomes[label], label_task(task), label, self._weight)
+        self._tasks = tasks_of(self.model, by_label(self._label, self._task))
+        schema, tasks = Schema.from_model(self.model), {n: label_task(t) for n, t in self._tasks.items()}
+        if isinstance(self._table, EncodedRows):
+            self._rows = self._table
+        else:
+            self._rows = encode_rows(
+                open_table(self._table), schema, tasks, self._weight, adapted=self._adapted
+            )
+        # An epoch's figures need no groups, and GAUC would take longer than the rest.
+        self._outcomes = {n: dataclasses.replace(o, groups=None) for n, o in observed(self._rows).items()}
+        for label, task in tasks.items():
+            check_measurable(self._outcomes[label].labelled(), task, label, self._weight)
         self._scorer = None
         self._encodings = {schema.input_name(name): schema.encoding(name) for name in schema}
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        model, batches = self._local(), self._rows.as_numpy_iterator()
-        scores = np.concatenate([score(model, self._inputs(batch[0])) for batch in batches])
+        model = self._local()
+        scores = score_batches(model, (self._inputs(batch.inputs) for batch in self._rows))
         finite, several = np.isfinite(scores).all(), len(self._tasks) > 1
-        outcomes: dict[str, Outcomes] = {}
+        outcomes = with_scores(self._outcomes, model, np.nan_to_num(scores), self._tasks)
         figures: dict[str, float] = {}
-        for label, of_label in by_output(model, np.nan_to_num(scores), self._tasks).items():
-            rows = dataclasses.replace(
-                self._outcomes[label], scores=as_probabilities(of_label, self._tasks[label])
-            )
-            outcomes[label] = rows.take(np.flatnonzero(rows.weights)) if several else rows  # type: ignore[arg-type]
-            metrics, prefix = summarize(outcomes[label], self._tasks[label]), f"{label}_" * several
+        for label, rows in outcomes.items():
+            metrics, prefix = summarize(rows, self._tasks[label]), f"{label}_" if several else ""
             figures |= {
                 prefix + name: metrics[name] for name in ("auc", "log_loss", "rmse") if name in metrics
             }
-        figures |= {"merit": joint_merit(outcomes, self._tasks)} if several else {}
+        if several:
+            figures["merit"] = joint_merit(outcomes, self._tasks)
         for name, figure in figures.items():
             logs[f"val_{name}"] = Devices.of(self.model).gather(figure if finite else math.nan)[0]
 
