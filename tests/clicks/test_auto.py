@@ -65,7 +65,7 @@ def test_a_run_stands_beside_its_baselines_and_shows_what_matters(run):
 
 def test_a_blend_is_the_weighted_sum_of_its_members_logits():
     whole = ctr.Schema.infer(LOG, label="clicked")
-    members = {"a": ctr.models.FM(whole.without(set(whole) - set(LOG))), "b": ctr.models.DNN(whole)}
+    members = {"a": ctr.models.FM(whole.without(set(whole) - set(LOG))), "b": ctr.models.DNN(whole, batch_norm=False)}
     for member in members.values():
         member.set_weights([np.random.default_rng(0).normal(0, 0.1, w.shape) for w in member.get_weights()])
     first, second = (logit(ctr.predict(member, LOG[:50])) for member in members.values())
@@ -118,7 +118,7 @@ def test_rates_that_mislead_on_validation_are_left_out():
     assert "so they are left out" in run.report
 
 
-def test_rows_that_fit_holds_out_are_not_judged_by_their_own_labels():
+def test_rows_that_fit_holds_out_are_not_scored_with_their_own_labels():
     random = np.random.default_rng(0)
     ids = random.integers(4000, size=8000)
     rows = pd.DataFrame({"id": ids, "n": random.normal(size=8000), "y": random.integers(2, size=8000)})
