@@ -11,12 +11,12 @@ import keras
 from keras_ctr._common.messages import say
 from keras_ctr.clicks.blending import blend, blend_weights
 from keras_ctr.clicks.trainer import Trainer
-from keras_ctr.evaluation.results import Result, merit
+from keras_ctr.evaluation.results import Result, selection_score
 from keras_ctr.features import Schema
 from keras_ctr.model_choice import AUTO, NEED_HISTORY, Builder
 from keras_ctr.training.defaults import default_budget, small_batch_factor
 
-_ALWAYS = "afm"  # It is in every blend, so that `explain` always has pairs to show.
+_ALWAYS = "afm"  # AFM is in every blend, so that `explain` always has pairs to show.
 _RATES_FOR_AFM = 8  # Its work grows with the square of its fields.
 _EPOCHS_TO_CATCH_UP = 3
 # With many rows, more members add little and cost most. A budget that the user gives brings them back.
@@ -44,7 +44,7 @@ def search(
         if _ALWAYS in models and left < seconds:
             say(f"The budget leaves no time for {', '.join(names[len(models) :])}.")
             break
-        best = max((merit(result.valid) for result in results.values()), default=-math.inf)
+        best = max((selection_score(result.valid) for result in results.values()), default=-math.inf)
         stop = _GiveUp(time.monotonic() + left / min(2, len(names) - len(models)), best, trainer)
         chosen = schema.without(rates[_RATES_FOR_AFM:]) if name == _ALWAYS else schema
         factor = small_batch_factor(trainer.batch_size)
@@ -73,7 +73,7 @@ class _GiveUp(keras.callbacks.Callback):
         self._started = time.monotonic()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        now = merit(logs)
+        now = selection_score(logs)
         behind = self._devices.gather(self._best - now - _EPOCHS_TO_CATCH_UP * (now - self._before))[0] > 0
         late = self._devices.gather(2 * time.monotonic() - self._started - self._deadline)[0] > 0
         self._before = now

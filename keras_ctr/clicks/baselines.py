@@ -14,7 +14,7 @@ from keras_ctr.features import Schema
 from keras_ctr.layers import Linear
 from keras_ctr.model_choice import builders
 
-# Its curve does not recover from a fall.
+# Once a linear model's validation score has fallen, it does not recover.
 _LINEAR_SETTINGS = {"patience": 1, "verbose": False}
 _LINEAR_EPOCHS = 20
 
@@ -52,7 +52,7 @@ def simple_baselines(trainer: Trainer, linear: Result) -> dict[str, Result]:
 
 
 def _calibrated(result: Result, task: str) -> Result:
-    """As the model is, so that it does not win by that alone."""
+    """Calibrates a baseline as the model is calibrated, so that the model cannot win by that alone."""
     fit = fit_platt(result.valid_outcomes, task)
     if not fit.helps:
         return dataclasses.replace(result)

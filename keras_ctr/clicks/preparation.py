@@ -51,7 +51,7 @@ def prepare(
     }
     train, schema = parts["train"], Schema({name: kinds[name] for name in kinds if name not in expiring})
     chooser = RateChooser(schema, train.source, recipe.label)
-    # A rate of shown items says where they were shown.
+    # With a position, an item's click rate would tell the model where it was shown.
     telling = not recipe.position and train.labels[recipe.label].share == 1
     rates = chooser.rates(columns.exclude, wanted=columns.derive and telling)
     if split == "time":
@@ -80,7 +80,7 @@ def prepare(
 
 
 def _expiring(kinds: Mapping[str, Column], plan: Plan, parts: Mapping[str, Part]) -> list[str]:
-    """The ids to leave out. A model would spread its intercept over them, and lose it with them."""
+    """Id columns whose values are new in the held-out rows. Their weights would absorb the model's bias."""
     kept = {*plan.fixed, *plan.recipe.item_columns, *needed_by(kinds.values())}
     ids = [name for name, kind in kinds.items() if isinstance(kind, Categorical) and name not in kept]
     expiring = expiring_ids(ids, parts["train"].source, parts["valid"].source)

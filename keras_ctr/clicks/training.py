@@ -9,7 +9,7 @@ from keras_ctr.clicks.auto import search
 from keras_ctr.clicks.baselines import fit_linear, simple_baselines, single_task_baselines
 from keras_ctr.clicks.preparation import Prepared
 from keras_ctr.clicks.trainer import Trainer
-from keras_ctr.clicks.verdict import judge
+from keras_ctr.clicks.verdict import with_verdict
 from keras_ctr.evaluation.metrics import mean_loss
 from keras_ctr.evaluation.results import Result, add_attention, winner_of
 from keras_ctr.features import Schema
@@ -20,7 +20,7 @@ from keras_ctr.training.trained import Trained
 def train_clicks(
     prepared: Prepared, trainer: Trainer, models: Mapping[str, Builder], auto: bool, budget: float | None
 ) -> Trained:
-    """With `auto` the models are candidates for a blend, and otherwise they are rivals."""
+    """With `auto` the models are blended. Otherwise the one that is best on validation is kept."""
     recipe, notes, schema = prepared.recipe, list(prepared.notes), prepared.schema
     if recipe.other_labels:
         baselines = single_task_baselines(trainer, schema)
@@ -45,7 +45,7 @@ def train_clicks(
             results.append(result)
             if (winner := winner_of(results, recipe.tasks)) is result:
                 best = model
-    return judge(prepared, best, winner, results, baselines, notes, {})
+    return with_verdict(prepared, best, winner, results, baselines, notes, {})
 
 
 def _with_helpful_rates(

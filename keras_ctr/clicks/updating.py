@@ -1,4 +1,4 @@
-"""Goes on from a trained model with new rows, and judges the result beside that model."""
+"""Trains a model further on new rows, and compares the result with the model before."""
 
 from collections.abc import Mapping
 
@@ -11,7 +11,7 @@ from keras_ctr.clicks.baselines import constant_baseline
 from keras_ctr.clicks.encoding import encode_held_out, encode_parts
 from keras_ctr.clicks.preparation import Prepared, describe_rows, divide, held_out_parts
 from keras_ctr.clicks.trainer import Trainer
-from keras_ctr.clicks.verdict import judge
+from keras_ctr.clicks.verdict import with_verdict
 from keras_ctr.clicks.waiting_rows import WAITING, WithWaiting
 from keras_ctr.data.holding_out import count_rows
 from keras_ctr.data.training_rows import TrainingRows
@@ -89,7 +89,7 @@ def update_clicks(
     }
     result.name = model.name
     extra = {"update": {"accepted": not objections, "objections": objections}}
-    trained = judge(prepared, newer, result, [previous, result], baselines, notes, extra)
+    trained = with_verdict(prepared, newer, result, [previous, result], baselines, notes, extra)
     if expiring := {*read_expiring(tables), *read_expiring(trained.tables)}:
         trained.tables[EXPIRING] = open_table({"column": sorted(expiring)})
     if idle:
@@ -124,7 +124,10 @@ def _objections(new: Result, old: Result, label: str, task: str) -> list[str]:
 def _forgetting(
     old: Schema, extended: Schema, lately: Schema, idle: Idle, after: int | None
 ) -> tuple[Schema, Idle, list[str]]:
-    """Drops the values that the last `after` updates have not seen. `lately` has counted only new rows."""
+    """Drops the values that the last `after` updates have not seen.
+
+    `extended` is `old` extended by all the training rows, and `lately` by the new ones alone.
+    """
     encodings, kept_idle, notes = {name: extended.encoding(name) for name in extended.fields}, {}, []
     for name, now in encodings.items():
         before, counts_lately = old.encoding(name), getattr(lately.encoding(name), "counts", None)

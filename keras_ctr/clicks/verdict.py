@@ -19,7 +19,7 @@ from keras_ctr.evaluation.importance import permutation_importance
 from keras_ctr.evaluation.intervals import Z, gain
 from keras_ctr.evaluation.metrics import concerns, summarize
 from keras_ctr.evaluation.report import render_report
-from keras_ctr.evaluation.results import METRIC_NAMES, Result, compare, merit
+from keras_ctr.evaluation.results import METRIC_NAMES, Result, compare, selection_score
 from keras_ctr.evaluation.unknown_values import EXPIRING, expiring_columns
 from keras_ctr.features import Schema
 from keras_ctr.tables import Source, open_table
@@ -31,7 +31,7 @@ _MOST_SLICES, _SLICED_COLUMNS = 12, 2
 Baselines = Mapping[str, Mapping[str, Result]]  # by label and name, with the constant first
 
 
-def judge(
+def with_verdict(
     prepared: Prepared,
     model: keras.Model,
     winner: Result,
@@ -40,10 +40,10 @@ def judge(
     notes: list[str],
     extra: Mapping[str, Any],
 ) -> Trained:
-    """`extra` joins the metrics."""
+    """Gathers the metrics and the report. `extra` adds metrics."""
     recipe, test = prepared.recipe, prepared.parts["test"]
     importance = permutation_importance(model, test.source, test.rows, recipe.tasks, recipe.weight)
-    by_label, warnings, doubts, merits = {}, [], [], []
+    by_label, warnings, doubts, gains = {}, [], [], []
     groups = None if recipe.user or winner.others else prepared.dependence.keys(test.source)
     for label, task in recipe.tasks.items():
         compare([result.of(label) for result in results], task)
@@ -63,7 +63,7 @@ def judge(
         doubts += concerns(own.test, label)
         # An update has few test rows, and the model before it to stand on.
         doubts += [] if "update" in extra else _uncertainty(own.test, label)
-        merits.append(_merit(whose, own, simple, task))
+        gains.append(_gain_sentence(whose, own, simple, task))
     against = [*extra.get("update", {}).get("objections", ()), *warnings, *doubts]
     summary = by_label[recipe.label]
     if winner.others:
@@ -76,7 +76,7 @@ def judge(
         "left_out": prepared.left_out,
         "warnings": warnings,
     }
-    metrics["verdict"] = {"fit_to_ship": not against, "reasons": against or merits}
+    metrics["verdict"] = {"fit_to_ship": not against, "reasons": against or gains}
     slices = {} if winner.others else _slices(prepared, winner, list(importance[recipe.label]))
     report = partial(render_report, prepared.name, notes, Schema.from_model(model), results, by_label, slices)
     rows = {name: {"rows": part.rows, "positives": part.clicks} for name, part in prepared.parts.items()}
@@ -99,9 +99,9 @@ def _intervals(result: Result, task: str) -> dict[str, float]:
     return {name: figure for name, figure in figures.items() if name.endswith(("_low", "_high"))}
 
 
-def _merit(name: str, result: Result, simple: Mapping[str, Result], task: str) -> str:
+def _gain_sentence(name: str, result: Result, simple: Mapping[str, Result], task: str) -> str:
     metric, test = "auc" if task == "binary" else "rmse", result.test
-    best = max(simple, key=lambda other: merit(simple[other].test))
+    best = max(simple, key=lambda other: selection_score(simple[other].test))
     better, error = gain(metric, result.outcomes, simple[best].outcomes)
     reach = f"{better:+.4f}, from {better - Z * error:+.4f} to {better + Z * error:+.4f}"
     sentence = (

@@ -1,4 +1,4 @@
-"""The rows that were held out to judge a run, which its next update learns."""
+"""A run's validation and test rows, which its next update trains on."""
 
 from collections.abc import Iterator, Sequence
 

@@ -79,7 +79,7 @@ class Splitter:
 
     def split_events(self, timeline: Timeline, given: Sequence[str]) -> dict[str, Part]:
         """`given` names the timeline's logs, in their order. Histories run across all the parts."""
-        logs = np.concatenate([stretch.logs for stretch in timeline.stretches()])
+        logs = np.concatenate([block.logs for block in timeline.blocks()])
         parts = np.array([*map(PARTS.index, given), _NO_PART], np.uint8)[logs]
         if held_out := [name for name in PARTS if name not in given]:
             numbers = self._part_numbers(EventRows(timeline, logs == 0), held_out)
@@ -172,8 +172,8 @@ class Splitter:
 
 def _sorted_blocks(source: EventRows) -> Iterator[tuple[SortedEvents, pa.Array]]:
     """The events a few whole users at a time, with the name of each event's user."""
-    for stretch, rows in source.events():
-        yield SortedEvents(stretch.user_start[rows], stretch.times[rows]), stretch.users.text().take(rows)
+    for block, rows in source.events():
+        yield SortedEvents(block.user_start[rows], block.times[rows]), block.users.text().take(rows)
 
 
 def _rows_in(whole: Source, parts: np.ndarray, number: int) -> Source:

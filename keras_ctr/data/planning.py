@@ -125,7 +125,7 @@ def plan_columns(
                 f"Left out: {', '.join(outcomes)}. They number a basket or differ within one, so they are "
                 "not known before the user has chosen."
             )
-        _check_copied(following.telltale({n: copied[n] for n in copied if n in kinds}), item)
+        _check_copied(following.partly_of_item({n: copied[n] for n in copied if n in kinds}), item)
     item_columns = [name for name in item_columns if name != item]
     histories = {}
     if user and item and time and length:
@@ -161,10 +161,10 @@ def _sample(
     return Following(log.codes(item), users, times), {n: comparable(batch, n, kinds[n]) for n in kinds}
 
 
-def _check_copied(telltale: list[str], item: str) -> None:
-    if telltale:
+def _check_copied(columns: list[str], item: str) -> None:
+    if columns:
         raise ValueError(
-            f"Column {telltale[0]!r} partly follows {item!r}. A negative would copy it from its positive, "
+            f"Column {columns[0]!r} partly follows {item!r}. A negative would copy it from its positive, "
             f"and the mismatch would give the label away.\nAdd it to {option('item_columns')} or "
             f"{option('exclude')}. If it is known before the item is chosen, name its kind to keep it."
         )

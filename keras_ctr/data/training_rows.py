@@ -53,12 +53,12 @@ def timeline_of(
 def _with_repeats(timeline: Timeline, events: Events, long_histories: bool) -> Recipe:
     """The recipe, with what the whole log says of repeats and of how far back they reach."""
     recipe, repeated, lengths = timeline.recipe, 0, []
-    for stretch in timeline.stretches():
-        rows = np.flatnonzero(stretch.counts & (stretch.items >= 0))
-        pairs = stretch.user_start[rows] * len(timeline.catalog) + stretch.items[rows]
+    for block in timeline.blocks():
+        rows = np.flatnonzero(block.counts & (block.items >= 0))
+        pairs = block.user_start[rows] * len(timeline.catalog) + block.items[rows]
         _, first, pair = np.unique(pairs, return_index=True, return_inverse=True)
-        repeated += int(np.sum(stretch.times[rows] > stretch.times[rows[first]][pair]))
-        starts, stops = stretch.window(rows, np.iinfo(np.int16).max)
+        repeated += int(np.sum(block.times[rows] > block.times[rows[first]][pair]))
+        starts, stops = block.window(rows, np.iinfo(np.int16).max)
         lengths.append((stops - starts).astype(np.int16))
     counted = np.concatenate(lengths)
     repeats = repeated > _SHARE_OF_REPEATS * len(counted) if events.repeats is None else events.repeats

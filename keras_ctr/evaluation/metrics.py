@@ -68,8 +68,8 @@ def mean_loss(outcomes: Outcomes, task: str) -> float:
     return METRICS["rmse" if task == "regression" else "log_loss"](outcomes).value
 
 
-def joint_merit(outcomes: Mapping[str, Outcomes], tasks: Mapping[str, str]) -> float:
-    """What several tasks are judged by: the mean of each one's AUC, or share of variance explained."""
+def joint_score(outcomes: Mapping[str, Outcomes], tasks: Mapping[str, str]) -> float:
+    """One score for several tasks: the mean of their AUCs, or for a regression of its R squared."""
     return float(
         np.mean(
             [

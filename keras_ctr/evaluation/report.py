@@ -136,12 +136,12 @@ def _errors(results: list[Result]) -> Picture:
 def _learning_curves(records: Mapping[str, Mapping[str, Any]]) -> Iterator[Picture]:
     titles = {f"val_{metric}": f"validation {name}" for metric, name in METRIC_NAMES.items()}
     titles |= {
-        "val_merit": "the validation figure that epochs are judged by",
+        "val_merit": "the validation score that picks the best epoch",
         "val_loss": "validation loss",
         "loss": "training loss, with any penalties",
     }
     for key, title in titles.items():
-        # The members of a blend may each be judged by another figure.
+        # The members of a blend may each log other figures.
         if logged := {name: record for name, record in records.items() if key in record["epochs"][0]}:
             ax = new_axes(3.5, 3.0)
             for name, record in logged.items():

@@ -11,7 +11,7 @@ import pandas as pd
 from keras_ctr.data.encoded_rows import EncodedRows
 from keras_ctr.evaluation.explanation import explain
 from keras_ctr.evaluation.intervals import METRICS, Z, paired_intervals
-from keras_ctr.evaluation.metrics import check_measurable, joint_merit, summarize
+from keras_ctr.evaluation.metrics import check_measurable, joint_score, summarize
 from keras_ctr.evaluation.outcomes import Outcomes, collect_outcomes, observed, with_scores
 from keras_ctr.evaluation.scoring import check_scores, score_batches
 from keras_ctr.evaluation.tracing import has_attention
@@ -73,7 +73,7 @@ class Result:
 _NOT_STORED = ("name", "outcomes", "valid_outcomes", "attention", "example", "others")
 
 
-def merit(metrics: Mapping[str, float]) -> float:
+def selection_score(metrics: Mapping[str, float]) -> float:
     """The figure that models and epochs are chosen by, from metrics or an epoch's logs. Higher is better."""
     found = {name.removeprefix("val_"): value for name, value in metrics.items()}
     return found["merit"] if "merit" in found else found["auc"] if "auc" in found else -found["rmse"]
@@ -98,7 +98,7 @@ def measure(
         return with_scores(observed(rows), model, scores, tasks)
 
     on_valid, on_test = outcomes_on(valid), outcomes_on(test)
-    facts = model.count_params(), seconds, int(np.nanargmax([-np.inf, *map(merit, epochs)])), epochs
+    facts = model.count_params(), seconds, int(np.nanargmax([-np.inf, *map(selection_score, epochs)])), epochs
     results = {}
     for label, task in tasks.items():
         for outcomes in (on_valid, on_test):
@@ -149,7 +149,7 @@ def add_attention(result: Result, model: keras.Model, test: Source) -> None:
 def winner_of(results: list[Result], tasks: Mapping[str, str]) -> Result:
     def figure(result: Result) -> float:
         outcomes = {label: result.of(label).valid_outcomes for label in tasks}
-        return joint_merit(outcomes, tasks) if result.others else merit(result.valid)
+        return joint_score(outcomes, tasks) if result.others else selection_score(result.valid)
 
     return max(results, key=figure)
 
@@ -159,7 +159,7 @@ def compare(results: list[Result], task: str) -> None:
     intervals = paired_intervals({each.name: each.outcomes for each in results}, task)
     for result in results[1:]:
         result.gain, result.gain_interval = (
-            merit(result.test) - merit(results[0].test),
+            selection_score(result.test) - selection_score(results[0].test),
             intervals[result.name],
         )
 

@@ -93,8 +93,8 @@ class Known:
         bins = hashed_indices(values, hashed.hash_bins).numpy() if len(values) else np.zeros(0, int)
         return (hashed.counts[bins] == 0) & (values != "")
 
-    def judge(self, tally: _Tally, origin: str) -> None:
-        """Refuses values of another make than training's, and warns of those that may just be new."""
+    def check(self, tally: _Tally, origin: str) -> None:
+        """Refuses a column of unknown values in another format than training's. Others draw a warning."""
         where, rows = f"Column {self.name!r} of {origin}", tally.cells + tally.empty
         way_out = (
             option("allow_unknown", self.name) if on_command_line.get() else f"allow_unknown={[self.name]}"
@@ -167,7 +167,7 @@ def allowed_columns(names: Collection[str] | bool, columns: Collection[str]) -> 
 
 
 class Recognised(Source):
-    """A table in training's spelling. A column is judged when it has first been read to its end.
+    """A table in training's spelling. A column is checked when it has first been read to its end.
 
     Args:
         source: The rows.
@@ -195,7 +195,7 @@ class Recognised(Source):
             yield dataclasses.replace(batch, cells={**batch.cells, **cells})
         for known, tally in watched.values():
             if known.name not in self._passed:
-                known.judge(tally, self.name)
+                known.check(tally, self.name)
                 self._passed.add(known.name)
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from keras_ctr.events.event_log import MISSING_CODE
 from keras_ctr.events.negatives import UnseenItems
-from keras_ctr.events.timeline import EARLIER, Stretch, Timeline
+from keras_ctr.events.timeline import EARLIER, Timeline, UserBlock
 from keras_ctr.tables import Batch, Source
 from keras_ctr.tables.source import find_columns
 
@@ -16,24 +16,24 @@ from keras_ctr.tables.source import find_columns
 PLACE = " place"
 
 # For each of some rows, its own item and then its negatives, of which some may be `MISSING_CODE`.
-Sampler = Callable[[Stretch, np.ndarray], np.ndarray]
+Sampler = Callable[[UserBlock, np.ndarray], np.ndarray]
 
 
-def uniform_negatives(stretch: Stretch, rows: np.ndarray, paired: bool = False) -> np.ndarray:
+def uniform_negatives(block: UserBlock, rows: np.ndarray, paired: bool = False) -> np.ndarray:
     """Draws items that existed by each event's time. If `paired`, a run's remembered events are ignored."""
-    timeline, recipe = stretch.timeline, stretch.timeline.recipe
+    timeline, recipe = block.timeline, block.timeline.recipe
     # Rows of one group never have each other's items as negatives.
-    groups = stretch.basket_start if recipe.repeats else stretch.user_start
+    groups = block.basket_start if recipe.repeats else block.user_start
     weights = np.ones(len(timeline.catalog), np.int64)
-    had = np.where(stretch.remembered & paired, MISSING_CODE, stretch.items)
+    had = np.where(block.remembered & paired, MISSING_CODE, block.items)
     unseen = UnseenItems(groups, had, weights, timeline.arrivals)
     items = np.full((len(rows), 1 + recipe.negatives), MISSING_CODE)
-    items[:, 0], has_choice = stretch.items[rows], unseen.weight(groups[rows], stretch.times[rows]) > 0
+    items[:, 0], has_choice = block.items[rows], unseen.weight(groups[rows], block.times[rows]) > 0
     drawing = rows[has_choice, None]
-    # A hash, unlike a generator, does not depend on which other events are in the stretch.
-    keys = stretch.places[drawing] * recipe.negatives + np.arange(recipe.negatives)
+    # A hash, unlike a generator, does not depend on which other events are in the block.
+    keys = block.places[drawing] * recipe.negatives + np.arange(recipe.negatives)
     hashes = pd.util.hash_array(keys.ravel() + ((recipe.seed + 1) % 2**22 << 40)).reshape(keys.shape)
-    items[has_choice, 1:] = unseen.draw(groups[drawing], stretch.times[drawing], (hashes >> 11) / 2**53)
+    items[has_choice, 1:] = unseen.draw(groups[drawing], block.times[drawing], (hashes >> 11) / 2**53)
     return items
 
 
@@ -58,18 +58,18 @@ class EventRows(Source):
         super().__init__(timeline.name, dict.fromkeys(names))
         self.timeline, self._keep, self._sampler = timeline, keep, sampler
 
-    def events(self, columns: Iterable[str] = ()) -> Iterator[tuple[Stretch, np.ndarray]]:
-        """Each stretch that has kept events, and their rows in it."""
-        for stretch in self.timeline.stretches(columns):
-            kept = stretch.logs != EARLIER if self._keep is None else stretch.of(self._keep)
+    def events(self, columns: Iterable[str] = ()) -> Iterator[tuple[UserBlock, np.ndarray]]:
+        """Each block that has kept events, and their rows in it."""
+        for block in self.timeline.blocks(columns):
+            kept = block.logs != EARLIER if self._keep is None else block.of(self._keep)
             if kept.any():
-                yield stretch, np.flatnonzero(kept)
+                yield block, np.flatnonzero(kept)
 
     def _batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
         known = [*self.columns, PLACE]
         spelled = {name: known[at] for name, at in find_columns(columns, known, self.name).items()}
-        for stretch, chosen in self.events(spelled.values()):
-            events, items, extra = self._expanded(stretch, chosen)
+        for block, chosen in self.events(spelled.values()):
+            events, items, extra = self._expanded(block, chosen)
             for start in range(0, len(events), rows):
                 part = slice(start, start + rows)
                 given = {name: pa.array(extra[name][part]) for name in extra.keys() & spelled.values()}
@@ -78,21 +78,21 @@ class EventRows(Source):
                     given |= {
                         n: catalog[n].take(codes) for n in catalog.column_names if n in spelled.values()
                     }
-                batch = stretch.batch(events[part], spelled.values(), given)
+                batch = block.batch(events[part], spelled.values(), given)
                 yield Batch(
                     {name: batch.cells[spelled[name]] for name in columns}, batch.row_names, self.name
                 )
 
     def _expanded(
-        self, stretch: Stretch, chosen: np.ndarray
+        self, block: UserBlock, chosen: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray | None, dict[str, np.ndarray]]:
         """For each row to make: its event, its item if that is drawn, and the columns that no log has."""
         if self._sampler is None:
-            return chosen, None, {PLACE: stretch.places[chosen]}
-        items = self._sampler(stretch, chosen)
+            return chosen, None, {PLACE: block.places[chosen]}
+        items = self._sampler(block, chosen)
         events, turns = np.nonzero((items != MISSING_CODE) | (np.arange(items.shape[1]) == 0))
         extra = {
             self.timeline.recipe.label: (turns == 0).astype(np.int8),
-            PLACE: stretch.places[chosen[events]],
+            PLACE: block.places[chosen[events]],
         }
         return chosen[events], items[events, turns], extra

@@ -38,7 +38,7 @@ class Following:
             or self._is_fixed(values)
         ]
 
-    def telltale(self, columns: Mapping[str, np.ndarray]) -> list[str]:
+    def partly_of_item(self, columns: Mapping[str, np.ndarray]) -> list[str]:
         """The columns whose mismatch with the item would tell a negative that copied them from a real row."""
         return self.of_item(columns, _NOTICEABLY)
 

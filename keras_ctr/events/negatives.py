@@ -163,7 +163,7 @@ class UnseenItems:
         self._order = np.argsort(arrivals, kind="stable")
         self._arrivals, weights = arrivals[self._order], weights[self._order]
         self._item_starts = np.append(0, np.cumsum(weights))
-        # Gives each user a stretch of their own in one sorted array.
+        # Gives each user a range of their own in one sorted array.
         self._stride = max(weights.sum(), len(weights)) + 1
         known = items != MISSING_CODE
         self._had = np.unique(users[known] * self._stride + np.argsort(self._order)[items[known]])

@@ -21,7 +21,7 @@ from keras_ctr.tables.lists import Windows
 from keras_ctr.tables.scratch import Scratch, write_parquet
 
 EARLIER = -1
-STRETCH_ROWS = 32_768
+BLOCK_ROWS = 32_768
 _RECALLED_ROWS = 2**20
 _REMEMBERED, _STOCK = -2, -3  # The logs of a `Past`, while they are staged.
 _KEYS = ["who", "code", "at_time", "counts", "log", "place", "remembered", "row_name"]
@@ -120,7 +120,7 @@ class Timeline:
             usual = "count(*) DESC," if recipe.negatives else ""
             database.execute(_CATALOG.format(described=stored, usual=usual, remembered=_REMEMBERED))
             items = pa.table(database.sql("SELECT * EXCLUDE (code) FROM items ORDER BY code"))
-            database.sql(_SORTED).write_parquet(str(self._path), row_group_size=STRETCH_ROWS)
+            database.sql(_SORTED).write_parquet(str(self._path), row_group_size=BLOCK_ROWS)
         shutil.rmtree(staged)
         self.arrivals = items["arrival"].to_numpy()
         self.catalog = (
@@ -188,37 +188,37 @@ class Timeline:
         read = Batch.labels if strict and not self.recipe.other_labels else labels_or_nan
         return read(batch, name, self.recipe.tasks[name])
 
-    def stretches(self, columns: Iterable[str] = ()) -> Iterator["Stretch"]:
+    def blocks(self, columns: Iterable[str] = ()) -> Iterator["UserBlock"]:
         """Consecutive whole users, with what it takes to make these columns."""
         needed = {self.stored.get(self.recipe.histories.get(name, name)) for name in columns} - {None}
         held: list[pa.RecordBatch] = []
         first = 0
         with pyarrow.parquet.ParquetFile(self._path, pre_buffer=False) as file:
-            for block in file.iter_batches(STRETCH_ROWS, columns=list({*_KEYS, *needed}), use_threads=False):
-                last = block["who"][-1]
-                cut = block["who"].index(last).as_py() if last.is_valid else len(block)
+            for read in file.iter_batches(BLOCK_ROWS, columns=list({*_KEYS, *needed}), use_threads=False):
+                last = read["who"][-1]
+                cut = read["who"].index(last).as_py() if last.is_valid else len(read)
                 if cut:
-                    table, held = pa.Table.from_batches([*held, block[:cut]]), []
-                    yield Stretch(self, table.combine_chunks(), first)
+                    table, held = pa.Table.from_batches([*held, read[:cut]]), []
+                    yield UserBlock(self, table.combine_chunks(), first)
                     first += len(table)
-                held += [block[cut:]] if cut < len(block) else []
+                held += [read[cut:]] if cut < len(read) else []
         if held:
-            yield Stretch(self, pa.Table.from_batches(held).combine_chunks(), first)
+            yield UserBlock(self, pa.Table.from_batches(held).combine_chunks(), first)
 
     def latest_events(self, length: int) -> Iterator[pa.Table]:
         """Each user's latest events that enter a history: user, item, time and what a history collects."""
         names = list(dict.fromkeys([*self._keys, *self.recipe.histories.values()]))
-        for stretch in self.stretches(names):
-            rows = np.flatnonzero(stretch.is_latest(length) & ~stretch.anonymous)
-            times = {self._keys[2]: pa.array(stretch.times[rows], pa.timestamp("ns"))}
-            yield pa.table(dict(stretch.batch(rows, names, times).cells)).select(names)
+        for block in self.blocks(names):
+            rows = np.flatnonzero(block.is_latest(length) & ~block.anonymous)
+            times = {self._keys[2]: pa.array(block.times[rows], pa.timestamp("ns"))}
+            yield pa.table(dict(block.batch(rows, names, times).cells)).select(names)
 
 
 def _text(cells: Categories) -> pa.Array:
     return pc.if_else(cells.present(), cells.text(), None)
 
 
-class Stretch(SortedEvents):
+class UserBlock(SortedEvents):
     """The events of some consecutive users of a timeline, with their columns.
 
     Attributes:
@@ -246,7 +246,7 @@ class Stretch(SortedEvents):
         return self.items[self.counts]
 
     def of(self, per_row: np.ndarray) -> np.ndarray:
-        """This stretch's part of an array over the whole timeline."""
+        """This block's part of an array over the whole timeline."""
         return per_row[self.first : self.first + len(self)]
 
     def batch(

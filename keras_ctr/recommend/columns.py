@@ -48,6 +48,6 @@ def describe_items(timeline: Timeline, kinds: Mapping[str, Column], earlier: Sch
 
 def _counts(timeline: Timeline) -> np.ndarray:
     counts = np.zeros(FIRST_VALUE_INDEX + len(timeline.catalog), np.int64)
-    for stretch in timeline.stretches():
-        np.add.at(counts, FIRST_VALUE_INDEX + stretch.items[stretch.items >= 0], 1)
+    for block in timeline.blocks():
+        np.add.at(counts, FIRST_VALUE_INDEX + block.items[block.items >= 0], 1)
     return counts

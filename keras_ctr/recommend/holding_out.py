@@ -22,13 +22,13 @@ class Choices:
     def __init__(self, timeline: Timeline) -> None:
         parts = [
             (
-                (stretch.first + stretch.user_start).astype(np.int32),
-                (stretch.items + FIRST_VALUE_INDEX).astype(np.int32),
-                stretch.times,
-                stretch.logs,
-                stretch.counts & (stretch.items >= 0),
+                (block.first + block.user_start).astype(np.int32),
+                (block.items + FIRST_VALUE_INDEX).astype(np.int32),
+                block.times,
+                block.logs,
+                block.counts & (block.items >= 0),
             )
-            for stretch in timeline.stretches()
+            for block in timeline.blocks()
         ]
         users, items, times, self._logs, self.chosen = map(np.concatenate, zip(*parts, strict=True))
         self._events, self._seed = Interactions(users, items, times), timeline.recipe.seed

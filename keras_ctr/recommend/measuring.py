@@ -11,13 +11,13 @@ import pandas as pd
 from keras_ctr.evaluation.metrics import summarize
 from keras_ctr.evaluation.results import TOP_METRICS, outcomes_of
 from keras_ctr.events.event_rows import EventRows, uniform_negatives
-from keras_ctr.events.timeline import Stretch, Timeline
+from keras_ctr.events.timeline import Timeline, UserBlock
 from keras_ctr.features.kinds.history import MAX_HISTORY_LENGTH
 from keras_ctr.recommend.lister import Lister, Lists
 from keras_ctr.tables.memory import BatchSource
 
 _RECENT_SHARE = 0.1
-_EVENTS_FOR_AUC = 5_000
+_EVENTS_FOR_AUC = 2_000
 BASELINES = ("popular", "popular lately", "buy again")
 
 
@@ -33,23 +33,23 @@ def top_metrics(lists: np.ndarray, baskets: list[np.ndarray], k: int) -> np.ndar
 
 
 class _Cases(NamedTuple):
-    stretch: Stretch
+    block: UserBlock
     rows: np.ndarray  # the first of each user's next basket
     window: tuple[np.ndarray, np.ndarray]  # of all that came before
     baskets: list[np.ndarray]
 
 
 class NextBaskets:
-    """Each user's first basket among the `judged` events, if something came before it.
+    """Each user's first basket among the `held_out` events, if something came before it.
 
     Args:
         timeline: The events.
-        judged: For each of them, whether it is held out.
+        held_out: For each of them, whether it is held out.
         most_users: With more users, a fixed random sample of about this many is taken.
     """
 
-    def __init__(self, timeline: Timeline, judged: np.ndarray, most_users: float = np.inf) -> None:
-        self._timeline, self._judged, self._share = timeline, judged, 1.0
+    def __init__(self, timeline: Timeline, held_out: np.ndarray, most_users: float = np.inf) -> None:
+        self._timeline, self._held_out, self._share = timeline, held_out, 1.0
         self._users = sum(len(cases.rows) for cases in self._cases())
         self._share = most_users / max(self._users, 1)
 
@@ -57,16 +57,16 @@ class NextBaskets:
         return self._users > 0
 
     def _cases(self, columns: tuple[str, ...] = ()) -> Iterator[_Cases]:
-        for stretch in self._timeline.stretches(columns):
-            taken = np.flatnonzero(stretch.of(self._judged) & stretch.counts & (stretch.items >= 0))
-            rows = taken[np.unique(stretch.user_start[taken], return_index=True)[1]]
-            starts, stops = stretch.window(rows, MAX_HISTORY_LENGTH)
-            kept = (stops > starts) & (np.random.default_rng(stretch.first).random(len(rows)) < self._share)
+        for block in self._timeline.blocks(columns):
+            taken = np.flatnonzero(block.of(self._held_out) & block.counts & (block.items >= 0))
+            rows = taken[np.unique(block.user_start[taken], return_index=True)[1]]
+            starts, stops = block.window(rows, MAX_HISTORY_LENGTH)
+            kept = (stops > starts) & (np.random.default_rng(block.first).random(len(rows)) < self._share)
             if kept.any():
                 firsts = np.searchsorted(taken, rows := rows[kept])
-                ends = np.searchsorted(stretch.basket_start[taken], rows, side="right")
-                baskets = [np.unique(stretch.items[taken[a:b]]) for a, b in zip(firsts, ends, strict=True)]
-                yield _Cases(stretch, rows, (starts[kept], stops[kept]), baskets)
+                ends = np.searchsorted(block.basket_start[taken], rows, side="right")
+                baskets = [np.unique(block.items[taken[a:b]]) for a, b in zip(firsts, ends, strict=True)]
+                yield _Cases(block, rows, (starts[kept], stops[kept]), baskets)
 
     def of_lister(self, name: str, lister: Lister, k: int) -> dict[str, np.ndarray]:
         """`top_metrics` of its lists under this name, and of each source's own."""
@@ -74,8 +74,8 @@ class NextBaskets:
         items = pd.Index(self._timeline.catalog[0].to_pylist())
         codes = np.append(items.get_indexer(lister.catalog.names), -1)
         parts = []
-        for stretch, rows, window, baskets in self._cases(columns):
-            users = BatchSource(stretch.batch(rows, columns, window=window))
+        for block, rows, window, baskets in self._cases(columns):
+            users = BatchSource(block.batch(rows, columns, window=window))
             lists = Lists(*map(np.concatenate, zip(*lister.lists(users), strict=True)))
             each = [lists.items, *lists.by_source.transpose(1, 0, 2)]
             parts.append([top_metrics(codes[positions[:, :k]], baskets, k) for positions in each])
@@ -86,11 +86,11 @@ class NextBaskets:
         """The same for popularity among the `known` events and their latest tenth, and buy-again."""
         popular, lately = self._by_popularity(known)
         found: dict[str, list[np.ndarray]] = {name: [] for name in BASELINES}
-        for stretch, rows, (starts, stops), baskets in self._cases():
+        for block, rows, (starts, stops), baskets in self._cases():
             lists = np.full((len(found), len(rows), k), -1)
             for user, (start, stop) in enumerate(zip(starts, stops, strict=True)):
-                own = _by_count(stretch.counted_items[start:stop])
-                skipped = stretch.items[stretch.user_start[rows[user]] : stretch.basket_start[rows[user]]]
+                own = _by_count(block.counted_items[start:stop])
+                skipped = block.items[block.user_start[rows[user]] : block.basket_start[rows[user]]]
                 skipped = skipped if exclude_seen else own[:0]
                 again = np.concatenate([own[:k], _without(lately, own, k)])[:k]
                 for place, items in enumerate(
@@ -103,9 +103,9 @@ class NextBaskets:
 
     def _by_popularity(self, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         def events() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-            for stretch in self._timeline.stretches():
-                kept = stretch.of(known) & stretch.counts & (stretch.items >= 0)
-                yield stretch.items[kept], stretch.times[kept]
+            for block in self._timeline.blocks():
+                kept = block.of(known) & block.counts & (block.items >= 0)
+                yield block.items[kept], block.times[kept]
 
         every = 1 + len(known) // 1_000_000
         sample = np.concatenate([times[::every] for _, times in events()])

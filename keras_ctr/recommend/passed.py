@@ -18,13 +18,13 @@ PASSED = "passed"
 def passed_events(timeline: Timeline, until: np.ndarray | None = None) -> Iterator[pa.Table]:
     """The user and the item of each event without a click, or of those before a user's first in `until`."""
     names = [timeline.recipe.user or "", timeline.recipe.item or ""]
-    for stretch in timeline.stretches(names):
-        kept = ~stretch.counts & ~stretch.anonymous & (stretch.items >= 0)
+    for block in timeline.blocks(names):
+        kept = ~block.counts & ~block.anonymous & (block.items >= 0)
         if until is not None:
-            marked = np.append(0, np.cumsum(stretch.of(until)))
-            moment_ends = np.searchsorted(stretch.basket_start, stretch.basket_start, side="right")
-            kept &= marked[moment_ends] == marked[stretch.user_start]
-        yield pa.table(dict(stretch.batch(np.flatnonzero(kept), names).cells)).select(names)
+            marked = np.append(0, np.cumsum(block.of(until)))
+            basket_ends = np.searchsorted(block.basket_start, block.basket_start, side="right")
+            kept &= marked[basket_ends] == marked[block.user_start]
+        yield pa.table(dict(block.batch(np.flatnonzero(kept), names).cells)).select(names)
 
 
 def stored_events(table: Source) -> Iterator[pa.Table]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from keras_ctr.events.timeline import Stretch, Timeline
+from keras_ctr.events.timeline import Timeline, UserBlock
 from keras_ctr.features.base import FIRST_VALUE_INDEX
 from keras_ctr.features.encoder import batch_encoder, stack
 from keras_ctr.features.tracing import traced
@@ -68,21 +68,21 @@ def training_lists(
     at_once = int(np.clip(_CELLS_AT_ONCE // items.size, 1, _MOST_AT_ONCE))
     parts: list[list[np.ndarray]] = []
     hits, sizes = [], []
-    for stretch in timeline.stretches(columns):
-        is_target = stretch.of(targets)
-        if not len(rows := np.unique(stretch.basket_start[is_target])):
+    for block in timeline.blocks(columns):
+        is_target = block.of(targets)
+        if not len(rows := np.unique(block.basket_start[is_target])):
             continue
-        inputs = batch_encoder(schema, columns)(stretch.batch(rows, columns))
+        inputs = batch_encoder(schema, columns)(block.batch(rows, columns))
         for start in range(0, len(rows), at_once):
             part = slice(start, start + at_once)
             encoded = inputs[schema.input_name(history)][part]
-            blocked, baskets = _had_and_taken(stretch, rows[part], is_target, items)
+            blocked, baskets = _had_and_taken(block, rows[part], is_target, items)
             candidates, by_source = (np.asarray(each) for each in propose(encoded, blocked))
             taken = _among(baskets, candidates)
             hits.append(_among(baskets, by_source).any(axis=2))
             sizes.append(baskets.sum(axis=1))
             if (kept := taken.any(axis=1)).any():
-                candidates, users = candidates[kept].clip(0), stretch.first + stretch.user_start[rows[part]]
+                candidates, users = candidates[kept].clip(0), block.first + block.user_start[rows[part]]
                 signals = (np.asarray(each, np.float16) for each in describe(encoded[kept], candidates))
                 of_users = (each[part][kept] for each in inputs.values())
                 parts.append([users[kept], candidates, taken[kept], *signals, *of_users])
@@ -109,19 +109,19 @@ def standardise(sources: Sequence[Source], signals: Mapping[str, np.ndarray]) ->
 
 
 def _had_and_taken(
-    stretch: Stretch, rows: np.ndarray, is_target: np.ndarray, items: Items
+    block: UserBlock, rows: np.ndarray, is_target: np.ndarray, items: Items
 ) -> tuple[np.ndarray, np.ndarray]:
     """Two masks over the vocabulary for each basket: what may not be recommended, and what it holds."""
     blocked, baskets = np.zeros((2, len(rows), items.size), bool)
     blocked[:, :FIRST_VALUE_INDEX] = True
     indices, ends = (
-        stretch.items + FIRST_VALUE_INDEX,
-        np.searchsorted(stretch.basket_start, rows, side="right"),
+        block.items + FIRST_VALUE_INDEX,
+        np.searchsorted(block.basket_start, rows, side="right"),
     )
     for number, (start, stop) in enumerate(zip(rows, ends, strict=True)):
         baskets[number, indices[start:stop][is_target[start:stop]]] = True
         if not items.repeats:
-            blocked[number, indices[stretch.user_start[start] : start]] = True
+            blocked[number, indices[block.user_start[start] : start]] = True
     return blocked, baskets
 
 

@@ -363,7 +363,7 @@ class Run:
         reader = self._reader_for_lists.allowing(allow_unknown)
         before = reader.open(earlier)
         timeline = Timeline(self.recipe, reader.schema, [reader.open(table)], earlier=before)
-        logs = np.concatenate([stretch.logs for stretch in timeline.stretches()])
+        logs = np.concatenate([block.logs for block in timeline.blocks()])
         if not (baskets := NextBaskets(timeline, logs == 0)):
             raise ValueError(f"No user of {timeline.name} has earlier events in {before.name}.")
         passed = Passed(list(passed_events(timeline, until=logs == 0)))

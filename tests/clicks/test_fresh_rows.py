@@ -15,7 +15,7 @@ from sklearn.metrics import roc_auc_score
 
 import keras_ctr as ctr
 from keras_ctr.clicks.preparation import prepare
-from keras_ctr.clicks.verdict import _merit
+from keras_ctr.clicks.verdict import _gain_sentence
 from keras_ctr.data.planning import plan_columns
 from keras_ctr.data.training_rows import first_rows
 from keras_ctr.evaluation.metrics import Outcomes, summarize
@@ -209,7 +209,7 @@ def test_only_a_gain_beyond_chance_is_a_win(noise, words):
     ours, theirs = result(labels + errors), result(labels + noise * errors + random.normal(0, 0.2, 500))
     assert ours.test["auc"] > theirs.test["auc"]
     baselines = {"constant rate": result(0 * errors), "logistic regression": theirs}
-    assert f"{words} the logistic regression" in _merit("fm", ours, baselines, "binary")
+    assert f"{words} the logistic regression" in _gain_sentence("fm", ours, baselines, "binary")
 
 
 def test_the_callers_random_state_is_kept():

@@ -37,9 +37,9 @@ def frame(events):
 
 @settings(max_examples=20)
 @given(EVENTS, st.integers(1, 8))
-def test_no_history_age_or_count_holds_anything_from_its_own_time_or_later(events, stretch):
+def test_no_history_age_or_count_holds_anything_from_its_own_time_or_later(events, block):
     recipe = Recipe("y", **KEYS, histories={"h": "i", "at": "t"}, max_history=3)
-    with mock.patch("keras_ctr.events.timeline.STRETCH_ROWS", stretch):
+    with mock.patch("keras_ctr.events.timeline.BLOCK_ROWS", block):
         rows = EventRows(Timeline(recipe, SCHEMA, [open_table(frame(events))]))
         places, encoded = rows.to_frame([PLACE])[PLACE], ctr.data.encode(rows, SCHEMA)
     item, history, ages = (encoded[SCHEMA.input_name(name)] for name in ("i", "h", "at"))
@@ -92,7 +92,7 @@ def test_remembered_events_fill_histories_as_the_whole_log_does_and_none_counts_
     for history, (user, _, now, _) in zip(rows["h"], (events[place] for place in rows[PLACE]), strict=True):
         clicks = sorted((e[2], e[1]) for e in [*old, *new] if user and e[0] == user and e[2] < now and e[3])
         since = clicks[-3:][0][0] if clicks else 0
-        # Events of one moment have no order, so any of the oldest moment's may be those that fit.
+        # Events of one basket have no order, so any of the oldest basket's may be those that fit.
         assert not Counter(history) - Counter(item for time, item in clicks if time >= since)
         assert now < 10 or len(history) == min(len(clicks), 3)
 

@@ -45,7 +45,7 @@ def test_baselines_know_only_the_past_and_are_judged_on_the_next_basket_alone():
     later = [("a", "y", 5), ("a", "q", 5), ("a", "z", 6), ("a", "w", 6), ("new", "z", 5)]
     logs = [open_table(pd.DataFrame(rows, columns=list("uit"))) for rows in (later, past)]
     timeline = Timeline(Recipe("y", **KEYS, negatives=1), {}, logs[:1], earlier=logs[1])
-    judged = np.concatenate([stretch.logs == 0 for stretch in timeline.stretches()])
+    judged = np.concatenate([block.logs == 0 for block in timeline.blocks()])
     found = NextBaskets(timeline, judged).of_baselines(~judged, 1, exclude_seen=False)
     assert found["buy again"].tolist() == [[1, 1, 0.5, 1]]
     assert found["popular"].tolist() == [[0, 0, 0, 0]]
@@ -59,7 +59,7 @@ def test_offsets_make_hard_negatives_count_as_one_uniform_negative():
     timeline = Timeline(recipe, schema, [open_table(log)])
     towers = Towers(ctr.retrieval.TwoTower(schema, candidate_columns=["i"], temperature=0.2))
     sampler = HardNegatives(timeline, towers, 40_000, np.ones(8, bool))
-    (items,), (offsets,) = sampler(next(timeline.stretches(["h"])), np.array([4]))
+    (items,), (offsets,) = sampler(next(timeline.blocks(["h"])), np.array([4]))
     drawn = items[1:] >= 0
     assert np.ptp(np.bincount(items[1:][drawn])[[0, 1, 3]]) > 2000
     masses = np.bincount(items[1:][drawn], np.exp(offsets[1:][drawn]))

@@ -17,7 +17,7 @@ _STEPS_IF_UNKNOWN = 1000
 class AverageWeights(keras.callbacks.Callback):
     """Puts a moving average of the weights in the model at the end of each epoch.
 
-    The callbacks after it judge and save the average, and it is what training leaves behind. The next epoch
+    Later callbacks validate and save the average, and it is what training leaves behind. The next epoch
     goes on from the weights themselves, unless a callback has set others. Unlike Keras's `use_ema`, it also
     averages the statistics of Dice and batch normalisation, and it stays cheap whatever the size
     of the tables: the larger the model, the less often its weights are read.

@@ -1,4 +1,4 @@
-"""The one loop that keeps the best weights: for `fit`, retrieval and an agent's offline start."""
+"""Early stopping that keeps the best weights."""
 
 import math
 import warnings
@@ -48,7 +48,9 @@ class KeepBest(keras.callbacks.Callback):
         optimizer = self.model.optimizer
         logs["learning_rate"] = float(keras.ops.convert_to_numpy(optimizer.learning_rate))
         if (name := next((name for name in _SIGNS if name in logs), None)) is None:
-            raise ValueError("KeepBest has nothing to judge by. Put ctr.callbacks.Validate before it.")
+            raise ValueError(
+                "KeepBest has no validation score to follow. Put ctr.callbacks.Validate before it."
+            )
         score = _SIGNS[name] * logs[name]
         if not math.isfinite(score + logs["loss"]):
             self._give_up(epoch)

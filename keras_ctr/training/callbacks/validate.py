@@ -9,7 +9,7 @@ import numpy as np
 
 from keras_ctr import distribute
 from keras_ctr.data.encoded_rows import EncodedRows, encode_rows
-from keras_ctr.evaluation.metrics import check_measurable, joint_merit, summarize
+from keras_ctr.evaluation.metrics import check_measurable, joint_score, summarize
 from keras_ctr.evaluation.outcomes import label_task, observed, with_scores
 from keras_ctr.evaluation.scoring import score_batches
 from keras_ctr.features import Schema
@@ -76,7 +76,7 @@ class Validate(keras.callbacks.Callback):
                 prefix + name: metrics[name] for name in ("auc", "log_loss", "rmse") if name in metrics
             }
         if several:
-            figures["merit"] = joint_merit(outcomes, self._tasks)
+            figures["merit"] = joint_score(outcomes, self._tasks)
         for name, figure in figures.items():
             logs[f"val_{name}"] = Devices.of(self.model).gather(figure if finite else math.nan)[0]
 
