@@ -201,7 +201,7 @@ def count_rows(
             labels = _labels(batch, tasks, label).astype(np.float64)
             known = ~np.isnan(labels)
             labels, of_known = labels[known], weights[known].astype(np.float64)
-            totals[label] += np.sum(labels > 0), len(labels), of_known.sum(), labels @ of_known
+            totals[label] += np.array([np.sum(labels > 0), len(labels), of_known.sum(), labels @ of_known])
     advice = f"Pass more rows, or rows of your own with {option(name)}." if held_out else "Add the others."
     facts = {}
     for label, (clicks, count, total_weight, total) in totals.items():
