@@ -65,7 +65,10 @@ def test_a_run_stands_beside_its_baselines_and_shows_what_matters(run):
 
 def test_a_blend_is_the_weighted_sum_of_its_members_logits():
     whole = ctr.Schema.infer(LOG, label="clicked")
-    members = {"a": ctr.models.FM(whole.without(set(whole) - set(LOG))), "b": ctr.models.DNN(whole, batch_norm=False)}
+    members = {
+        "a": ctr.models.FM(whole.without(set(whole) - set(LOG))),
+        "b": ctr.models.DNN(whole, batch_norm=False),
+    }
     for member in members.values():
         member.set_weights([np.random.default_rng(0).normal(0, 0.1, w.shape) for w in member.get_weights()])
     first, second = (logit(ctr.predict(member, LOG[:50])) for member in members.values())
