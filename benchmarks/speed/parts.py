@@ -116,7 +116,7 @@ def compile_kernels() -> None:
 
 
 def time_to_auc(part: str, options: Namespace, *, model: str, learning_rate: float, target: float) -> dict:
-    """Trains in short stretches, the library with the least time so far going next."""
+    """Trains in short turns, the library with the least time so far going next."""
     from sklearn.metrics import roc_auc_score
 
     workload, steps = _real_workload(part, model, learning_rate)

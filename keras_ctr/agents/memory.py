@@ -63,7 +63,7 @@ class Memory:
         self.slates: OrderedDict[str, Request] = OrderedDict()
         self.latest: OrderedDict[str, Request] = OrderedDict()
         self.replay: list[Request] = []
-        self.watched: deque[Request] = deque()  # answered, and waiting for `Retention` to judge them
+        self.watched: deque[Request] = deque()  # answered, and waiting for `Retention` to measure them
         self.oldest = 0
         self.now = 0.0
         self.returns = 0

@@ -40,7 +40,7 @@ class Retention:
         self.sensitivity: Terms = []
 
     def update(self, memory: Memory) -> None:
-        """Take the requests that are old enough to judge, and refit once enough of them are new."""
+        """Take the requests that are old enough to measure, and refit once enough of them are new."""
         # Waiting for the quick returns too keeps them from being counted ahead of the departures.
         patience = PATIENCE * memory.usual_absence
         while patience and memory.watched and abs(memory.now - memory.watched[0].time) >= patience:

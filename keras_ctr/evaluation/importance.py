@@ -11,8 +11,8 @@ from keras_ctr.evaluation.outcomes import collect_outcomes, with_scores
 from keras_ctr.evaluation.scoring import score
 from keras_ctr.events.recipe import sample_rows
 from keras_ctr.features import Numeric, Schema
+from keras_ctr.features.base import with_time_columns
 from keras_ctr.features.encoder import Encoded, encoded_batches, stack
-from keras_ctr.features.reading import with_time_columns
 from keras_ctr.tables import Source
 
 _MOST_ROWS, _MOST_SCORES = 10_000, 100_000

@@ -191,3 +191,9 @@ class Column:
     def _check_text(self, argument: str) -> None:
         if not isinstance(value := getattr(self, argument), str) or not value:
             raise ValueError(f"{type(self).__name__} got {argument}={value!r}. Pass a non-empty string.")
+
+
+def with_time_columns(names: Iterable[str], columns: Columns) -> list[str]:
+    """The names, and the `Time` columns that any events' ages among them are measured from."""
+    names = list(names)
+    return [*names, *(columns[name].owner(name) for name in names if columns[name].raw_dtype == "int64")]

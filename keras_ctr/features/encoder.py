@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_ctr.features.base import Encode
+from keras_ctr.features.base import Encode, with_time_columns
 from keras_ctr.features.keys import combine, hashes
-from keras_ctr.features.reading import read_cells, rows_per_batch, with_time_columns
+from keras_ctr.features.reading import read_cells, rows_per_batch
 from keras_ctr.features.schema import Schema
 from keras_ctr.features.tracing import traced
 from keras_ctr.tables import Batch, Table, open_table

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from keras_ctr.features.base import Columns, Encoding
+from keras_ctr.features.base import Columns, Encoding, with_time_columns
 from keras_ctr.features.keys import times_of
-from keras_ctr.features.reading import read_cells, rows_per_batch, with_time_columns
+from keras_ctr.features.reading import read_cells, rows_per_batch
 from keras_ctr.tables import Table, open_table
 
 

@@ -23,9 +23,3 @@ def read_cells(batch: Batch, columns: Columns, names: Iterable[str]) -> Cells:
         if name not in cells:
             cells |= columns[name].read(batch, name, columns)
     return cells
-
-
-def with_time_columns(names: Iterable[str], columns: Columns) -> list[str]:
-    """The names, and the `Time` columns that any events' ages among them are measured from."""
-    names = list(names)
-    return [*names, *(columns[name].owner(name) for name in names if columns[name].raw_dtype == "int64")]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from keras_ctr.features.reading import with_time_columns
+from keras_ctr.features.base import with_time_columns
 from keras_ctr.features.schema import Schema
 
 
