@@ -51,6 +51,7 @@ def train(
     multi_valued: Annotated[
         Texts, option("Read these as lists such as x|y, or A=space for x y.", COLUMNS, "A,B")
     ] = None,
+    text: Annotated[Texts, option("Read these by their words.", COLUMNS, "A,B")] = None,
     vector: Annotated[Texts, option("Read these as vectors of floats.", COLUMNS, "A,B")] = None,
     clock: Annotated[Texts, option("Read these times as hour and weekday.", COLUMNS, "A,B")] = None,
     history: Annotated[Texts, option("Column A lists earlier values of column B.", COLUMNS, "A=B")] = None,
@@ -139,16 +140,23 @@ def train(
 
     histories = _assignments("--history", split_commas(history), "item_history=item_id")
     bins = _literals(_assignments("--hashed", split_commas(hashed), "device_ip=100000"))
-    ids, numbers, vectors, times = map(split_commas, (categorical, numeric, vector, clock))
+    ids, numbers, texts, vectors, times = map(split_commas, (categorical, numeric, text, vector, clock))
     marked = set(map(_with_separator, split_commas(multi_valued)))
     if len(lists := dict(sorted(marked))) < len(marked):
         raise typer.BadParameter("It gives a column two separators. Keep one.", param_hint="--multi-valued")
-    flagged = {"--categorical": ids, "--numeric": numbers, "--vector": vectors, "--clock": times}
+    flagged = {
+        "--categorical": ids,
+        "--numeric": numbers,
+        "--text": texts,
+        "--vector": vectors,
+        "--clock": times,
+    }
     check_distinct({**flagged, "--multi-valued": lists, "--history": histories})
     check_distinct({"--numeric": numbers, "--hashed": bins})
     kinds: dict[str, Any] = {
         **dict.fromkeys(ids, ctr.Categorical(min_count=2)),
         **dict.fromkeys(numbers, ctr.Numeric()),
+        **dict.fromkeys(texts, ctr.Text(min_count=2)),
         **dict.fromkeys(vectors, ctr.Vector()),
         **dict.fromkeys(times, ctr.Time()),
         **{name: ctr.MultiValued(mark, min_count=2) for name, mark in lists.items()},

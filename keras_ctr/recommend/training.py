@@ -65,10 +65,11 @@ class RecommenderSettings(NamedTuple):
 
 
 class Earlier(NamedTuple):
-    """What an update goes on from: a run's model, its name, and how it lists a catalog."""
+    """What an update goes on from: a run's model and its name, whether it has a trained ranker, and its lists."""
 
     model: keras.Model
     name: str
+    has_ranker: bool
     lister: Callable[[Table, Passed], Lister] | None
 
 
@@ -96,7 +97,11 @@ def train_recommender(
     )
     say("\n".join(["", items.schema.summary(), "", *notes, ""]))
 
-    known = {source.name: type(source) for source in sources_of(earlier.model)} if earlier else {}
+    known = (
+        {source.name: type(source) for source in sources_of(earlier.model)}
+        if earlier and earlier.has_ranker
+        else {}
+    )
     sources = [s for name, kind in (known or settings.sources).items() if (s := kind.for_items(items, name))]
     _count(sources, choices, test | targets, items)
     lists = training_lists(timeline, targets, sources, items)
@@ -157,7 +162,8 @@ def _ranker(
         return sources, sum_of_signals(ranker_schema(items.schema, (), sources)), {}
     if earlier:
         for source, old in zip(sources, sources_of(earlier.model), strict=True):
-            source.center.assign(old.center), source.spread.assign(old.spread)
+            source.center.assign(old.center)
+            source.spread.assign(old.spread)
         trained = ranker_of(earlier.model)
         columns = [name for name in Schema.from_model(trained) if name in items.schema]
         candidates = {earlier.name: (partial(rebuilt_on, trained), columns)}

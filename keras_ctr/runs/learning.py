@@ -21,6 +21,8 @@ from keras_ctr.events.recipe import Recipe
 from keras_ctr.features import Column, Schema
 from keras_ctr.model_choice import AUTO, Builder
 from keras_ctr.options import Columns, Events, Fitting
+from keras_ctr.recommend.catalog import MAX_CATALOG_ITEMS
+from keras_ctr.recommend.ranker import sources_of
 from keras_ctr.recommend.training import Earlier, RecommenderSettings, train_recommender
 from keras_ctr.runs.folder import FORMAT_VERSION, RunFolder
 from keras_ctr.runs.lists import RunParts, item_columns_of, lister_of, source_types, top_k_of
@@ -80,13 +82,14 @@ def working(folder: RunFolder | None, verbose: bool) -> Iterator[None]:
 def learn(rows: TrainingRows, job: Job, tables: Mapping[str, Source]) -> Learned:
     """A table gets a click model, a log without labels a recommender, and a labelled log both."""
     recipe = rows.plan.recipe
+    lists: Trained | None
     if recipe.negatives:
         main = lists = _recommender(rows, job, rows.plan.kinds, alone=True)
         metrics = main.metrics
     else:
         main = _click_model(rows, job)
         kinds = _kinds_to_recommend_by(rows, job, Schema.from_model(main.model))
-        lists = _recommender(rows, job, kinds, alone=False) if kinds else None  # type: ignore[assignment]
+        lists = _recommender(rows, job, kinds, alone=False) if kinds else None
         metrics = _with_lists(main.metrics, lists.metrics) if lists else main.metrics
     metrics = {"format_version": FORMAT_VERSION, **metrics}
     for sentence in metrics["warnings"]:
@@ -123,7 +126,9 @@ def _recommender(rows: TrainingRows, job: Job, kinds: Mapping[str, Column], alon
     k, earlier = _top_k(job) or Events.top_k, None
     if run := job.earlier:
         lister = partial(lister_of, run, k=k) if CATALOG in run.tables else None
-        earlier = Earlier(run.recommender or run.model, run.metrics.get("model", AUTO), lister)
+        model, record = run.recommender or run.model, run.metrics.get("recommender", run.metrics)
+        has_ranker = bool(sources_of(model) and record.get("models"))
+        earlier = Earlier(model, record.get("model", AUTO), has_ranker, lister)
     board = (
         job.folder.tensorboard if job.folder and job.fitting.tensorboard and job.devices.is_chief else None
     )
@@ -150,7 +155,10 @@ def _kinds_to_recommend_by(rows: TrainingRows, job: Job, schema: Schema) -> dict
     """A click model's user, item, item's columns and history of items, or nothing without that history."""
     recipe = rows.plan.recipe
     history = [name for name, of in recipe.histories.items() if of == recipe.item and name in schema]
-    if not (history and _top_k(job)) or recipe.other_labels:
+    if not (rows.timeline and history and _top_k(job)) or recipe.other_labels:
+        return {}
+    if not 0 < len(rows.timeline.catalog) <= MAX_CATALOG_ITEMS:
+        messages.say(f"A catalog holds 1 to {MAX_CATALOG_ITEMS:,} items, so this run does not recommend.")
         return {}
     names: Sequence[Any] = [recipe.user, *item_columns_of(recipe, schema)]
     plain = dataclasses.replace(schema[history[0]], times=None, now=None)  # type: ignore[type-var]

@@ -94,6 +94,10 @@ def train(
     tasks = {} if label is None else {name: each or "binary" for name, each in by_label(label, task).items()}
     if label is None and task != "binary":
         raise ValueError(f"Regression needs a number to predict. Name its column with {option('label')}.")
+    if label is None and fitting.negative_sample_rate != 1:
+        raise ValueError(
+            f"{option('negative_sample_rate')} is for a table with one label of clicks. Drop it."
+        )
     devices, auto = Devices.named(fitting.strategy), is_auto(model) and len(tasks) < 2
     builders(model, tasks or {"": "binary"}, fitting.model_options)  # refuses a wrong name before any reading
     folder = None if out is None else RunFolder(out)

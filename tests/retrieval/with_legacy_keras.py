@@ -5,11 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import serving_cases
-from keras_ctr.recommending import catalog
 from scipy.special import logsumexp
 from serving_cases import CANDIDATE_COLUMNS, awkward_rows, http
 
 import keras_ctr as ctr
+from keras_ctr.recommend import catalog
 from keras_ctr.retrieval import Recommender, TwoTower, fit
 
 
@@ -134,3 +134,20 @@ def test_bad_input(models, log, monkeypatch):
     monkeypatch.setattr(catalog, "MAX_CATALOG_ITEMS", 5)
     with pytest.raises(ValueError, match="over 5 items"):
         Recommender(retriever, log)
+
+
+def test_two_towers_are_a_source_of_a_run_that_saves_and_serves(tmp_path):
+    steps = np.arange(6000) % 6
+    starts = np.random.default_rng(0).integers(300, size=1000).repeat(6)
+    log = pd.DataFrame({"user": np.arange(6000) // 6, "item": (starts + steps) % 300, "time": steps})
+    events = ctr.Events(user="user", item="item", time="time", max_history=5, sources=["two_tower"])
+    run = ctr.train(log, events=events, fitting=ctr.Fitting(epochs=2), out=tmp_path)
+    top = run.metrics["top_k"]
+    assert top["two_tower alone"]["hit_rate"] > 5 * top["popular"]["hit_rate"]
+    loaded = ctr.Run.load(tmp_path)
+    np.testing.assert_equal(loaded.retriever.get_weights(), run.retriever.get_weights())
+    users = ctr.data.latest_history(log[:60], user="user", time="time", columns=run.recipe.histories)
+    with ctr.export.local_server(tmp_path / "serving") as url, ctr.export.Client(url, "ctr") as client:
+        assert (
+            client.recommend(users) == loaded.recommend(log[:60]).groupby("user")["item"].agg(list).tolist()
+        )

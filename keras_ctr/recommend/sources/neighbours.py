@@ -54,8 +54,9 @@ class Neighbours(Source):
             best, places = order[places < self.width], places[places < self.width]
             neighbours[pairs.row[best], places] = pairs.col[best]
             strengths[pairs.row[best], places] = values[best]
-        self.neighbours.assign(neighbours)
-        self.strengths.assign(strengths)
+        by_index = np.argsort(neighbours, axis=1)  # so that `signals` can search a row
+        self.neighbours.assign(np.take_along_axis(neighbours, by_index, axis=1))
+        self.strengths.assign(np.take_along_axis(strengths, by_index, axis=1))
 
     def _pairs(self, events: Interactions, counts: np.ndarray) -> Iterator[scipy.sparse.coo_array]:
         """The rows of N before they are divided, for a few items at a time."""
@@ -73,22 +74,28 @@ class Neighbours(Source):
 
     def scores(self, history: Tensor) -> Tensor:
         events = Histories.of(history, _LATEST_EVENTS)
-        neighbours, strengths = self._of(events)
+        neighbours, strengths = (
+            tf.gather(each.value, events.items) for each in (self.neighbours, self.strengths)
+        )
         return events.totals(neighbours, strengths * events.weights([_SHORTLIST_SCALE]), self.items)
 
     def signals(self, history: Tensor, candidates: Tensor) -> Tensor:
         events = Histories.of(history, _LATEST_EVENTS)
-        neighbours, strengths = self._of(events)
-        sums = events.totals_at(
-            neighbours, strengths[..., None] * events.weights(_SCALES)[:, None], candidates
+        neighbours, wanted = (
+            tf.gather(self.neighbours.value, events.items),
+            tf.gather(candidates, events.owners),
         )
+        places = tf.minimum(tf.searchsorted(neighbours, wanted), self.width - 1)
+        is_neighbour = tf.gather(neighbours, places, batch_dims=1) == wanted
+        strengths = tf.gather(
+            tf.reshape(self.strengths.value, [-1]), events.items[:, None] * self.width + places
+        )
+        terms = tf.where(is_neighbour, strengths, 0.0)[..., None] * events.weights(_SCALES)[:, None]
+        sums = tf.math.unsorted_segment_sum(terms, events.owners, events.users)
         return tf.math.log1p(sums / _FAINT)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "width": self.width}
-
-    def _of(self, events: Histories) -> tuple[Tensor, Tensor]:
-        return tf.gather(self.neighbours.value, events.items), tf.gather(self.strengths.value, events.items)
 
 
 @register

@@ -1,0 +1,191 @@
+"""The contract of a source. A new one needs a case here, with its scores written out in NumPy."""
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+import keras_ctr as ctr
+from keras_ctr.recommend.shortlist import NO_ITEM, shortlist
+from keras_ctr.recommend.sources import SOURCES, neighbours
+from keras_ctr.recommend.sources.base import Interactions, Items
+
+SIZE = 14  # with the indices for missing and unknown
+WORDS = ["red", "green", "tea", "cup", "pot", "large"]
+TITLES = [" ".join(np.random.default_rng(n).choice(WORDS, 3, replace=False)) for n in range(SIZE - 2)]
+CATALOG = pd.DataFrame(
+    {"item": [f"i{n:02}" for n in range(SIZE - 2)], "title": TITLES, "kind": list("abc") * 4}
+)
+SCHEMA = ctr.Schema({"item": ctr.Categorical(), "title": ctr.Text(), "kind": ctr.Categorical()}).adapt(
+    CATALOG
+)
+ENCODED = ctr.data.encode(pd.concat([CATALOG[:2].map(lambda _: ""), CATALOG]), SCHEMA)
+ITEMS = Items(SCHEMA, "user", "item", {name: ENCODED[SCHEMA.input_name(name)] for name in SCHEMA}, True)
+
+
+def log(seed, events=80, size=SIZE):
+    random = np.random.default_rng(seed)
+    users, items = np.sort(random.integers(6, size=events)), random.integers(2, size, size=events)
+    return Interactions(users.astype("int32"), items.astype("int32"), random.permutation(events))
+
+
+def decayed(history, scale):
+    """Each item's weight in a history."""
+    weights = np.bincount(history, np.exp(-np.arange(len(history))[::-1] / scale), SIZE)
+    return weights * (np.arange(SIZE) >= 2)
+
+
+def counted(directions, reach):
+    def matrix(events):
+        pairs, counts = np.zeros((SIZE, SIZE)), np.bincount(events.items, minlength=SIZE).clip(1)
+        for first, second in np.ndindex(len(events.items), len(events.items)):
+            steps, i, j = second - first, events.items[first], events.items[second]
+            is_near = np.sign(steps) in directions and abs(steps) <= 3 * reach + 1
+            if is_near and i != j and events.users[first] == events.users[second]:
+                pairs[i, j] += np.exp(-(abs(steps) - 1) / reach)
+        return pairs / counts[:, None] ** 0.5 / counts**0.3
+
+    def scores(events, history):
+        return decayed(history, 4) @ matrix(events)
+
+    def second_signal(events, history):
+        return np.log1p(decayed(history, 2) @ matrix(events) / 0.003)
+
+    return scores, second_signal
+
+
+def alike(column):
+    vectors = TfidfVectorizer(token_pattern=r"\w+").fit_transform(["", "", *CATALOG[column]]).toarray()
+
+    def cosines(history):
+        return decayed(history, 2) @ vectors @ vectors.T
+
+    return (
+        lambda events, history: cosines(history) * (1 + np.bincount(events.items, minlength=SIZE)) ** 0.1,
+        lambda events, history: np.log1p(cosines(history) / 0.05),
+    )
+
+
+def lately(events, span):
+    later = np.array([np.mean(events.times > time) for time in events.times])
+    return np.bincount(events.items, np.exp(-later / span), SIZE)
+
+
+# For each source: its scores of all items, and the second of its signals.
+CASES = {
+    "follows": counted({1}, 1),
+    "precedes": counted({-1}, 1),
+    "shares_users": counted({1, -1}, 6),
+    "similar_text": alike("title"),
+    "similar_categories": alike("kind"),
+    "own_items": (
+        lambda _, history: decayed(history, 256),
+        lambda _, history: np.log1p(decayed(history, 16)),
+    ),
+    "popular": (lambda events, _: lately(events, 0.05), lambda events, _: np.log1p(lately(events, 0.2))),
+}
+every_source = pytest.mark.parametrize("name", SOURCES)
+histories = st.lists(st.lists(st.integers(1, SIZE - 1), max_size=8), min_size=1, max_size=4)
+
+
+def fitted(name, events, items=ITEMS):
+    source = SOURCES[name].for_items(items, name)
+    source.fit(events, items)
+    return source
+
+
+def padded(lists):
+    return tf.constant([[*each, *[0] * (8 - len(each))] for each in lists], tf.int32)
+
+
+def test_every_source_has_a_case():
+    assert set(CASES) == set(SOURCES)
+
+
+@every_source
+@settings(max_examples=6)
+@given(st.integers(0, 99), histories)
+def test_scores_and_signals_match_the_equations_whatever_the_batch(name, seed, lists):
+    source, (scores, second_signal) = fitted(name, events := log(seed)), CASES[name]
+    candidates = np.random.default_rng(seed).integers(2, SIZE, (len(lists), 5), "int32")
+    signals = source.signals(padded(lists), tf.constant(candidates)).numpy()
+    assert signals.shape == (len(lists), 5, source.signal_count)
+    for row, history in enumerate(np.array(each, int) for each in lists):
+        np.testing.assert_allclose(source.scores(padded(lists))[row], scores(events, history), atol=1e-4)
+        np.testing.assert_allclose(
+            signals[row, :, 1], second_signal(events, history)[candidates[row]], atol=1e-4
+        )
+        alone = source.signals(padded([history]), tf.constant(candidates[[row], :1]))
+        np.testing.assert_allclose(alone[0, 0], signals[row, 0], atol=1e-5)
+
+
+@every_source
+def test_a_fit_forgets_the_one_before_and_needs_no_events(name):
+    source = fitted(name, log(0))
+    source.fit(log(1), ITEMS)
+    np.testing.assert_equal(source.get_weights(), fitted(name, log(1)).get_weights())
+    source.fit(log(1, events=0), ITEMS)
+    assert np.isfinite(source.signals(padded([[], [1], [2, 3]]), tf.constant([[0, 1, 2]] * 3))).all()
+
+
+@every_source
+def test_a_source_is_saved_with_a_model_and_gives_each_row_its_own_signals(name, tmp_path):
+    source, inputs = fitted(name, log(0)), [keras.Input((8,), dtype="int32"), keras.Input((), dtype="int32")]
+    source.center.assign(np.ones(source.signal_count))
+    source.spread.assign(np.full(source.signal_count, 2))
+    keras.Model(inputs, source(*inputs)).save(tmp_path / "source.keras")
+    history, candidates = padded([[2, 5, 7], [], [9]]), tf.constant([5, 3, 4])
+    found = keras.models.load_model(tmp_path / "source.keras")([history, candidates]).numpy()
+    np.testing.assert_allclose(
+        2 * found[:, :-1] + 1, source.signals(history, candidates[:, None])[:, 0], atol=1e-5
+    )
+    assert not found[:, -1].any()
+
+
+@every_source
+def test_memory_grows_no_faster_than_the_catalog(name):
+    def weights(size):
+        table = {"item": np.arange(size), "title": np.resize(TITLES, size), "kind": np.arange(size) % 7}
+        schema = ctr.Schema(dict(SCHEMA)).adapt(table)
+        encoded = ctr.data.encode(table, schema)
+        columns = {n: np.insert(encoded[schema.input_name(n)], [0, 0], 0, axis=0) for n in schema}
+        return SOURCES[name].for_items(Items(schema, "user", "item", columns, True), name).count_params()
+
+    assert weights(4000) <= 10 * weights(400)
+
+
+def test_an_item_keeps_its_strongest_neighbours_however_the_pairs_are_cut(monkeypatch):
+    whole = fitted("shares_users", log(0, events=300))
+    monkeypatch.setattr(neighbours, "_PAIRS_AT_ONCE", 500)
+    few = neighbours.SharesUsers(SIZE, 3)
+    few.fit(log(0, events=300), ITEMS)
+    every_item = padded([[item] for item in range(2, SIZE)])
+    scores = whole.scores(every_item).numpy()
+    np.testing.assert_allclose(
+        few.scores(every_item), scores * (scores >= np.sort(scores)[:, [-3]]), atol=1e-6
+    )
+
+
+def test_a_source_with_nothing_to_go_by_is_not_made():
+    bare = ITEMS._replace(encoded={"item": ITEMS.encoded["item"]}, repeats=False)
+    made = {name for name, kind in SOURCES.items() if kind.for_items(bare, name)}
+    assert made == {"follows", "precedes", "shares_users", "popular"}
+
+
+@given(st.integers(0, 999), st.integers(1, 9))
+def test_a_shortlist_is_the_best_of_the_union_and_never_holds_a_blocked_item(seed, length):
+    random = np.random.default_rng(seed)
+    scores = np.where(random.random((3, 9)) < 0.4, -np.inf, random.random((3, 9))).astype("float32")
+    blocked, worth = random.random(9) < 0.3, np.zeros(9)
+    for each in scores:
+        proposed = [item for item in np.argsort(-each) if each[item] > -np.inf and not blocked[item]]
+        worth[proposed[:length]] += 1 / (20 + np.arange(len(proposed[:length])))
+    found = shortlist(list(scores[:, None]), blocked[None], length).items.numpy()[0]
+    found = found[found != NO_ITEM]
+    assert len(set(found)) == len(found) == min(length, np.sum(~blocked))
+    assert not blocked[found].any()
+    np.testing.assert_allclose(worth[found], np.sort(worth[~blocked])[::-1][: len(found)], atol=1e-6)
