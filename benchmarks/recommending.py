@@ -55,7 +55,9 @@ def beauty(folder: Path, flags: list[object], titles: bool = True, published: bo
 def retail(folder: Path, flags: list[object]) -> None:
     """Trains on the lines before November 2011."""
     lines = pd.read_parquet(data_file("tables/online_retail.parquet"))
-    lines = lines.rename(columns={"CustomerID": "user_id", "StockCode": "item_id", "InvoiceDate": "timestamp"})
+    lines = lines.rename(
+        columns={"CustomerID": "user_id", "StockCode": "item_id", "InvoiceDate": "timestamp"}
+    )
     is_past = lines["timestamp"] < "2011-11-01"
     measure(folder, flags, lines[is_past], lines[~is_past])
 
@@ -69,7 +71,9 @@ def movielens(folder: Path, flags: list[object], liked: bool = False) -> None:
     )
     chosen = ratings["timestamp"].where(ratings["rating"] >= (4 if liked else 0))
     last = chosen.groupby(ratings["user_id"]).transform("max")
-    ratings, flags = (ratings, [*flags, "--label", "rating>=4"]) if liked else (ratings.drop(columns="rating"), flags)
+    ratings, flags = (
+        (ratings, [*flags, "--label", "rating>=4"]) if liked else (ratings.drop(columns="rating"), flags)
+    )
     measure(folder, flags, ratings[~(ratings["timestamp"] >= last)], ratings[chosen == last], items=films)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from keras_ctr.events.event_rows import EventRows
 from keras_ctr.events.timeline import Timeline
 from keras_ctr.features import Categorical, Column, Schema
-from keras_ctr.features.base import FIRST_VALUE_INDEX
+from keras_ctr.features.base import FIRST_VALUE_INDEX, Encoding
 from keras_ctr.features.encoder import encoded_batches, stack
 from keras_ctr.features.fitting import fit_encodings
 from keras_ctr.features.vocabulary import Vocabulary
@@ -31,7 +31,7 @@ def describe_items(timeline: Timeline, kinds: Mapping[str, Column], earlier: Sch
     described = [name for name in timeline.catalog.column_names if name in kinds and name != item]
     others = [name for name in fields if name not in (item, *described)]
 
-    encodings = {item: Vocabulary(timeline.catalog[item].to_pylist(), _counts(timeline))}
+    encodings: dict[str, Encoding] = {item: Vocabulary(timeline.catalog[item].to_pylist(), _counts(timeline))}
     for names, rows in ((described, catalog), (others, EventRows(timeline))):
         known = {name: earlier.encoding(name) if earlier and name in earlier else None for name in names}
         encodings |= {name: encoding for name, encoding in known.items() if encoding}
@@ -41,8 +41,8 @@ def describe_items(timeline: Timeline, kinds: Mapping[str, Column], earlier: Sch
     batches = [inputs for _, inputs in encoded_batches(catalog, schema, columns=[item, *described])]
     encoded = {}
     for name in (item, *described):
-        rows = stack([inputs[schema.input_name(name)] for inputs in batches])
-        encoded[name] = np.concatenate([np.zeros((FIRST_VALUE_INDEX, *rows.shape[1:]), rows.dtype), rows])
+        cells = stack([inputs[schema.input_name(name)] for inputs in batches])
+        encoded[name] = np.insert(cells, [0] * FIRST_VALUE_INDEX, 0, axis=0)
     return Items(schema, timeline.recipe.user or "", item, encoded, timeline.recipe.repeats)
 
 

@@ -29,10 +29,10 @@ _ANCHOR = 0.05
 class ListSoftmax(keras.Loss):
     """The cross-entropy of a softmax over each list of `length` consecutive rows.
 
-        loss = -sum_j y_j log softmax(z)_j / sqrt(sum_j y_j) + anchor * logsumexp(z)^2
+        loss = -sum_j y_j log softmax(z)_j / sqrt(sum_j y_j) + anchor * log(mean_j exp(z_j))^2
 
     A large basket counts for more than a small one, but not in proportion. A softmax leaves each list's level
-    free, so the last term holds it where `exp(z)` is an item's share of the list's chance.
+    free, so the last term holds it where `exp(z)` is an item's chance over that of the list's average item.
     """
 
     def __init__(self, length: int) -> None:
@@ -45,7 +45,7 @@ class ListSoftmax(keras.Loss):
         level = ops.logsumexp(logits, axis=1)
         surprise = ops.sum(taken * (level[:, None] - logits), axis=1) * ops.rsqrt(ops.sum(taken, axis=1))
         # For each row and not each list, since a model's penalties are set against a loss for each row.
-        return (surprise + _ANCHOR * level**2) / self._length
+        return (surprise + _ANCHOR * (level - math.log(self._length)) ** 2) / self._length
 
 
 def fit_ranker(

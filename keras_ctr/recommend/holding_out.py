@@ -1,23 +1,36 @@
 """Which events test a recommender, which teach its ranker, and which its sources may count."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from keras_ctr.events.timeline import Timeline
 from keras_ctr.features.base import FIRST_VALUE_INDEX
 from keras_ctr.recommend.sources.base import Interactions
 
-_TRAINING_LISTS = 25_000
+MOST_BASKETS = 25_000  # for the test, and as many for the ranker
 _MOST_HELD_OUT = 0.2  # of all events, and of one user's baskets
+_CUTS = (0.9, 0.8, 0.7, 0.6)  # shares of the events that come before
+
+
+class Round(NamedTuple):
+    """The `targets` are baskets for the ranker to predict, while the sources do not see the `hidden` events."""
+
+    hidden: np.ndarray
+    targets: np.ndarray
 
 
 class Choices:
     """The events of a timeline in which a user chose an item. Every mask has an entry for each of its rows.
 
-    A basket is a user's events at one time. A user's first basket is never held out, since no history
+    A basket is a user's events at one time. A user's first basket is never predicted, since no history
     comes before it.
-    """
 
-    TEST_USERS = 25_000
+    Attributes:
+        chosen: Which rows those events are.
+        has_regulars: Whether users come back to items, and most of the latest events are by earlier users.
+            A list is then for their next visit, so baskets are held out by time, and not each user's last.
+    """
 
     def __init__(self, timeline: Timeline) -> None:
         parts = [
@@ -32,47 +45,74 @@ class Choices:
         ]
         users, items, times, self._logs, self.chosen = map(np.concatenate, zip(*parts, strict=True))
         self._events, self._seed = Interactions(users, items, times), timeline.recipe.seed
+        latest = self.latest(self.chosen)
+        is_back = np.isin(users[latest], users[self.chosen & ~latest])
+        self.has_regulars = bool(timeline.recipe.repeats and 2 * is_back.sum() > len(is_back))
 
-    def without(self, held_out: np.ndarray) -> Interactions:
+    def without(self, hidden: np.ndarray) -> Interactions:
         """What the sources may count."""
-        return self._events.take(self.chosen & ~held_out)
+        return self._events.take(self.chosen & ~hidden)
 
-    def for_testing(self) -> np.ndarray:
-        """Each user's last basket."""
-        return self._last_baskets(self.chosen, self.TEST_USERS, each=1)
+    def has_sequences(self) -> bool:
+        return bool(_Baskets.of(self._events, self.chosen).earlier.any())
 
     def of_log(self, number: int) -> np.ndarray:
         return self.chosen & (self._logs == number)
 
-    def latest_of_log(self, number: int) -> np.ndarray:
-        """The latest tenth of one log's events, with whole baskets."""
-        own = self.of_log(number)
-        return (
-            own & (self._events.times >= np.quantile(self._events.times[own], 0.9, method="higher"))
-            if own.any()
-            else own
-        )
+    def latest(self, among: np.ndarray, cut: float = _CUTS[0]) -> np.ndarray:
+        """The events after this share of them, with whole baskets."""
+        times = self._events.times
+        return among & (times >= np.quantile(times[among], cut, method="higher")) if among.any() else among
 
-    def for_ranker(self, test: np.ndarray) -> np.ndarray:
-        """The last baskets before the test. Where users are few, each gives several."""
+    def last_baskets(self, among: np.ndarray, each: int = 1) -> np.ndarray:
+        """Up to `each` of every user. If that is too many in all, only some users'."""
+        baskets = _Baskets.of(self._events, among)
+        allowed = np.clip(_MOST_HELD_OUT * (baskets.earlier + baskets.later + 1) // 1, 1, each)
+        held = (baskets.earlier > 0) & (baskets.later < allowed)
+        share = _MOST_HELD_OUT * among.sum() / max(baskets.sizes[held].sum(), 1)
+        return self._sampled(among, baskets, held, share)
+
+    def rounds(self, test: np.ndarray, by_time: bool) -> list[Round]:
+        """By time, each user's first basket after each of a few cuts. Otherwise their last before the test."""
         among = self.chosen & ~test
-        users = np.count_nonzero(np.diff(self._events.users[among], prepend=-1))
-        return self._last_baskets(among, _TRAINING_LISTS, each=max(_TRAINING_LISTS // max(users, 1), 1))
+        if not by_time:
+            users = int(np.count_nonzero(np.diff(self._events.users[among], prepend=-1)))
+            targets = self.last_baskets(among, each=max(MOST_BASKETS // max(users, 1), 1))
+            return [Round(test | targets, targets)]
+        baskets, rounds, count = _Baskets.of(self._events, among), [], 0
+        for cut in _CUTS:
+            hidden = self.latest(among, cut)
+            is_later = hidden[among][np.cumsum(baskets.sizes) - 1]
+            is_next = is_later & ~np.roll(is_later, 1) & (baskets.earlier > 0)
+            rounds.append(Round(test | hidden, self._sampled(among, baskets, is_next)))
+            if 2 * (count := count + is_next.sum()) > MOST_BASKETS:
+                break
+        return rounds
 
-    def _last_baskets(self, among: np.ndarray, most: int, each: int) -> np.ndarray:
-        """Up to `each` baskets of a user. If that is too many in all, only some users'."""
-        users, times = self._events.users[among], self._events.times[among]
-        starts = np.flatnonzero((np.diff(users, prepend=-1) != 0) | (np.diff(times, prepend=0) != 0))
-        sizes, owners = np.diff(starts, append=len(users)), users[starts]
-        earlier = np.arange(len(starts)) - np.searchsorted(owners, owners)
-        later = np.searchsorted(owners, owners, side="right") - np.arange(len(starts)) - 1
-        allowed = np.clip(_MOST_HELD_OUT * (earlier + later + 1) // 1, 1, each)
-        held = (earlier > 0) & (later < allowed)
-        if held.any():
-            share = min(most / held.sum(), _MOST_HELD_OUT * len(users) / sizes[held].sum())
-            held &= (
-                np.random.default_rng([self._seed, len(users)]).random(len(among), np.float32)[owners] < share
-            )
+    def _sampled(
+        self, among: np.ndarray, baskets: "_Baskets", held: np.ndarray, share: float = 1.0
+    ) -> np.ndarray:
+        """The events of the `held` baskets, for at most this share of the users."""
+        share = min(share, MOST_BASKETS / max(held.sum(), 1))
+        draws = np.random.default_rng([self._seed, len(held)]).random(len(among), np.float32)
         mask = np.zeros(len(among), bool)
-        mask[among] = held.repeat(sizes)
+        mask[among] = (held & (draws[baskets.users] < share)).repeat(baskets.sizes)
         return mask
+
+
+class _Baskets(NamedTuple):
+    """For each basket: its user, its number of events, and how many of the user's come before and after."""
+
+    users: np.ndarray
+    sizes: np.ndarray
+    earlier: np.ndarray
+    later: np.ndarray
+
+    @classmethod
+    def of(cls, events: Interactions, among: np.ndarray) -> "_Baskets":
+        users, times = events.users[among], events.times[among]
+        starts = np.flatnonzero((np.diff(users, prepend=-1) != 0) | (np.diff(times, prepend=0) != 0))
+        owners, places = users[starts], np.arange(len(starts))
+        earlier = places - np.searchsorted(owners, owners)
+        later = np.searchsorted(owners, owners, side="right") - places - 1
+        return cls(owners, np.diff(starts, append=len(users)), earlier, later)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -14,6 +14,7 @@ from keras_ctr.layers import Linear
 from keras_ctr.layers.common import Tensor, register
 from keras_ctr.layers.schema_layer import SchemaLayer
 from keras_ctr.models import DNN
+from keras_ctr.models.rebuilding import rebuilt_on
 from keras_ctr.recommend.sources.base import Items, Source
 
 _FEW_VALUES = 300
@@ -30,6 +31,13 @@ class RequestSchema(SchemaLayer):
         return keras.KerasTensor(inputs[0].shape, inputs[0].dtype)
 
 
+class Candidate(NamedTuple):
+    """A ranker to try: a function from a schema to it, and the columns that it reads beside the signals."""
+
+    build: Callable[[Schema], keras.Model]
+    columns: list[str]
+
+
 def signals_column(source: Source) -> str:
     return f"{source.name} signals"
 
@@ -44,13 +52,23 @@ def ranker_schema(schema: Schema, columns: Iterable[str], sources: Sequence[Sour
     return Schema.from_encodings(kinds, encodings)
 
 
-def default_rankers(items: Items) -> dict[str, tuple[Callable[[Schema], keras.Model], list[str]]]:
+def default_rankers(items: Items) -> dict[str, Candidate]:
     """Small networks, each with its columns. Neither embeds an id, since the sources say more of those."""
     schema = items.schema
     build = partial(DNN, hidden_units=(64, 32), batch_norm=False, dropout=0.0, minibatch_l2=0.0)
     plain = [name for name in schema.fields if name not in (items.user, items.column)]
     plain = [name for name in plain if schema.outline(name).size <= _FEW_VALUES or schema.outline(name).dense]
-    return {"dnn": (build, [])} | ({"dnn_with_columns": (build, plain)} if plain else {})
+    return {"dnn": Candidate(build, [])} | ({"dnn_with_columns": Candidate(build, plain)} if plain else {})
+
+
+def continued(model: keras.Model, sources: Sequence[Source], items: Items) -> Candidate:
+    """An earlier recommender's ranker. The new sources take over the scales that it was trained on."""
+    for source in sources:
+        old = model.get_layer(source.name)
+        source.center.assign(old.center)
+        source.spread.assign(old.spread)
+    ranker = _ranker_of(model)
+    return Candidate(partial(rebuilt_on, ranker), [n for n in Schema.from_model(ranker) if n in items.schema])
 
 
 def sum_of_signals(schema: Schema) -> keras.Model:
@@ -73,7 +91,7 @@ def assemble(schema: Schema, item: str, sources: Sequence[Source], ranker: keras
     return keras.Model(inputs, _called_on(ranker, inputs | signals), name=ranker.name)
 
 
-def ranker_of(model: keras.Model) -> keras.Model:
+def _ranker_of(model: keras.Model) -> keras.Model:
     """The ranker within a model that `assemble` made, with the same weights."""
     schemas = (layer.schema for layer in model.layers if isinstance(layer, SchemaLayer))
     own = next(schema for schema in schemas if signals_column(sources_of(model)[0]) in schema)

@@ -1,6 +1,6 @@
 """The shortlists that a ranker learns from: those that the sources give for baskets they have not seen."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,7 @@ from keras_ctr.events.timeline import Timeline, UserBlock
 from keras_ctr.features.base import FIRST_VALUE_INDEX
 from keras_ctr.features.encoder import batch_encoder, stack
 from keras_ctr.features.tracing import traced
+from keras_ctr.recommend.holding_out import Choices, Round
 from keras_ctr.recommend.ranker import history_of
 from keras_ctr.recommend.shortlist import LENGTH, NO_ITEM, proposals, shortlist
 from keras_ctr.recommend.sources.base import Items, Source
@@ -45,16 +46,9 @@ class TrainingLists:
 
 
 def training_lists(
-    timeline: Timeline, targets: np.ndarray, sources: Sequence[Source], items: Items
+    timeline: Timeline, choices: Choices, rounds: Sequence[Round], sources: Sequence[Source], items: Items
 ) -> TrainingLists | None:
-    """Returns None if no shortlist holds its target.
-
-    Args:
-        timeline: The log.
-        targets: For each of its rows, whether it is in a basket to predict.
-        sources: They must not have been fitted on those rows.
-        items: The catalog.
-    """
+    """Fits the sources anew for each round. It returns None if no shortlist holds its target."""
     schema, length = items.schema, min(LENGTH, items.size - FIRST_VALUE_INDEX)
     history = history_of(schema, items.column)
     columns = tuple(name for name in schema if name not in items.encoded)
@@ -68,8 +62,14 @@ def training_lists(
     at_once = int(np.clip(_CELLS_AT_ONCE // items.size, 1, _MOST_AT_ONCE))
     parts: list[list[np.ndarray]] = []
     hits, sizes = [], []
-    for block in timeline.blocks(columns):
-        is_target = block.of(targets)
+
+    def blocks() -> Iterator[tuple[UserBlock, np.ndarray]]:
+        for hidden, targets in rounds:
+            for source in sources:
+                source.fit(choices.without(hidden), items)
+            yield from ((block, block.of(targets)) for block in timeline.blocks(columns))
+
+    for block, is_target in blocks():
         if not len(rows := np.unique(block.basket_start[is_target])):
             continue
         inputs = batch_encoder(schema, columns)(block.batch(rows, columns))

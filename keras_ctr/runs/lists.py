@@ -30,11 +30,13 @@ class RunParts(Protocol):
 
     model: keras.Model
     recommender: keras.Model | None
-    retriever: keras.Model | None
     recipe: Recipe
     metrics: dict[str, Any]
     tables: dict[str, Any]
     version: int | None
+
+    @property
+    def retriever(self) -> keras.Model | None: ...
 
 
 def item_columns_of(recipe: Recipe, schema: Schema) -> list[str]:

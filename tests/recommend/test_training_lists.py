@@ -87,7 +87,7 @@ def test_the_loss_is_a_softmax_over_the_items_of_each_list():
     labels = np.array([[1, 0, 1, 0], [0, 1, 0, -1]])
     first, second = logits[0], logits[1, :3]
     surprise = -log_softmax(first)[[0, 2]].sum() / 2**0.5 - log_softmax(second)[1]
-    expected = (surprise + 0.05 * (logsumexp(first) ** 2 + logsumexp(second) ** 2)) / 8
+    expected = (surprise + 0.05 * (logsumexp(first, b=1 / 4) ** 2 + logsumexp(second, b=1 / 4) ** 2)) / 8
     assert float(ListSoftmax(4)(labels.reshape(-1, 1), logits.reshape(-1, 1))) == pytest.approx(
         expected, 1e-5
     )

@@ -2,7 +2,8 @@
 
 from keras_ctr.recommend.sources.base import Source
 from keras_ctr.recommend.sources.content import SimilarCategories, SimilarText
-from keras_ctr.recommend.sources.neighbours import Follows, Precedes, SharesUsers
+from keras_ctr.recommend.sources.embeddings import SamePeriod, SameTaste
+from keras_ctr.recommend.sources.neighbours import Follows, FollowsLater, Precedes, SharesUsers
 from keras_ctr.recommend.sources.own_items import OwnItems
 from keras_ctr.recommend.sources.popular import Popular
 
@@ -10,8 +11,11 @@ __all__ = ["SOURCES", "Popular", "Source"]
 
 SOURCES: dict[str, type[Source]] = {
     "follows": Follows,
+    "follows_later": FollowsLater,
     "precedes": Precedes,
     "shares_users": SharesUsers,
+    "same_taste": SameTaste,
+    "same_period": SamePeriod,
     "similar_text": SimilarText,
     "similar_categories": SimilarCategories,
     "own_items": OwnItems,

@@ -106,6 +106,13 @@ class Follows(Neighbours):
 
 
 @register
+class FollowsLater(Neighbours):
+    """The items that users take some time after those of the history."""
+
+    directions, reach = (1,), 4.0
+
+
+@register
 class Precedes(Neighbours):
     """The items that users take right before those of the history."""
 
