@@ -14,7 +14,7 @@ _CUTS = (0.9, 0.8, 0.7, 0.6)  # shares of the events that come before
 
 
 class Round(NamedTuple):
-    """The `targets` are baskets for the ranker to predict, while the sources do not see the `hidden` events."""
+    """The ranker predicts the `targets`, from sources that have not seen the `hidden` events."""
 
     hidden: np.ndarray
     targets: np.ndarray
@@ -73,7 +73,7 @@ class Choices:
         return self._sampled(among, baskets, held, share)
 
     def rounds(self, test: np.ndarray, by_time: bool) -> list[Round]:
-        """By time, each user's first basket after each of a few cuts. Otherwise their last before the test."""
+        """By time, each user's first basket after each of a few cuts, and otherwise their last ones."""
         among = self.chosen & ~test
         if not by_time:
             users = int(np.count_nonzero(np.diff(self._events.users[among], prepend=-1)))

@@ -7,7 +7,9 @@ import pytest
 import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.ndimage import gaussian_filter1d
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.metrics.pairwise import cosine_similarity
 
 import keras_ctr as ctr
 from keras_ctr.recommend.shortlist import NO_ITEM, shortlist
@@ -70,6 +72,35 @@ def alike(column):
     )
 
 
+def taste_cosines(events):
+    """With as many dimensions as users, the singular vectors span the rows of the matrix."""
+    taken = pd.crosstab(events.users, events.items).reindex(columns=range(SIZE), fill_value=0).to_numpy()
+    taken = taken / np.sqrt(1 + taken.sum(axis=1, keepdims=True)) / np.sqrt(1 + taken.sum(axis=0))
+    return cosine_similarity(np.linalg.svd(taken, full_matrices=False)[2].T * taken.any(axis=0)[:, None])
+
+
+def period_overlaps(events):
+    counts = np.histogram2d(
+        events.items, events.times * 48 // len(events.times), [range(SIZE + 1), range(49)]
+    )[0]
+    shares = gaussian_filter1d(counts, 0.7, axis=1) + 0.5 / 48
+    shares /= shares.sum(axis=1, keepdims=True)
+    return 48 * shares @ shares.T
+
+
+def by_vectors(similarities, prior, signal):
+    def similarity(events, history, scale):
+        weights = decayed(history, scale)
+        return weights / (weights.sum() or 1) @ similarities(events)
+
+    return (
+        lambda events, history: (
+            similarity(events, history, 4).clip(0) * prior(np.bincount(events.items, None, SIZE))
+        ),
+        lambda events, history: signal(similarity(events, history, 2)),
+    )
+
+
 def lately(events, span):
     later = np.array([np.mean(events.times > time) for time in events.times])
     return np.bincount(events.items, np.exp(-later / span), SIZE)
@@ -78,8 +109,11 @@ def lately(events, span):
 # For each source: its scores of all items, and the second of its signals.
 CASES = {
     "follows": counted({1}, 1),
+    "follows_later": counted({1}, 4),
     "precedes": counted({-1}, 1),
     "shares_users": counted({1, -1}, 6),
+    "same_taste": by_vectors(taste_cosines, lambda counts: counts**0.25, lambda similarity: similarity),
+    "same_period": by_vectors(period_overlaps, lambda counts: counts, lambda each: np.log(each + 0.05)),
     "similar_text": alike("title"),
     "similar_categories": alike("kind"),
     "own_items": (
@@ -173,7 +207,7 @@ def test_an_item_keeps_its_strongest_neighbours_however_the_pairs_are_cut(monkey
 def test_a_source_with_nothing_to_go_by_is_not_made():
     bare = ITEMS._replace(encoded={"item": ITEMS.encoded["item"]}, repeats=False)
     made = {name for name, kind in SOURCES.items() if kind.for_items(bare, name)}
-    assert made == {"follows", "precedes", "shares_users", "popular"}
+    assert made == SOURCES.keys() - {"similar_text", "similar_categories", "own_items"}
 
 
 @given(st.integers(0, 999), st.integers(1, 9))

@@ -36,31 +36,27 @@ def random_log(random):
     return pd.DataFrame({"u": users, "i": random.integers(ITEMS, size=len(times)), "t": times})
 
 
-def held_out(timeline):
-    choices = Choices(timeline)
-    test = choices.for_testing()
-    return choices, test, choices.for_ranker(test)
-
-
-def lists_of(log):
+def lists_of(log, by_time):
+    """The lists of the last round, and the rows of their targets."""
     timeline = timeline_of(log)
-    items, (choices, test, targets) = describe_items(timeline, KINDS), held_out(timeline)
+    items, choices = describe_items(timeline, KINDS), Choices(timeline)
+    test = choices.latest(choices.chosen) if by_time else choices.last_baskets(choices.chosen)
+    rounds = choices.rounds(test, by_time)[-1:]
     sources = [source for name, kind in SOURCES.items() if (source := kind.for_items(items, name))]
-    for source in sources:
-        source.fit(choices.without(test | targets), items)
-    return training_lists(timeline, targets, sources, items), targets[: len(log)]
+    return training_lists(timeline, choices, rounds, sources, items), rounds[0].targets[: len(log)]
 
 
-@settings(max_examples=4)
+@pytest.mark.parametrize("by_time", [False, True])
+@settings(max_examples=2)
 @given(st.integers(0, 999))
-def test_no_signal_sees_its_own_target_or_a_later_event_of_its_user(seed):
+def test_no_signal_sees_its_own_target_or_a_later_event_of_its_user(by_time, seed):
     log = random_log(random := np.random.default_rng(seed))
-    lists, targets = lists_of(log)
+    lists, targets = lists_of(log, by_time)
     baskets = log[targets].drop_duplicates(["u", "t"]).reset_index(drop=True)
     assert len(baskets) == len(lists)
     cuts = log["u"].map(baskets.sample(frac=1, random_state=seed).groupby("u")["t"].first())
     shifted = (log["i"] + random.integers(1, ITEMS, len(log))) % ITEMS
-    others, _ = lists_of(log.assign(i=shifted.where(log["t"] >= cuts, log["i"])))
+    others, _ = lists_of(log.assign(i=shifted.where(log["t"] >= cuts, log["i"])), by_time)
     unchanged = (baskets["t"] <= baskets["u"].map(cuts.groupby(log["u"]).first())).to_numpy()
     assert (lists.taken[unchanged] != others.taken[unchanged]).any()
     np.testing.assert_equal(lists.candidates[unchanged], others.candidates[unchanged])
@@ -73,13 +69,28 @@ def test_no_signal_sees_its_own_target_or_a_later_event_of_its_user(seed):
 @given(st.integers(0, 999))
 def test_whole_baskets_are_held_out_in_order_and_never_a_users_first(seed):
     log = random_log(np.random.default_rng(seed))
-    _, test, targets = held_out(timeline_of(log))
+    choices = Choices(timeline_of(log))
+    ((_, targets),) = choices.rounds(test := choices.last_baskets(choices.chosen), by_time=False)
     assert not (test | targets)[len(log) :].any()
     log["part"] = (targets + 2 * test)[: len(log)]
     assert log["part"].max() == 2
     assert log.groupby(["u", "t"])["part"].nunique().max() == 1
     assert log.groupby("u")["part"].is_monotonic_increasing.all()
     assert not log.groupby("u")["part"].first().any()
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 999))
+def test_by_time_a_target_is_its_users_first_basket_after_all_that_the_sources_count(seed):
+    log = random_log(np.random.default_rng(seed))
+    choices = Choices(timeline_of(log))
+    assert choices.has_regulars
+    test = choices.latest(choices.chosen)
+    for hidden, targets in choices.rounds(test, by_time=True):
+        later = log[hidden[: len(log)] & ~test[: len(log)]]
+        assert later.empty or choices.without(hidden).times.max() < later["t"].min() * 10**9
+        expected = later[later["t"] == later.groupby("u")["t"].transform("min")]
+        assert np.flatnonzero(targets).tolist() == expected.index.tolist()
 
 
 def test_the_loss_is_a_softmax_over_the_items_of_each_list():
