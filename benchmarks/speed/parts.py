@@ -11,6 +11,7 @@ from functools import partial
 
 import numpy as np
 
+from benchmarks.papers import paper_form
 from benchmarks.speed.commands import whole_commands
 from benchmarks.speed.contenders import OURS, ROOT, Process, WorkerFailed
 from benchmarks.workloads import BATCH_SIZE, Workload, field_workload, history_workload
@@ -109,13 +110,13 @@ def compile_kernels() -> None:
     columns = {"user": ctr.Categorical(), "item": ctr.Categorical(), "seen": ctr.History(of="item")}
     schema = ctr.Schema(columns).adapt(table)
     for name in ("AFM", "AutoInt", "DIN", "DIEN"):
-        model = getattr(ctr.models, name)(schema)
+        model = paper_form(name, schema)
         model.compile("sgd", "mse")
         model.train_on_batch(ctr.data.encode(table, schema), np.zeros((2, 1)))
 
 
 def time_to_auc(part: str, options: Namespace, *, model: str, learning_rate: float, target: float) -> dict:
-    """Trains in short stretches, the library with the least time so far going next."""
+    """Trains in short turns, the library with the least time so far going next."""
     from sklearn.metrics import roc_auc_score
 
     workload, steps = _real_workload(part, model, learning_rate)

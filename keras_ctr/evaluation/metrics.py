@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import entr
 
+from keras_ctr.data.encoded_rows import NO_GROUP
 from keras_ctr.evaluation.intervals import METRICS, interval, mean
-from keras_ctr.evaluation.outcomes import NO_GROUP, Outcomes
+from keras_ctr.evaluation.outcomes import Outcomes
 
 _TOLERATED = 1.1  # The factor by which predicted clicks may miss the observed ones.
 _OF_TASK = {"regression": ["rmse"], "q_value": ["auc"]}
@@ -67,8 +68,8 @@ def mean_loss(outcomes: Outcomes, task: str) -> float:
     return METRICS["rmse" if task == "regression" else "log_loss"](outcomes).value
 
 
-def joint_merit(outcomes: Mapping[str, Outcomes], tasks: Mapping[str, str]) -> float:
-    """What several tasks are judged by: the mean of each one's AUC, or share of variance explained."""
+def joint_score(outcomes: Mapping[str, Outcomes], tasks: Mapping[str, str]) -> float:
+    """One score for several tasks: the mean of their AUCs, or for a regression of its R squared."""
     return float(
         np.mean(
             [

@@ -8,12 +8,14 @@ import keras
 import numpy as np
 import pandas as pd
 
-from keras_ctr.data.recipe import Recipe, sample_rows
+from keras_ctr.data.encoded_rows import EncodedRows
 from keras_ctr.evaluation.explanation import explain
 from keras_ctr.evaluation.intervals import METRICS, Z, paired_intervals
-from keras_ctr.evaluation.metrics import check_measurable, joint_merit, summarize
-from keras_ctr.evaluation.outcomes import Outcomes, collect_outcomes
+from keras_ctr.evaluation.metrics import check_measurable, joint_score, summarize
+from keras_ctr.evaluation.outcomes import Outcomes, collect_outcomes, observed, with_scores
+from keras_ctr.evaluation.scoring import check_scores, score_batches
 from keras_ctr.evaluation.tracing import has_attention
+from keras_ctr.events.recipe import Recipe, sample_rows
 from keras_ctr.features import Schema
 from keras_ctr.tables import Source
 
@@ -71,7 +73,7 @@ class Result:
 _NOT_STORED = ("name", "outcomes", "valid_outcomes", "attention", "example", "others")
 
 
-def merit(metrics: Mapping[str, float]) -> float:
+def selection_score(metrics: Mapping[str, float]) -> float:
     """The figure that models and epochs are chosen by, from metrics or an epoch's logs. Higher is better."""
     found = {name.removeprefix("val_"): value for name, value in metrics.items()}
     return found["merit"] if "merit" in found else found["auc"] if "auc" in found else -found["rmse"]
@@ -80,22 +82,30 @@ def merit(metrics: Mapping[str, float]) -> float:
 def measure(
     name: str,
     model: keras.Model,
-    recipe: Recipe,
-    valid: Source,
-    test: Source,
+    tasks: Mapping[str, str],
+    weight: str | None,
+    valid: EncodedRows,
+    test: EncodedRows,
     *,
     epochs: list[dict[str, float]],
     seconds: float,
 ) -> Result:
-    on_valid, on_test = (outcomes_of(model, rows, recipe) for rows in (valid, test))
-    facts = model.count_params(), seconds, int(np.nanargmax([-np.inf, *map(merit, epochs)])), epochs
+    """Scores the held-out rows. `weight` is the name of their column of weights, for messages."""
+
+    def outcomes_on(rows: EncodedRows) -> dict[str, Outcomes]:
+        scores = score_batches(model, (batch.inputs for batch in rows))
+        check_scores(scores)
+        return with_scores(observed(rows), model, scores, tasks)
+
+    on_valid, on_test = outcomes_on(valid), outcomes_on(test)
+    facts = model.count_params(), seconds, int(np.nanargmax([-np.inf, *map(selection_score, epochs)])), epochs
     results = {}
-    for label, task in recipe.tasks.items():
+    for label, task in tasks.items():
         for outcomes in (on_valid, on_test):
-            check_measurable(outcomes[label], task, label, recipe.weight)
+            check_measurable(outcomes[label], task, label, weight)
         metrics = summarize(on_valid[label], task), summarize(on_test[label], task, intervals=True)
         results[label] = Result(name, metrics[0], metrics[1], *facts, on_test[label], on_valid[label])
-    first = results.pop(recipe.label)
+    first = results.pop(next(iter(tasks)))
     first.others = results
     return first
 
@@ -139,7 +149,7 @@ def add_attention(result: Result, model: keras.Model, test: Source) -> None:
 def winner_of(results: list[Result], tasks: Mapping[str, str]) -> Result:
     def figure(result: Result) -> float:
         outcomes = {label: result.of(label).valid_outcomes for label in tasks}
-        return joint_merit(outcomes, tasks) if result.others else merit(result.valid)
+        return joint_score(outcomes, tasks) if result.others else selection_score(result.valid)
 
     return max(results, key=figure)
 
@@ -149,7 +159,7 @@ def compare(results: list[Result], task: str) -> None:
     intervals = paired_intervals({each.name: each.outcomes for each in results}, task)
     for result in results[1:]:
         result.gain, result.gain_interval = (
-            merit(result.test) - merit(results[0].test),
+            selection_score(result.test) - selection_score(results[0].test),
             intervals[result.name],
         )
 

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from keras_ctr._common.messages import on_command_line, option
-from keras_ctr.data.event_rows import EventRows
+from keras_ctr.events.event_rows import EventRows
 from keras_ctr.features import Schema
 from keras_ctr.features.base import FIRST_VALUE_INDEX, UNKNOWN_INDEX, unknown_column
 from keras_ctr.features.kinds.numeric import Knots, time_unit
@@ -22,6 +22,7 @@ from keras_ctr.features.vocabulary import Vocabulary, hashed_indices
 from keras_ctr.tables import Batch, Source, Table, open_table
 from keras_ctr.tables.source import fold
 
+EXPIRING = "expiring"  # the table of a run that lists those columns
 MANY_VALUES = 10  # Fewer may be a few new users, each with many rows.
 _ALMOST_ALL = 0.9
 _FEWEST_CELLS, _CELLS_OF_ONE_VALUE = 20, 200
@@ -92,8 +93,8 @@ class Known:
         bins = hashed_indices(values, hashed.hash_bins).numpy() if len(values) else np.zeros(0, int)
         return (hashed.counts[bins] == 0) & (values != "")
 
-    def judge(self, tally: _Tally, origin: str) -> None:
-        """Refuses values of another make than training's, and warns of those that may just be new."""
+    def check(self, tally: _Tally, origin: str) -> None:
+        """Refuses a column of unknown values in another format than training's. Others draw a warning."""
         where, rows = f"Column {self.name!r} of {origin}", tally.cells + tally.empty
         way_out = (
             option("allow_unknown", self.name) if on_command_line.get() else f"allow_unknown={[self.name]}"
@@ -128,6 +129,8 @@ def known_columns(schema: Schema) -> dict[str, Known]:
     """For each raw column whose encoding can tell a value that training never had."""
     found = {}
     for name in schema.raw_columns:
+        if schema[name].kind == "text":  # Its vocabulary holds words, and new ones are to be expected.
+            continue
         encoding, separator = schema.encoding(name), getattr(schema[name], "separator", None)
         if isinstance(encoding, Knots) and len(encoding.knots) > 1 and not time_unit(encoding.knots):
             found[name] = Known(name, encoding, filled=True)
@@ -164,7 +167,7 @@ def allowed_columns(names: Collection[str] | bool, columns: Collection[str]) -> 
 
 
 class Recognised(Source):
-    """A table in training's spelling. A column is judged when it has first been read to its end.
+    """A table in training's spelling. A column is checked when it has first been read to its end.
 
     Args:
         source: The rows.
@@ -192,7 +195,7 @@ class Recognised(Source):
             yield dataclasses.replace(batch, cells={**batch.cells, **cells})
         for known, tally in watched.values():
             if known.name not in self._passed:
-                known.judge(tally, self.name)
+                known.check(tally, self.name)
                 self._passed.add(known.name)
 
 
@@ -202,6 +205,10 @@ def recognised(table: Table, schema: Schema, allow_unknown: Collection[str] | bo
     if isinstance(source, Recognised | EventRows):
         return source
     return Recognised(source, known_columns(schema), allowed)
+
+
+def read_expiring(tables: Mapping[str, Source]) -> list[str]:
+    return tables[EXPIRING].to_frame()["column"].tolist() if EXPIRING in tables else []
 
 
 def expiring_columns(held_out: Source, schema: Schema) -> list[str]:

@@ -13,7 +13,7 @@ from keras_ctr._common.checks import check_sample_rate
 from keras_ctr.export.description import Description
 from keras_ctr.export.formula import SCORE, Formula
 from keras_ctr.export.precision import in_float32
-from keras_ctr.export.records import UNSTATED, record_of, refuse_untrained
+from keras_ctr.export.records import record_of, refuse_untrained
 from keras_ctr.export.samples import Sample, take_sample
 from keras_ctr.export.signatures import Scorer, Signature, schema_signature
 from keras_ctr.export.versions import base_folder
@@ -32,7 +32,7 @@ def save(
     *,
     candidate_columns: Sequence[str] | None = None,
     sample: Table | None = None,
-    negative_sample_rate: float = UNSTATED,
+    negative_sample_rate: float | None = None,
     task: str | None = None,
     score: str | None = None,
 ) -> Path:
@@ -77,7 +77,7 @@ def save_with(
     negative_sample_rate: float | None,
     task: str | None = None,
     score: str | None = None,
-    recommend: Callable[[Sample], tuple[Signature, list[object]]] | None = None,
+    recommend: Callable[[Sample, Description], tuple[Signature, list[object]]] | None = None,
     origin: Mapping[str, Any] | None = None,
     admit: Callable[[Path], int | None] | None = None,
 ) -> Path:
@@ -100,7 +100,7 @@ def save_with(
     with in_float32(model):
         signatures = {**scorer.signatures(rows), "schema": schema_signature(description)}
     if recommend:
-        signatures["recommend"], more = recommend(rows)
+        signatures["recommend"], more = recommend(rows, description)
         tables += more
     return write_version(base, signatures, tables, record, admit)
 

@@ -106,7 +106,6 @@ class Column:
     is_id: ClassVar[bool] = False
     uses_label: ClassVar[bool] = False
     sequence: str | None = None
-    format_version: Any = 1  # of the first schema files that could hold the column
     learner: ClassVar[Callable[..., Any]]
     load_encoding: ClassVar[Callable[..., Encoding]]
     describe: ClassVar[Callable[..., str]]
@@ -121,6 +120,11 @@ class Column:
         return ()
 
     @property
+    def is_scalar(self) -> bool:
+        """Whether a row has one value, and not several categories, words or numbers."""
+        return not self.is_list and not self.list_shape()
+
+    @property
     def ordered_by(self) -> str | None:
         """A column of times that training rows must have for this one."""
         return None
@@ -132,9 +136,6 @@ class Column:
     def needs(self, name: str, columns: Columns) -> list[str]:
         """The raw columns that the encoding is learned from."""
         return [name]
-
-    def options(self) -> dict[str, Any]:
-        return asdict(self)  # type: ignore[call-overload]
 
     def check(self, name: str, columns: Columns) -> None:
         """Refuses a column that makes no sense among the others."""
@@ -190,3 +191,9 @@ class Column:
     def _check_text(self, argument: str) -> None:
         if not isinstance(value := getattr(self, argument), str) or not value:
             raise ValueError(f"{type(self).__name__} got {argument}={value!r}. Pass a non-empty string.")
+
+
+def with_time_columns(names: Iterable[str], columns: Columns) -> list[str]:
+    """The names, and the `Time` columns that any events' ages among them are measured from."""
+    names = list(names)
+    return [*names, *(columns[name].owner(name) for name in names if columns[name].raw_dtype == "int64")]

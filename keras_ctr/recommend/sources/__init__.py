@@ -1,0 +1,23 @@
+"""The sources of candidates. A new one is a file here, and a line in `SOURCES`."""
+
+from keras_ctr.recommend.sources.base import Source
+from keras_ctr.recommend.sources.content import SimilarCategories, SimilarText
+from keras_ctr.recommend.sources.embeddings import SamePeriod, SameTaste
+from keras_ctr.recommend.sources.neighbours import Follows, FollowsLater, Precedes, SharesUsers
+from keras_ctr.recommend.sources.own_items import OwnItems
+from keras_ctr.recommend.sources.popular import Popular
+
+__all__ = ["SOURCES", "Popular", "Source"]
+
+SOURCES: dict[str, type[Source]] = {
+    "follows": Follows,
+    "follows_later": FollowsLater,
+    "precedes": Precedes,
+    "shares_users": SharesUsers,
+    "same_taste": SameTaste,
+    "same_period": SamePeriod,
+    "similar_text": SimilarText,
+    "similar_categories": SimilarCategories,
+    "own_items": OwnItems,
+    "popular": Popular,
+}
