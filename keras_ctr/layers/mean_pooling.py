@@ -15,6 +15,7 @@ class MeanPooling(Layer):
     An empty sequence gives zeros, where Keras's `GlobalAveragePooling1D` gives NaN.
 
     Example:
+        >>> import keras
         >>> history, mask = keras.ops.array([[[1.0], [3.0], [9.0]]]), keras.ops.array([[True, True, False]])
         >>> float(MeanPooling()(history, mask=mask)[0, 0])
         2.0

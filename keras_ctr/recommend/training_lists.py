@@ -16,7 +16,7 @@ from keras_ctr.recommend.shortlist import LENGTH, NO_ITEM, proposals, shortlist
 from keras_ctr.recommend.sources.base import Items, Source
 
 _CELLS_AT_ONCE, _MOST_AT_ONCE = 4_000_000, 256  # users times items, and users
-_ONE_IN = 5  # users, whose lists judge the ranker
+_ONE_IN = 5  # users, whose lists validate the ranker
 
 
 @dataclass(frozen=True)

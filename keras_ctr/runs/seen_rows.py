@@ -16,7 +16,7 @@ from keras_ctr.tables import Source, open_table
 from keras_ctr.tables.source import View
 
 SEEN = "seen"
-_STRETCH = 32  # changes of row in a stretch that no two tables share by chance
+_SEQUENCE = 32  # changes of row in a sequence that no two tables share by chance
 _CLEAR_EXCESS = 4.0  # standard errors
 
 
@@ -66,36 +66,36 @@ def already_seen(rows: np.ndarray, seen: Sequence[SeenTable]) -> np.ndarray:
     """Which of these rows are copies of earlier ones.
 
     Where a table has few columns, a fresh row often equals an old one. A row therefore counts as a copy only
-    if the whole table is one, if a long stretch around it is one, or if far more rows have an equal among
+    if the whole table is one, if a long sequence of rows around it is one, or if far more rows have an equal among
     the old rows than those have among themselves.
     """
     if not seen or any(table.total == rows.sum() for table in seen):
         return np.full(len(rows), bool(seen))
     old = np.concatenate([table.rows for table in seen])
-    copies = _in_shared_stretches(rows, old)
+    copies = _in_shared_sequences(rows, old)
     rest = np.flatnonzero(~copies)
     if len(rest):
         copies[rest] = _in_excess(rows[rest], old)
     return copies
 
 
-def _in_shared_stretches(rows: np.ndarray, old: np.ndarray) -> np.ndarray:
-    (ours, starts), (theirs, _) = _stretches(rows), _stretches(old)
+def _in_shared_sequences(rows: np.ndarray, old: np.ndarray) -> np.ndarray:
+    (ours, starts), (theirs, _) = _sequences(rows), _sequences(old)
     shared = np.flatnonzero(pd.Index(ours).isin(theirs))
     edges = np.zeros(len(rows) + 1, np.int64)
     edges[starts[shared]] += 1
-    edges[starts[shared + _STRETCH]] -= 1
+    edges[starts[shared + _SEQUENCE]] -= 1
     return np.cumsum(edges[:-1]) > 0
 
 
-def _stretches(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A hash of each stretch, and where each group of equal neighbours starts.
+def _sequences(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A hash of each sequence of rows, and where each group of equal neighbours starts.
 
-    Such a group counts as one, or any two sorted tables would share stretches.
+    Such a group counts as one, or any two sorted tables would share sequences.
     """
     starts = np.flatnonzero(np.r_[True, rows[1:] != rows[:-1], True])
     hashes, width = mixed(rows[starts[:-1]], np.diff(starts).astype(np.uint64)), 1
-    while width < _STRETCH:
+    while width < _SEQUENCE:
         hashes, width = mixed(hashes[:-width], hashes[width:]), 2 * width
     return hashes, starts
 

@@ -60,7 +60,7 @@ def train(
         table: A table of impressions, or a log of events.
         label: The column to predict, or a comparison such as `"rating>=4"`, or a list of those for a model of
             several tasks. Without one, every row is a positive, and `events` is needed.
-        valid: The rows that judge epochs and models. By default, a tenth of `table`.
+        valid: The rows that epochs and models are chosen on. By default, a tenth of `table`.
         test: The rows that the result is measured on. By default, a tenth of `table`.
         model: "auto" blends a short list of models, or for several labels is "mmoe".
             Otherwise a built-in model's name, or a function from

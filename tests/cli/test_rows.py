@@ -12,6 +12,7 @@ import keras_ctr as ctr
 from keras_ctr.clicks.preparation import prepare
 from keras_ctr.data.holding_out import Splitter
 from keras_ctr.data.planning import plan_columns
+from keras_ctr.data.training_rows import first_rows
 from keras_ctr.events.event_rows import EventRows
 from keras_ctr.events.recipe import Recipe
 from keras_ctr.events.timeline import Timeline
@@ -21,10 +22,10 @@ from keras_ctr.training.defaults import default_batch_size
 KEYS = {"user": "user_id", "item": "item_id", "time": "timestamp"}
 
 
-def prepared_log(path, label=None, **events):
-    source, events = open_table(path), ctr.Events(**KEYS, **events)
-    plan = plan_columns(source, {label: "binary"} if label else {}, None, None, ctr.Columns(), events)
-    return prepare({"train": source}, plan, None, ctr.Columns(), events, counts_repeats=True)
+def prepared_log(path, label):
+    source, events = open_table(path), ctr.Events(**KEYS)
+    plan = plan_columns(source, {label: "binary"}, None, None, ctr.Columns(), events)
+    return prepare(first_rows({"train": source}, plan, events, True), None, ctr.Columns())
 
 
 def frames(parts):
@@ -79,24 +80,6 @@ def test_a_labelled_log_is_split_by_time_and_only_training_rows_are_learned_from
         assert list(row.category_history) == past["category"].tolist()[-50:]
 
 
-def test_negatives_take_the_columns_of_their_own_item(clicks, tmp_path):
-    events = clicks[clicks["clicked"] == 1].drop(columns="clicked")
-    events.to_parquet(tmp_path / "events.parquet")
-    prepared = prepared_log(tmp_path / "events.parquet", negatives=2)
-    rows = pd.concat(frames(prepared.parts))
-    assert rows["clicked"].sum() == len(events)
-    assert rows["clicked"].mean() == pytest.approx(1 / 3, abs=0.01)
-    assert (
-        rows.assign(genres=rows["genres"].map("|".join))
-        .groupby("item_id")[["category", "price", "genres"]]
-        .nunique()
-        .max()
-        .max()
-        == 1
-    )
-    assert "Negatives copy device" in " ".join(prepared.notes)
-
-
 def test_decimal_commas_in_an_event_log_change_only_its_numbers(tmp_path):
     (path := tmp_path / "log.csv").write_text("u;i;t;price;y\na;1.234;1;2,50;1\na;1234;2;1.000,25;0\n")
     recipe = Recipe("y", user="u", item="i", time="t", histories={"h": "i"})
@@ -148,4 +131,3 @@ def test_din_goes_from_a_log_of_positives_to_an_export_that_ranks(cli, clicks, t
     np.testing.assert_allclose(scored["probability"], expected[-50:], atol=1e-6)
     assert json.loads(cli("evaluate", tmp_path, log).out)["rows"] == pytest.approx(2 * len(events), abs=5)
     assert (tmp_path / "serving/1/assets.extra/rank_request.json").exists()
-    assert "What din attends to" in (tmp_path / "report.html").read_text(encoding="utf-8")

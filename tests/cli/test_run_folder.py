@@ -12,6 +12,7 @@ import pytest
 import keras_ctr as ctr
 from keras_ctr.clicks.trainer import _design_of
 from keras_ctr.export.live import ExportSettings
+from keras_ctr.recommend.ranker import sources_of
 from keras_ctr.runs.folder import METRICS, MODEL, RECORD, REPORT, RunFolder
 from keras_ctr.runs.publishing import settings_of
 from keras_ctr.training import hardware
@@ -52,6 +53,16 @@ def test_a_version_3_run_still_knows_its_rows_and_its_exports_settings():
         run.update({name: cells[1:] for name, cells in log.items()})
     assert settings_of(run) == ExportSettings(score="2 * probability", negative_sample_rate=0.5, top_k=2)
     assert run.tables["waiting"].to_frame()["item"].tolist() == ["ale"]
+
+
+def test_a_version_3_recommender_still_has_every_source_and_its_ranker():
+    """Its users each took four neighbours on a ring of twelve items, and `u0` took i0 to i3."""
+    run = ctr.Run.load(VERSION_1.with_name("recommender_v3"))
+    assert len(sources_of(run.model)) == 10
+    np.testing.assert_array_equal(run.model.get_layer("popular").counts[2:, 0], [40] * 12)
+    log = {"user": ["u0", "new"], "item": ["i4", "i9"], "time": [9, 9]}
+    top = run.recommend(log, k=12, exclude_seen=True).groupby("user")["item"].agg(list)
+    assert (top["u0"][0], len(top["u0"]), top["new"][0], len(top["new"])) == ("i5", 7, "i10", 11)
 
 
 def test_a_checkpoint_belongs_to_one_design_of_a_model(clicks):

@@ -10,9 +10,10 @@ import pytest
 
 import keras_ctr as ctr
 from keras_ctr.cli import main
+from keras_ctr.evaluation.unknown_values import EXPIRING
 from keras_ctr.events.event_rows import PLACE
 from keras_ctr.features.spelling import Spelling
-from keras_ctr.runs.memory import EXPIRING, LATEST_EVENTS
+from keras_ctr.runs.memory import LATEST_EVENTS
 
 pytestmark = pytest.mark.filterwarnings("error:(Column .* (unknown to the model|is empty in all)|No '.*' of)")
 

@@ -99,9 +99,9 @@ def test_a_small_run_does_not_wait_for_kernels(monkeypatch, repays, expected):
     def look(*_):
         raise Seen(switch.kernels_enabled())
 
-    monkeypatch.setattr("keras_ctr.runs.train._train_and_judge", look)
+    monkeypatch.setattr("keras_ctr.runs.learning.train_clicks", look)
     if repays:
-        monkeypatch.setattr("keras_ctr.runs.train.repays_kernels", lambda *_: True)
+        monkeypatch.setattr("keras_ctr.runs.learning.repays_kernels", lambda *_: True)
     with pytest.raises(Seen, match=str(expected)):
         ctr.train(ctr.datasets.generate_clicks(300), label="clicked", model="afm", verbose=False)
     assert switch.kernels_enabled()
