@@ -44,6 +44,11 @@ def keeping_framework_seeds() -> Iterator[None]:
             context._rng = generator
 
 
+def dropout_cell_class() -> type:
+    otherwise = "`dropout` does not work in a cell inside keras.layers.RNN"
+    return _private("keras.src.layers.rnn.dropout_rnn_cell", "DropoutRNNCell", otherwise) or object
+
+
 def all_layers(model: Any) -> list[Any]:
     """The model, and every layer inside it at any depth."""
     return list(_private(model, "_flatten_layers")())

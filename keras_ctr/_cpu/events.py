@@ -11,10 +11,10 @@ from keras_ctr._cpu.common import Tensor
 from keras_ctr._cpu.padded_events import PaddedEvents
 
 
-def events_of(sequences: Tensor, mask: Tensor | None) -> PaddedEvents:
+def events_of(sequences: Tensor, mask: Tensor | None, may_pack: bool = True) -> PaddedEvents:
     """The best layout for `sequences` where the layer is being traced."""
     mask = ops.ones(ops.shape(sequences)[:2], dtype="bool") if mask is None else ops.cast(mask, "bool")
-    if switch.use_cpu_path():
+    if may_pack and switch.use_cpu_path():
         from keras_ctr._cpu.packed_events import PackedEvents
 
         return PackedEvents(mask)

@@ -70,11 +70,6 @@ def recency(layer: Any, events: Tensor, ago: Tensor, edges: Any, training: bool 
     return scale_and_shift(events, steps, layer.scales, layer.shifts)
 
 
-def softmax(events: Any, logits: Tensor, training: bool | None) -> Tensor | None:
-    """Over each row's packed events, which then need no padding on the way."""
-    return events.softmax(logits) if switch.kernels_apply(training) else None
-
-
 def tower(layers: list[Any], inputs: Tensor, training: bool | None) -> Tensor | None:
     if not _fit_dice_network(layers, training):
         return None
@@ -89,7 +84,13 @@ def target_attention(layer: Any, query: Tensor, keys: Tensor, events: Any, train
         return None
     from keras_ctr._cpu.kernels.target_attention import attend_to_events
 
-    return attend_to_events(keys, events.lengths(), query, layer.first_layer(), layer.mlp(), training)
+    scores, pooled = attend_to_events(
+        keys, events.lengths(), query, layer.first_layer(), layer.mlp(), training
+    )
+    if layer.use_softmax:
+        scores = events.softmax(scores, training)
+        pooled = events.weighted_sum(keys, scores, training)
+    return scores, pooled
 
 
 def _fit_dice_network(layers: list[Any], training: bool | None) -> bool:
@@ -99,8 +100,8 @@ def _fit_dice_network(layers: list[Any], training: bool | None) -> bool:
 
 
 def recurrence(cell: Any, events: Any, inputs: tuple[Tensor, ...], training: bool | None) -> Any:
-    """The state after each event, and each row's last."""
-    if not switch.kernels_apply(training):
+    """The state after each event, and each row's last. The kernel reads packed events only."""
+    if events.real is not None or not switch.kernels_apply(training):
         return None
     from keras_ctr._cpu.kernels.recurrence import run_gru
 

@@ -84,11 +84,12 @@ class PackedEvents(PaddedEvents):
     def sum(self, packed: Tensor) -> Tensor:
         return _linear(self._sum, self._spread, packed)
 
-    def softmax(self, packed: Tensor) -> Tensor:
-        """Over each row's events, in float32."""
-        packed = tf.cast(packed, tf.float32)
-        powers = tf.exp(packed - self._spread(tf.math.segment_max(tf.stop_gradient(packed), self._rows)))
-        return powers / self.spread(self.sum(powers))
+    def softmax(self, packed: Tensor, training: bool | None) -> Tensor:
+        if not switch.kernels_apply(training):
+            return super().softmax(packed, training)
+        logits = tf.cast(packed, tf.float32)
+        powers = tf.exp(logits - self._spread(tf.math.segment_max(tf.stop_gradient(logits), self._rows)))
+        return tf.cast(powers / self.spread(self.sum(powers)), packed.dtype)
 
     def weighted_sum(self, packed: Tensor, weights: Tensor, training: bool | None) -> Tensor:
         if not switch.kernels_apply(training):
@@ -117,9 +118,12 @@ class PackedEvents(PaddedEvents):
         cut = shift % tf.maximum(tf.size(self._rows), 1)
         return tf.concat(tf.split(packed, [cut, -1])[::-1], axis=0)
 
-    def scan(self, prepare: Prepare, step: Step, inputs: list[Tensor], units: int) -> tuple[Tensor, Tensor]:
+    def scan(
+        self, prepare: Prepare, step: Step, inputs: list[Tensor], start: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Only from a `start` of zeros."""
         # With the longest rows first, the rows that still have events at a step are a prefix of the batch.
-        lengths = self.lengths()
+        lengths, units = self.lengths(), start.shape[-1]
         row_rank = tf.math.invert_permutation(tf.argsort(lengths, direction="DESCENDING"))
         steps = tf.maximum(tf.reduce_max(lengths), 1)
         live = tf.reduce_sum(tf.cast(tf.range(steps)[:, None] < lengths, tf.int32), axis=1)

@@ -13,6 +13,16 @@ Prepare = Callable[..., list[Tensor]]
 Step = Callable[[list[Tensor], Tensor], Tensor]
 
 
+def masked_softmax(scores: Tensor, mask: Tensor | None = None) -> Tensor:
+    """Softmax over the last axis, in float32. Masked positions get 0, even if that is all of them."""
+    scores = ops.cast(scores, "float32")
+    if mask is not None:
+        scores = ops.where(ops.cast(mask, "bool"), scores, -1e30)
+    # Keras warns of a softmax over one position, which is right here (two fields make one pair).
+    weights = ops.exp(scores - scores) if scores.shape[-1] in (0, 1) else ops.softmax(scores)
+    return weights if mask is None else weights * ops.cast(mask, "float32")
+
+
 class PaddedEvents:
     def __init__(self, mask: Tensor) -> None:
         self.mask = mask  # (batch, time), true at real events
@@ -39,6 +49,10 @@ class PaddedEvents:
         """Add up each row's events."""
         return ops.sum(self.pack(packed), axis=1)
 
+    def softmax(self, packed: Tensor, training: bool | None) -> Tensor:
+        """Over each row's events."""
+        return self.pack(ops.cast(masked_softmax(self.unpack(packed), self.mask), packed.dtype))
+
     def weighted_sum(self, packed: Tensor, weights: Tensor, training: bool | None) -> Tensor:
         """Add up each row's events, each times its own number."""
         return self.sum(ops.expand_dims(weights, -1) * packed)
@@ -55,18 +69,21 @@ class PaddedEvents:
     def rotate(self, packed: Tensor, shift: Tensor) -> Tensor:
         """Give each event the entry of the event `shift` places on, counting the whole batch's as a ring."""
         real = ops.cast(ops.reshape(self.mask, (-1,)), "int32")
-        ranks = (ops.cumsum(real) - 1 + shift) % ops.maximum(ops.sum(real), 1)
-        places = ops.searchsorted(ops.cumsum(real), ranks + 1)
+        ranks, size = ops.cumsum(real) - 1, ops.size(real)
+        # The place of each rank. XLA would turn a search for it into a comparison of all with all.
+        places = ops.segment_sum(ops.arange(size) * real, ops.maximum(ranks, 0), size)
+        shifted = ops.take(places, (ranks + shift) % ops.maximum(ops.sum(real), 1))
         flat = ops.reshape(packed, (-1, packed.shape[-1]))
-        return ops.reshape(ops.take(flat, ops.minimum(places, ops.size(real) - 1), axis=0), ops.shape(packed))
+        return ops.reshape(ops.take(flat, shifted, axis=0), ops.shape(packed))
 
-    def scan(self, prepare: Prepare, step: Step, inputs: list[Tensor], units: int) -> tuple[Tensor, Tensor]:
-        """Run a recurrence from a zero state. Returns the state after each event, and each row's last."""
+    def scan(
+        self, prepare: Prepare, step: Step, inputs: list[Tensor], start: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Run a recurrence. Returns the state after each event, and each row's last."""
 
         def advance(state: Tensor, now: list[Tensor]) -> Tensor:
             return ops.where(now[0], step(now[1:], state), state)
 
-        start = ops.zeros((ops.shape(self.mask)[0], units), dtype=inputs[0].dtype)
         by_time = [ops.transpose(tensor, (1, 0, 2)) for tensor in (self.mask[:, :, None], *prepare(*inputs))]
         if switch.on_tensorflow():
             import tensorflow as tf

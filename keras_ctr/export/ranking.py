@@ -92,12 +92,15 @@ class _Sides:
     def _with_shared_history(self, layer: Any, args: Any, kwargs: Any) -> Any:
         """The outputs of a sequence layer that reads the user's history, or None for any other node."""
         attends = type(layer) is TargetAttention  # a subclass may compute something else
-        if not attends and (type(layer) not in (AUGRU, AGRU) or layer.return_sequences):
+        if not attends and (type(layer) not in (AUGRU, AGRU) or layer.return_sequences or layer.return_state):
             return None
         given = inspect.signature(layer.call).bind(*args, **kwargs).arguments
         name = "value" if attends else "sequences"
         history, mask = given[name], given.get(f"{name}_mask")
-        if not (self._is_of_user(history) and self._is_of_user(mask)):
+        if (
+            not (self._is_of_user(history) and self._is_of_user(mask))
+            or given.get("initial_state") is not None
+        ):
             return None
         history, mask = tf.cast(history, tf.float32), tf.cast(mask, tf.bool)
         of_candidates = tf.cast(self.repeat(given["query" if attends else "scores"]), tf.float32)

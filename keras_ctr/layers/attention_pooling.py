@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import keras
 from keras import ops
 
 from keras_ctr._common.checks import whole_number
@@ -10,10 +9,11 @@ from keras_ctr._cpu import fusing
 from keras_ctr._cpu.common import Shape, Tensor
 from keras_ctr.layers.base import Layer
 from keras_ctr.layers.common import check_shape, masked_softmax, non_negative, output_spec, register
+from keras_ctr.layers.weight_options import Initializer, Regularizer, WeightOptions, l2_or
 
 
 @register
-class AttentionPooling(Layer):
+class AttentionPooling(WeightOptions, Layer):
     """Pools vectors with the attention network of AFM (Xiao et al., https://arxiv.org/abs/1708.04617).
 
         s_i = h . relu(W p_i + b)
@@ -37,17 +37,33 @@ class AttentionPooling(Layer):
 
     attends_over = "inputs"
 
-    def __init__(self, units: int = 16, *, l2: float = 0.0, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        units: int = 16,
+        *,
+        l2: float = 0.0,
+        kernel_initializer: Initializer = "glorot_uniform",
+        bias_initializer: Initializer = "zeros",
+        kernel_regularizer: Regularizer = None,
+        bias_regularizer: Regularizer = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
+        self._keep_options(
+            kernel_initializer=kernel_initializer,
+            bias_initializer=bias_initializer,
+            kernel_regularizer=kernel_regularizer,
+            bias_regularizer=bias_regularizer,
+        )
         self.units = whole_number("units", units)
         self.l2 = non_negative("l2", l2)
 
     def build(self, input_shape: Shape) -> None:
         check_shape(self, "inputs", input_shape, ("batch", "items", "dim"))
-        shape, penalty = (input_shape[-1], self.units), keras.regularizers.L2(self.l2) if self.l2 else None
-        self.kernel = self.add_weight(shape, "glorot_uniform", regularizer=penalty, name="kernel")
-        self.bias = self.add_weight((self.units,), "zeros", name="bias")
-        self.projection = self.add_weight((self.units, 1), "glorot_uniform", name="projection")
+        penalty = l2_or(self.l2, self.kernel_regularizer, "kernel_regularizer")
+        self.kernel = self._new_weight("kernel", (input_shape[-1], self.units), regularizer=penalty)
+        self.bias = self._new_weight("bias", (self.units,))
+        self.projection = self._new_weight("kernel", (self.units, 1), "projection")
 
     def call(
         self,

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-import keras
 from keras import ops
 
 from keras_ctr._common.checks import whole_number
 from keras_ctr.layers.common import Shape, Tensor, check_shape, register
+from keras_ctr.layers.weight_options import Initializer, Regularizer, WeightOptions
 
 
 @register
-class BilinearFusion(keras.Layer):
+class BilinearFusion(WeightOptions):
     """A logit from two streams and their interaction (Mao et al., AAAI 2023, https://arxiv.org/abs/2304.00902).
 
         z = b + w_1 . o_1 + w_2 . o_2 + sum_j o_1j W_j o_2j
@@ -27,8 +27,23 @@ class BilinearFusion(keras.Layer):
         (3, 1)
     """
 
-    def __init__(self, num_heads: int = 1, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        num_heads: int = 1,
+        *,
+        kernel_initializer: Initializer = "glorot_uniform",
+        bias_initializer: Initializer = "zeros",
+        kernel_regularizer: Regularizer = None,
+        bias_regularizer: Regularizer = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
+        self._keep_options(
+            kernel_initializer=kernel_initializer,
+            bias_initializer=bias_initializer,
+            kernel_regularizer=kernel_regularizer,
+            bias_regularizer=bias_regularizer,
+        )
         self.num_heads = whole_number("num_heads", num_heads)
 
     def build(self, first_shape: Any, second_shape: Any) -> None:
@@ -37,9 +52,9 @@ class BilinearFusion(keras.Layer):
         heads, dims = self.num_heads, (first_shape[-1], second_shape[-1])
         if any(dim % heads for dim in dims):
             raise ValueError(f"`num_heads` must divide the widths of both streams, {dims}, but got {heads}.")
-        self.linear_kernel = self.add_weight(name="linear_kernel", shape=(sum(dims), 1))
-        self.bias = self.add_weight(name="bias", shape=(1,), initializer="zeros")
-        self.kernel = self.add_weight(name="kernel", shape=(heads, dims[0] // heads, dims[1] // heads))
+        self.linear_kernel = self._new_weight("kernel", (sum(dims), 1), "linear_kernel")
+        self.bias = self._new_weight("bias", (1,))
+        self.kernel = self._new_weight("kernel", (heads, dims[0] // heads, dims[1] // heads))
 
     def call(self, first: Tensor, second: Tensor) -> Tensor:
         linear = ops.matmul(ops.concatenate([first, second], axis=1), self.linear_kernel) + self.bias

@@ -8,6 +8,7 @@ from keras import ops
 
 from keras_ctr._common.checks import whole_number
 from keras_ctr._cpu.common import Shape, Tensor
+from keras_ctr._cpu.padded_events import masked_softmax as masked_softmax
 
 register = keras.saving.register_keras_serializable(package="keras_ctr")
 
@@ -37,16 +38,6 @@ def check_shape(layer: keras.Layer, argument: str, shape: Any, axes: tuple[str, 
             f"{type(layer).__name__} takes `{argument}` as one tensor of shape ({', '.join(axes)}), "
             f"but got {shape}."
         )
-
-
-def masked_softmax(scores: Tensor, mask: Tensor | None = None) -> Tensor:
-    """Softmax over the last axis, in float32. Masked positions get 0, even if that is all of them."""
-    scores = ops.cast(scores, "float32")
-    if mask is not None:
-        scores = ops.where(ops.cast(mask, "bool"), scores, -1e30)
-    # Keras warns of a softmax over one position, which is right here (two fields make one pair).
-    weights = ops.exp(scores - scores) if scores.shape[-1] in (0, 1) else ops.softmax(scores)
-    return weights if mask is None else weights * ops.cast(mask, "float32")
 
 
 def output_spec(layer: keras.Layer, output: Shape, scores: Shape, with_scores: bool) -> Any:

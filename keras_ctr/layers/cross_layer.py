@@ -2,15 +2,15 @@
 
 from typing import Any
 
-import keras
 from keras import ops
 
 from keras_ctr._common.checks import whole_number
 from keras_ctr.layers.common import Shape, Tensor, check_shape, register
+from keras_ctr.layers.weight_options import Initializer, Regularizer, WeightOptions
 
 
 @register
-class CrossLayer(keras.Layer):
+class CrossLayer(WeightOptions):
     """Raises the degree of feature crosses by one (Wang et al., WWW 2021, https://arxiv.org/abs/2008.13535).
 
         x_{l+1} = x_0 * (x_l W + b) + x_l
@@ -29,8 +29,23 @@ class CrossLayer(keras.Layer):
         (2, 8)
     """
 
-    def __init__(self, rank: int | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        rank: int | None = None,
+        *,
+        kernel_initializer: Initializer = "glorot_uniform",
+        bias_initializer: Initializer = "zeros",
+        kernel_regularizer: Regularizer = None,
+        bias_regularizer: Regularizer = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
+        self._keep_options(
+            kernel_initializer=kernel_initializer,
+            bias_initializer=bias_initializer,
+            kernel_regularizer=kernel_regularizer,
+            bias_regularizer=bias_regularizer,
+        )
         self.rank = None if rank is None else whole_number("rank", rank)
 
     def build(self, first_shape: Shape, latest_shape: Shape) -> None:
@@ -41,9 +56,9 @@ class CrossLayer(keras.Layer):
             )
         dim = first_shape[-1]
         if self.rank:
-            self.down_kernel = self.add_weight(name="down_kernel", shape=(dim, self.rank))
-        self.kernel = self.add_weight(name="kernel", shape=(self.rank or dim, dim))
-        self.bias = self.add_weight(name="bias", shape=(dim,), initializer="zeros")
+            self.down_kernel = self._new_weight("kernel", (dim, self.rank), "down_kernel")
+        self.kernel = self._new_weight("kernel", (self.rank or dim, dim))
+        self.bias = self._new_weight("bias", (dim,))
 
     def call(self, first: Tensor, latest: Tensor) -> Tensor:
         reduced = ops.matmul(latest, self.down_kernel) if self.rank else latest

@@ -8,10 +8,11 @@ from keras_ctr._cpu import fusing
 from keras_ctr._cpu.common import DICE_EPSILON
 from keras_ctr.layers.base import Layer
 from keras_ctr.layers.common import Shape, Tensor, register
+from keras_ctr.layers.weight_options import Initializer, Regularizer, WeightOptions
 
 
 @register
-class Dice(Layer):
+class Dice(WeightOptions, Layer):
     """A PReLU whose bend follows the data: DIN's activation (Zhou et al., https://arxiv.org/abs/1706.06978).
 
         p    = sigmoid((s - mean) / sqrt(variance + 1e-8))
@@ -36,8 +37,16 @@ class Dice(Layer):
 
     keeps_positions = True
 
-    def __init__(self, *, momentum: float = 0.99, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *,
+        momentum: float = 0.99,
+        alpha_initializer: Initializer = "zeros",
+        alpha_regularizer: Regularizer = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
+        self._keep_options(alpha_initializer=alpha_initializer, alpha_regularizer=alpha_regularizer)
         if not 0 <= momentum < 1:
             raise ValueError(f"`momentum` must be at least 0 and below 1, but got {momentum!r}.")
         self.momentum = float(momentum)
@@ -47,7 +56,7 @@ class Dice(Layer):
         if len(input_shape) < 2 or input_shape[-1] is None:
             raise ValueError(f"Dice takes a tensor of shape (batch, ..., units), but got {input_shape}.")
         units = (input_shape[-1],)
-        self.alpha = self.add_weight(name="alpha", shape=units, initializer="zeros", autocast=False)
+        self.alpha = self._new_weight("alpha", units, autocast=False)
         state = {"trainable": False, "autocast": False, "aggregation": "mean"}
         self.moving_mean = self.add_weight(name="moving_mean", shape=units, initializer="zeros", **state)
         self.moving_variance = self.add_weight(

@@ -10,10 +10,11 @@ from keras_ctr.layers.base import Layer
 from keras_ctr.layers.common import Shape, Tensor, check_shape, dropout_rate, register, widths
 from keras_ctr.layers.dice import Dice
 from keras_ctr.layers.dropout import Dropout
+from keras_ctr.layers.weight_options import Initializer, Regularizer, WeightOptions
 
 
 @register
-class DiceTower(Layer):
+class DiceTower(WeightOptions, Layer):
     """The tower of DIN (Zhou et al., https://arxiv.org/abs/1706.06978), from `(batch, dim)` to `(batch, 1)`.
 
         logit = Dense(1)(Dice(Dense(... Dice(Dense(x)))))
@@ -29,17 +30,37 @@ class DiceTower(Layer):
         (2, 1)
     """
 
-    def __init__(self, units: Sequence[int] = (200, 80), *, dropout: float = 0.0, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        units: Sequence[int] = (200, 80),
+        *,
+        dropout: float = 0.0,
+        kernel_initializer: Initializer = "glorot_uniform",
+        bias_initializer: Initializer = "zeros",
+        kernel_regularizer: Regularizer = None,
+        bias_regularizer: Regularizer = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
+        self._keep_options(
+            kernel_initializer=kernel_initializer,
+            bias_initializer=bias_initializer,
+            kernel_regularizer=kernel_regularizer,
+            bias_regularizer=bias_regularizer,
+        )
         self.units, self.dropout = widths("units", units), dropout_rate(dropout)
         self.layers = []
         for depth, width in enumerate(self.units):
             self.layers += [
-                keras.layers.Dense(width, dtype=self.dtype_policy, name=f"{self.name}_dense_{depth}"),
+                keras.layers.Dense(
+                    width, dtype=self.dtype_policy, name=f"{self.name}_dense_{depth}", **self._options()
+                ),
                 Dice(dtype=self.dtype_policy, name=f"{self.name}_activation_{depth}"),
             ]
             self.layers += [Dropout(dropout, dtype=self.dtype_policy)] if dropout else []
-        self.layers.append(keras.layers.Dense(1, dtype="float32", name=f"{self.name}_logit"))
+        self.layers.append(
+            keras.layers.Dense(1, dtype="float32", name=f"{self.name}_logit", **self._options())
+        )
 
     def build(self, input_shape: Shape) -> None:
         check_shape(self, "inputs", input_shape, ("batch", "dim"))

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-import keras
 from keras import ops
 
 from keras_ctr.layers.common import Shape, Tensor, check_shape, masked_softmax, output_spec, register
+from keras_ctr.layers.weight_options import Initializer, Regularizer, WeightOptions
 
 
 @register
-class ExpertGate(keras.Layer):
+class ExpertGate(WeightOptions):
     """Mixes experts by the row, as in MMoE (Ma et al., KDD 2018, https://doi.org/10.1145/3219819.3220007).
 
         g = softmax(x W)        out = sum_i g_i f_i
@@ -30,14 +30,22 @@ class ExpertGate(keras.Layer):
 
     attends_over = "experts"
 
-    def __init__(self, task: str | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        task: str | None = None,
+        *,
+        kernel_initializer: Initializer = "glorot_uniform",
+        kernel_regularizer: Regularizer = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
+        self._keep_options(kernel_initializer=kernel_initializer, kernel_regularizer=kernel_regularizer)
         self.task = task
 
     def build(self, inputs_shape: Shape, experts_shape: Shape) -> None:
         check_shape(self, "inputs", inputs_shape, ("batch", "dim"))
         check_shape(self, "experts", experts_shape, ("batch", "experts", "width"))
-        self.kernel = self.add_weight((inputs_shape[-1], experts_shape[1]), "glorot_uniform", name="kernel")
+        self.kernel = self._new_weight("kernel", (inputs_shape[-1], experts_shape[1]))
 
     def call(self, inputs: Tensor, experts: Tensor, return_attention_scores: bool = False) -> Any:
         gates = ops.cast(masked_softmax(ops.matmul(inputs, self.kernel)), self.compute_dtype)

@@ -9,10 +9,11 @@ from keras import ops
 
 from keras_ctr._common.checks import whole_number
 from keras_ctr.layers.common import Shape, Tensor, check_shape, register, widths
+from keras_ctr.layers.weight_options import Initializer, Regularizer, WeightOptions, fresh
 
 
 @register
-class Experts(keras.Layer):
+class Experts(WeightOptions):
     """MLPs that read the same input, as in MMoE (Ma et al., KDD 2018, https://doi.org/10.1145/3219819.3220007).
 
         f_i = relu(... relu(x W_i + b_i) ...)       for each expert i
@@ -28,8 +29,24 @@ class Experts(keras.Layer):
         (2, 3, 4)
     """
 
-    def __init__(self, count: int = 3, units: Sequence[int] = (128, 64), **kwargs: Any) -> None:
+    def __init__(
+        self,
+        count: int = 3,
+        units: Sequence[int] = (128, 64),
+        *,
+        kernel_initializer: Initializer = "glorot_uniform",
+        bias_initializer: Initializer = "zeros",
+        kernel_regularizer: Regularizer = None,
+        bias_regularizer: Regularizer = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
+        self._keep_options(
+            kernel_initializer=kernel_initializer,
+            bias_initializer=bias_initializer,
+            kernel_regularizer=kernel_regularizer,
+            bias_regularizer=bias_regularizer,
+        )
         self.count, self.units = whole_number("count", count), widths("units", units)
         if not self.units:
             raise ValueError("An expert needs at least one layer, but `units` is empty.")
@@ -38,10 +55,14 @@ class Experts(keras.Layer):
         check_shape(self, "inputs", input_shape, ("batch", "dim"))
         self.kernels, self.biases = [], []
         for depth, (before, width) in enumerate(pairwise((input_shape[-1] or 0, *self.units))):
-            limit = (6 / (before + width)) ** 0.5  # Glorot's, for one expert
-            start = keras.initializers.RandomUniform(-limit, limit)
-            self.kernels.append(self.add_weight((self.count, before, width), start, name=f"kernel_{depth}"))
-            self.biases.append(self.add_weight((self.count, width), "zeros", name=f"bias_{depth}"))
+            shape, start = (self.count, before, width), self._initial_kernels
+            self.kernels.append(self._new_weight("kernel", shape, f"kernel_{depth}", initializer=start))
+            self.biases.append(self._new_weight("bias", (self.count, width), f"bias_{depth}"))
+
+    def _initial_kernels(self, shape: Shape, dtype: str) -> Tensor:
+        """One expert at a time, since an initializer goes by the shape."""
+        each = (keras.initializers.get(fresh(self.kernel_initializer)) for _ in range(self.count))
+        return ops.stack([initializer(shape[1:], dtype=dtype) for initializer in each])
 
     def call(self, inputs: Tensor) -> Tensor:
         # Plain products are what a CPU fuses with their bias and activation. The first is shared.

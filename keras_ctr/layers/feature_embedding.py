@@ -9,6 +9,7 @@ from keras_ctr._common.checks import whole_number
 from keras_ctr.features import Schema
 from keras_ctr.layers.common import Tensor, register
 from keras_ctr.layers.schema_table import SchemaTable
+from keras_ctr.layers.weight_options import Initializer, Regularizer
 
 
 @register
@@ -41,6 +42,7 @@ class FeatureEmbedding(SchemaTable):
             `minibatch_l2 * sum_j |w_j|^2 / n_j / batch size` over the batch's distinct values j, where `n_j`
             training rows hold j. Updates stay sparse.
         embeddings_initializer: By default normal with deviation 0.01. Missing and unknown start at zero.
+        embeddings_regularizer: Any other penalty on the whole table, in place of `l2`.
 
     Example:
         >>> from keras_ctr import Categorical, History
@@ -57,12 +59,13 @@ class FeatureEmbedding(SchemaTable):
         *,
         l2: float = 0.0,
         minibatch_l2: float = 0.0,
-        embeddings_initializer: Any = None,
+        embeddings_initializer: Initializer = None,
+        embeddings_regularizer: Regularizer = None,
         **kwargs: Any,
     ) -> None:
         width = whole_number("embedding_dim", embedding_dim)
         initializer = embeddings_initializer or keras.initializers.RandomNormal(stddev=0.01)
-        super().__init__(schema, width, initializer, l2, minibatch_l2, **kwargs)
+        super().__init__(schema, width, initializer, embeddings_regularizer, l2, minibatch_l2, **kwargs)
         self.embedding_dim = width
 
     def call(self, inputs: Mapping[str, Tensor], training: bool | None = None) -> dict[str, Tensor]:
@@ -82,9 +85,4 @@ class FeatureEmbedding(SchemaTable):
         return specs
 
     def get_config(self) -> dict[str, Any]:
-        initializer = keras.initializers.serialize(self._initializer)
-        return {
-            **super().get_config(),
-            "embedding_dim": self.embedding_dim,
-            "embeddings_initializer": initializer,
-        }
+        return {**super().get_config(), "embedding_dim": self.embedding_dim}

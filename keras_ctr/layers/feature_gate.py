@@ -7,10 +7,11 @@ from keras import ops
 
 from keras_ctr._common.checks import whole_number
 from keras_ctr.layers.common import Shape, Tensor, check_shape, register
+from keras_ctr.layers.weight_options import Initializer, Regularizer, WeightOptions
 
 
 @register
-class FeatureGate(keras.Layer):
+class FeatureGate(WeightOptions):
     """Reweighs a stream's input (Mao et al., AAAI 2023, https://arxiv.org/abs/2304.00902).
 
         out = x * 2 sigmoid(relu(c W_1 + b_1) W_2 + b_2)
@@ -28,16 +29,33 @@ class FeatureGate(keras.Layer):
         (2, 8)
     """
 
-    def __init__(self, units: int = 64, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        units: int = 64,
+        *,
+        kernel_initializer: Initializer = "glorot_uniform",
+        bias_initializer: Initializer = "zeros",
+        kernel_regularizer: Regularizer = None,
+        bias_regularizer: Regularizer = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
+        self._keep_options(
+            kernel_initializer=kernel_initializer,
+            bias_initializer=bias_initializer,
+            kernel_regularizer=kernel_regularizer,
+            bias_regularizer=bias_regularizer,
+        )
         self.units = whole_number("units", units)
-        self.hidden = keras.layers.Dense(units, "relu", dtype=self.dtype_policy, name="hidden")
-        self.gate = keras.layers.Dense(1, "sigmoid", dtype=self.dtype_policy, name="gate")
+        self.hidden = keras.layers.Dense(
+            units, "relu", dtype=self.dtype_policy, name="hidden", **self._options()
+        )
+        self.gate = keras.layers.Dense(1, "sigmoid", dtype=self.dtype_policy, name="gate", **self._options())
 
     def build(self, inputs_shape: Shape, context_shape: Shape | None = None) -> None:
         check_shape(self, "inputs", inputs_shape, ("batch", "dim"))
         if context_shape is None:
-            self.context = self.add_weight(name="context", shape=(context_shape := (1, self.units)))
+            self.context = self._new_weight("kernel", context_shape := (1, self.units), "context")
         check_shape(self, "context", context_shape, ("batch", "dim"))
         self.gate.units = inputs_shape[-1]
         self.hidden.build(context_shape)

@@ -11,10 +11,11 @@ from keras_ctr._cpu.padded_events import PaddedEvents
 from keras_ctr.layers.base import Layer
 from keras_ctr.layers.common import Shape, Tensor, check_shape, non_negative, register
 from keras_ctr.layers.gru_cells import GRUCell
+from keras_ctr.layers.weight_options import Initializer, Regularizer, WeightOptions
 
 
 @register
-class InterestExtractor(Layer):
+class InterestExtractor(WeightOptions, Layer):
     """DIEN's interest extractor (Zhou et al., https://arxiv.org/abs/1809.03672): a GRU as wide as its inputs.
 
         h_t   = GRU(k_1 .. k_t)
@@ -40,8 +41,28 @@ class InterestExtractor(Layer):
 
     keeps_positions = True
 
-    def __init__(self, *, auxiliary_loss_weight: float = 1.0, seed: int | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *,
+        auxiliary_loss_weight: float = 1.0,
+        seed: int | None = None,
+        kernel_initializer: Initializer = "glorot_uniform",
+        recurrent_initializer: Initializer = "orthogonal",
+        bias_initializer: Initializer = "zeros",
+        kernel_regularizer: Regularizer = None,
+        recurrent_regularizer: Regularizer = None,
+        bias_regularizer: Regularizer = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
+        self._keep_options(
+            kernel_initializer=kernel_initializer,
+            recurrent_initializer=recurrent_initializer,
+            bias_initializer=bias_initializer,
+            kernel_regularizer=kernel_regularizer,
+            recurrent_regularizer=recurrent_regularizer,
+            bias_regularizer=bias_regularizer,
+        )
         self.auxiliary_loss_weight = non_negative("auxiliary_loss_weight", auxiliary_loss_weight)
         self.seed = seed
         self.supports_masking = True
@@ -56,7 +77,7 @@ class InterestExtractor(Layer):
 
     def build(self, inputs_shape: Shape) -> None:
         check_shape(self, "inputs", inputs_shape, ("batch", "time", "dim"))
-        self.cell = GRUCell(inputs_shape[-1] or 0, dtype=self.dtype_policy, name="cell")
+        self.cell = GRUCell(inputs_shape[-1] or 0, dtype=self.dtype_policy, name="cell", **self._options())
         self.cell.build(inputs_shape)
 
     def call(

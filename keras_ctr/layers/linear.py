@@ -9,6 +9,7 @@ from keras import ops
 from keras_ctr.features import Schema
 from keras_ctr.layers.common import Tensor, register
 from keras_ctr.layers.schema_table import SchemaTable
+from keras_ctr.layers.weight_options import Initializer, Regularizer
 
 
 @register
@@ -33,12 +34,26 @@ class Linear(SchemaTable):
         (None, 1)
     """
 
-    def __init__(self, schema: Schema, *, l2: float = 0.0, minibatch_l2: float = 0.0, **kwargs: Any) -> None:
-        super().__init__(schema, 1, "zeros", l2, minibatch_l2, **kwargs)
+    def __init__(
+        self,
+        schema: Schema,
+        *,
+        l2: float = 0.0,
+        minibatch_l2: float = 0.0,
+        embeddings_initializer: Initializer = "zeros",
+        bias_initializer: Initializer = "zeros",
+        embeddings_regularizer: Regularizer = None,
+        bias_regularizer: Regularizer = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            schema, 1, embeddings_initializer, embeddings_regularizer, l2, minibatch_l2, **kwargs
+        )
+        self._keep_options(bias_initializer=bias_initializer, bias_regularizer=bias_regularizer)
 
     def build(self, input_shape: Any = None) -> None:
         super().build(input_shape)
-        self.bias = self.add_weight(name="bias", shape=(1,), initializer="zeros")
+        self.bias = self._new_weight("bias", (1,))
 
     def call(self, inputs: Mapping[str, Tensor], training: bool | None = None) -> Tensor:
         self._check_inputs(inputs)

@@ -7,14 +7,17 @@ from keras import ops
 
 from keras_ctr._common.checks import whole_number
 from keras_ctr.layers.common import Shape, Tensor, check_shape, register
+from keras_ctr.layers.weight_options import Initializer, Regularizer, WeightOptions
 
 
 @register
-class MaskBlock(keras.Layer):
+class MaskBlock(WeightOptions):
     """Masks a vector by what the row holds, then mixes it (Wang et al., 2021, https://arxiv.org/abs/2102.07619).
 
         mask = relu(x W_1 + b_1) W_2 + b_2
         out  = relu(LayerNorm((mask * v) W))
+
+    `b_2` always starts at one, so that an untrained block lets `v` through.
 
     Args:
         units: The width of the result.
@@ -29,8 +32,24 @@ class MaskBlock(keras.Layer):
         (2, 5)
     """
 
-    def __init__(self, units: int = 64, *, ratio: float = 1.0, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        units: int = 64,
+        *,
+        ratio: float = 1.0,
+        kernel_initializer: Initializer = "glorot_uniform",
+        bias_initializer: Initializer = "zeros",
+        kernel_regularizer: Regularizer = None,
+        bias_regularizer: Regularizer = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
+        self._keep_options(
+            kernel_initializer=kernel_initializer,
+            bias_initializer=bias_initializer,
+            kernel_regularizer=kernel_regularizer,
+            bias_regularizer=bias_regularizer,
+        )
         if not 0 < ratio <= 100:
             raise ValueError(f"`ratio` must be above 0 and at most 100, but got {ratio!r}.")
         self.units, self.ratio = whole_number("units", units), ratio
@@ -41,12 +60,11 @@ class MaskBlock(keras.Layer):
         check_shape(self, "hidden", hidden_shape, ("batch", "dim"))
         dim = hidden_shape[-1]
         wide = max(1, round(self.ratio * dim))
-        self.wide_kernel = self.add_weight(name="wide_kernel", shape=(embeddings_shape[-1], wide))
-        self.wide_bias = self.add_weight(name="wide_bias", shape=(wide,), initializer="zeros")
-        self.mask_kernel = self.add_weight(name="mask_kernel", shape=(wide, dim))
-        # Ones, so that an untrained block lets `v` through.
-        self.mask_bias = self.add_weight(name="mask_bias", shape=(dim,), initializer="ones")
-        self.kernel = self.add_weight(name="kernel", shape=(dim, self.units))
+        self.wide_kernel = self._new_weight("kernel", (embeddings_shape[-1], wide), "wide_kernel")
+        self.wide_bias = self._new_weight("bias", (wide,), "wide_bias")
+        self.mask_kernel = self._new_weight("kernel", (wide, dim), "mask_kernel")
+        self.mask_bias = self._new_weight("bias", (dim,), "mask_bias", initializer="ones")
+        self.kernel = self._new_weight("kernel", (dim, self.units))
         self.norm.build((None, self.units))
 
     def call(self, embeddings: Tensor, hidden: Tensor) -> Tensor:

@@ -10,10 +10,11 @@ from keras_ctr._cpu import fusing
 from keras_ctr._cpu.common import Shape, Tensor
 from keras_ctr.layers.base import Layer
 from keras_ctr.layers.common import check_shape, dropout_rate, masked_softmax, output_spec, register
+from keras_ctr.layers.weight_options import Initializer, Regularizer, WeightOptions
 
 
 @register
-class MultiHeadSelfAttention(Layer):
+class MultiHeadSelfAttention(WeightOptions, Layer):
     """Lets every field attend to every field, as in AutoInt (Song et al., https://arxiv.org/abs/1810.11921).
 
         a_mk = softmax_k((Wq e_m) . (Wk e_k))       for each head
@@ -54,9 +55,12 @@ class MultiHeadSelfAttention(Layer):
         use_layer_norm: bool = False,
         dropout: float = 0.0,
         seed: int | None = None,
+        kernel_initializer: Initializer = "glorot_uniform",
+        kernel_regularizer: Regularizer = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        self._keep_options(kernel_initializer=kernel_initializer, kernel_regularizer=kernel_regularizer)
         self.num_heads = whole_number("num_heads", num_heads)
         self.head_dim = whole_number("head_dim", head_dim)
         self.use_residual = use_residual
@@ -75,7 +79,7 @@ class MultiHeadSelfAttention(Layer):
         shape = (input_shape[-1], self.num_heads * self.head_dim)
 
         def kernel(name: str) -> keras.Variable:
-            return self.add_weight(name=f"{name}_kernel", shape=shape, initializer="glorot_uniform")
+            return self._new_weight("kernel", shape, f"{name}_kernel")
 
         self.query_kernel, self.key_kernel, self.value_kernel = map(kernel, ("query", "key", "value"))
         if self.use_residual:
@@ -90,29 +94,47 @@ class MultiHeadSelfAttention(Layer):
         return_attention_scores: bool = False,
         training: bool | None = None,
     ) -> Any:
-        batch, fields, _ = ops.shape(inputs)
-        scale = self.head_dim**-0.5 if self.use_scale else 1.0
-        kernels = [self.query_kernel * scale, self.key_kernel, self.value_kernel]
-        if self.use_residual:
-            kernels.append(self.residual_kernel)
         if mask is not None:
             mask = ops.cast(mask, "bool")
             inputs = ops.where(mask[:, :, None], inputs, 0)
-        kept = None
-        if training and self.dropout:
-            draws = keras.random.uniform((batch, self.num_heads, fields, fields), seed=self._draws)
-            kept = ops.cast(draws >= self.dropout, self.compute_dtype) / (1 - self.dropout)
-
-        may_fuse = mask is None and not return_attention_scores
-        outputs = fusing.self_attention(inputs, kernels, kept, self.num_heads, training) if may_fuse else None
+        kernels, kept, outputs = self._kernels(), self._kept(inputs, training), None
+        if mask is None and not return_attention_scores:
+            outputs = fusing.self_attention(inputs, kernels, kept, self.num_heads, training)
         if outputs is None:
-            outputs, scores = _attend(inputs, kernels, mask, kept, self.num_heads)
-
+            outputs, scores = self._attend(inputs, kernels, mask, kept)
         if self.use_layer_norm:
             outputs = self._norm(outputs)
         if mask is not None:
             outputs = ops.where(mask[:, :, None], outputs, 0)
         return (outputs, scores) if return_attention_scores else outputs
+
+    def _attend(self, inputs: Tensor, kernels: list[Tensor], mask: Tensor | None, kept: Tensor | None) -> Any:
+        # A head at a time: moving a head axis in and out would cost a sixth of a step on a CPU.
+        heads = zip(*(ops.split(kernel, self.num_heads, axis=1) for kernel in kernels[:3]), strict=True)
+        scores, attended, real = [], [], None if mask is None else mask[:, None, :]
+        for head, of_head in enumerate(heads):
+            query, key, value = (ops.matmul(inputs, kernel) for kernel in of_head)  # each (B, F, head_dim)
+            logits = ops.matmul(query, ops.transpose(key, (0, 2, 1)))
+            scores.append(weights := ops.cast(masked_softmax(logits, real), inputs.dtype))
+            attended.append(ops.matmul(weights if kept is None else weights * kept[:, head], value))
+        outputs = ops.concatenate(attended, axis=-1)
+        if self.use_residual:
+            outputs += ops.matmul(inputs, kernels[3])
+        return ops.relu(outputs), ops.stack(scores, axis=1)
+
+    def _kernels(self) -> list[Tensor]:
+        """`Wq` with the scores' scale, `Wk`, `Wv` and any `Wres`."""
+        scale = self.head_dim**-0.5 if self.use_scale else 1.0
+        residual = [self.residual_kernel] if self.use_residual else []
+        return [self.query_kernel * scale, self.key_kernel, self.value_kernel, *residual]
+
+    def _kept(self, inputs: Tensor, training: bool | None) -> Tensor | None:
+        """Dropout's factor on each attention weight."""
+        if not (training and self.dropout):
+            return None
+        batch, fields, _ = ops.shape(inputs)
+        draws = keras.random.uniform((batch, self.num_heads, fields, fields), seed=self._draws)
+        return ops.cast(draws >= self.dropout, self.compute_dtype) / (1 - self.dropout)
 
     def compute_output_spec(
         self, inputs: Tensor, mask: Any = None, return_attention_scores: bool = False, training: Any = None
@@ -124,20 +146,3 @@ class MultiHeadSelfAttention(Layer):
     def get_config(self) -> dict[str, Any]:
         names = ("num_heads", "head_dim", "use_residual", "use_scale", "use_layer_norm", "dropout", "seed")
         return {**super().get_config(), **{name: getattr(self, name) for name in names}}
-
-
-def _attend(
-    inputs: Tensor, kernels: list[Tensor], mask: Tensor | None, kept: Tensor | None, heads: int
-) -> tuple[Tensor, Tensor]:
-    # A head at a time: moving a head axis in and out would cost a sixth of a step on a CPU.
-    scores, attended = [], []
-    for head, of_head in enumerate(zip(*(ops.split(k, heads, axis=1) for k in kernels[:3]), strict=True)):
-        query, key, value = (ops.matmul(inputs, kernel) for kernel in of_head)  # each (B, F, head_dim)
-        logits = ops.matmul(query, ops.transpose(key, (0, 2, 1)))
-        weights = ops.cast(masked_softmax(logits, None if mask is None else mask[:, None, :]), inputs.dtype)
-        scores.append(weights)
-        attended.append(ops.matmul(weights if kept is None else weights * kept[:, head], value))
-    outputs = ops.concatenate(attended, axis=-1)
-    for residual in kernels[3:]:
-        outputs += ops.matmul(inputs, residual)
-    return ops.relu(outputs), ops.stack(scores, axis=1)

@@ -9,13 +9,14 @@ from keras_ctr._cpu import fusing
 from keras_ctr._cpu.events import events_of
 from keras_ctr.layers.base import Layer
 from keras_ctr.layers.common import Shape, Tensor, check_shape, events_ago, non_negative, register
+from keras_ctr.layers.weight_options import Initializer, Regularizer, WeightOptions, fresh
 
 _STEPS = 12
 _EDGES = np.array([0, *2 ** np.arange(_STEPS - 1), np.inf], "float32")
 
 
 @register
-class Recency(Layer):
+class Recency(WeightOptions, Layer):
     """Scales and shifts each event by vectors that belong to its distance from the latest.
 
         k'_t = k_t * s[b_t] + g[b_t]        b_t = min(11, ceil(log2(1 + the number of events after t)))
@@ -24,7 +25,7 @@ class Recency(Layer):
     https://arxiv.org/abs/2308.08487. Without it, attention and pooling cannot tell events' order.
 
     Args:
-        decay: The scales start at `2 ** (-decay * b)`. With 0, the layer starts by changing nothing.
+        decay: Without `scale_initializer`, the scales start at `2 ** (-decay * b)`.
 
     Call arguments:
         inputs: `(batch, time, dim)`, oldest first. The result has this shape, with zeros as padding.
@@ -37,18 +38,34 @@ class Recency(Layer):
 
     keeps_positions = True
 
-    def __init__(self, decay: float = 0.0, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        decay: float = 0.0,
+        *,
+        scale_initializer: Initializer = None,
+        shift_initializer: Initializer = "zeros",
+        scale_regularizer: Regularizer = None,
+        shift_regularizer: Regularizer = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
+        self._keep_options(
+            scale_initializer=scale_initializer,
+            shift_initializer=shift_initializer,
+            scale_regularizer=scale_regularizer,
+            shift_regularizer=shift_regularizer,
+        )
         self.decay = non_negative("decay", decay)
         self.supports_masking = True
 
     def build(self, inputs_shape: Shape) -> None:
         check_shape(self, "inputs", inputs_shape, ("batch", "time", "dim"))
         shape, scales = (_STEPS, inputs_shape[-1]), 2 ** (-self.decay * np.arange(_STEPS)[:, None])
-        self.scales = self.add_weight(
-            shape, lambda shape, dtype: ops.cast(np.broadcast_to(scales, shape), dtype), name="scales"
+        start = self.scale_initializer or (
+            lambda shape, dtype: ops.cast(np.broadcast_to(scales, shape), dtype)
         )
-        self.shifts = self.add_weight(shape, "zeros", name="shifts")
+        self.scales = self._new_weight("scale", shape, "scales", initializer=fresh(start))
+        self.shifts = self._new_weight("shift", shape, "shifts")
 
     def call(self, inputs: Tensor, mask: Tensor | None = None, training: bool | None = None) -> Tensor:
         events = events_of(inputs, mask)

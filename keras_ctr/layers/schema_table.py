@@ -17,21 +17,29 @@ from keras_ctr.layers._replicas import replicas_reading
 from keras_ctr.layers.common import Shape, Tensor, non_negative
 from keras_ctr.layers.schema_layer import SchemaLayer
 from keras_ctr.layers.table_rows import gather
+from keras_ctr.layers.weight_options import Initializer, Regularizer, WeightOptions, l2_or
 
 _FINGERPRINT = "schema_fingerprint"
 
 
-class SchemaTable(SchemaLayer):
+class SchemaTable(WeightOptions, SchemaLayer):
     """One table for all columns, each at its own offset, so that one gather reads a batch's fields."""
 
     def __init__(
-        self, schema: Schema, width: int, initializer: Any, l2: float, minibatch_l2: float, **kwargs: Any
+        self,
+        schema: Schema,
+        width: int,
+        initializer: Initializer,
+        regularizer: Regularizer,
+        l2: float,
+        minibatch_l2: float,
+        **kwargs: Any,
     ) -> None:
         super().__init__(schema, **kwargs)
         self.l2 = non_negative("l2", l2)
         self.minibatch_l2 = non_negative("minibatch_l2", minibatch_l2)
         self._width = width
-        self._initializer = keras.initializers.get(initializer)
+        self._keep_options(embeddings_initializer=initializer, embeddings_regularizer=regularizer)
         self._input_names = tuple(schema.input_name(column) for column in schema)
         self._row_count = sum(schema.outline(field).size for field in schema.fields)
 
@@ -47,7 +55,7 @@ class SchemaTable(SchemaLayer):
             name="embeddings",
             shape=(self._row_count, self._width),
             initializer=self._initial_table,
-            regularizer=keras.regularizers.L2(self.l2) if self.l2 else None,
+            regularizer=l2_or(self.l2, self.embeddings_regularizer, "embeddings_regularizer"),
             autocast=False,
         )
         if self.minibatch_l2:
@@ -67,7 +75,9 @@ class SchemaTable(SchemaLayer):
             encoding = self.schema.outline(column)
             keep[[offset + row for row in encoding.zero_rows]] = 0
             ramps += [offset + np.array(ramp, "int32") for ramp in encoding.ramps()]
-        table = self._initializer(shape, dtype=dtype) * ops.cast(keep, dtype)
+        table = keras.initializers.get(self.embeddings_initializer)(shape, dtype=dtype) * ops.cast(
+            keep, dtype
+        )
         return _straightened(table, ramps) if ramps else table
 
     def _initial_inverse_counts(self, shape: Shape, dtype: str) -> Tensor:

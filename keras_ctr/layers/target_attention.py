@@ -11,12 +11,13 @@ from keras_ctr._cpu.events import events_of
 from keras_ctr._cpu.padded_events import PaddedEvents
 from keras_ctr.layers.activations import activation_layer
 from keras_ctr.layers.base import Layer
-from keras_ctr.layers.common import Shape, Tensor, check_shape, masked_softmax, output_spec, register, widths
+from keras_ctr.layers.common import Shape, Tensor, check_shape, output_spec, register, widths
 from keras_ctr.layers.dice import Dice
+from keras_ctr.layers.weight_options import Initializer, Regularizer, WeightOptions
 
 
 @register
-class TargetAttention(Layer):
+class TargetAttention(WeightOptions, Layer):
     """Weighs past events by the candidate, as DIN does (Zhou et al., https://arxiv.org/abs/1706.06978).
 
         a_t = MLP([q, k_t, q - k_t, q * k_t])       score="mlp"
@@ -53,9 +54,19 @@ class TargetAttention(Layer):
         activation: str = "dice",
         use_softmax: bool = False,
         score: str = "mlp",
+        kernel_initializer: Initializer = "glorot_uniform",
+        bias_initializer: Initializer = "zeros",
+        kernel_regularizer: Regularizer = None,
+        bias_regularizer: Regularizer = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        self._keep_options(
+            kernel_initializer=kernel_initializer,
+            bias_initializer=bias_initializer,
+            kernel_regularizer=kernel_regularizer,
+            bias_regularizer=bias_regularizer,
+        )
         if score not in ("mlp", "bilinear"):
             raise ValueError(f"`score` must be 'mlp' or 'bilinear', but got {score!r}.")
         self.units = widths("units", units)
@@ -64,7 +75,9 @@ class TargetAttention(Layer):
         self.score = score
         if score == "mlp":
             policy = self.dtype_policy
-            self._dense = [keras.layers.Dense(width, dtype=policy) for width in (*self.units, 1)]
+            self._dense = [
+                keras.layers.Dense(width, dtype=policy, **self._options()) for width in (*self.units, 1)
+            ]
             self._activations = [activation_layer(activation, dtype=policy) for _ in self.units]
 
     def build(self, query_shape: Shape, value_shape: Shape) -> None:
@@ -72,7 +85,7 @@ class TargetAttention(Layer):
         check_shape(self, "value", value_shape, ("batch", "time", "dim"))
         query_dim, value_dim = query_shape[-1], value_shape[-1] or 0
         if self.score == "bilinear":
-            self.kernel = self.add_weight((query_dim, value_dim), "glorot_uniform", name="kernel")
+            self.kernel = self._new_weight("kernel", (query_dim, value_dim))
             return
         if query_dim != value_dim:
             raise ValueError(
@@ -94,16 +107,14 @@ class TargetAttention(Layer):
     ) -> Any:
         events = events_of(value, value_mask)
         keys = events.pack(value)
-        fused = fusing.target_attention(self, query, keys, events, training)
-        logits, pooled = fused or (self._logits(query, keys, events, training), None)
-        scores = events.unpack(logits)  # (B, T)
-        if self.use_softmax:
-            packed = fusing.softmax(events, logits, training)
-            scores = masked_softmax(scores, events.mask) if packed is None else events.unpack(packed)
-            scores = ops.cast(scores, self.compute_dtype)
-        if self.use_softmax or pooled is None:
-            pooled = events.weighted_sum(keys, events.pack(scores) if self.use_softmax else logits, training)
-        return (pooled, scores) if return_attention_scores else pooled
+        if fused := fusing.target_attention(self, query, keys, events, training):
+            scores, pooled = fused
+        else:
+            scores = self._logits(query, keys, events, training)
+            if self.use_softmax:
+                scores = events.softmax(scores, training)
+            pooled = events.weighted_sum(keys, scores, training)
+        return (pooled, events.unpack(scores)) if return_attention_scores else pooled
 
     def _logits(self, query: Tensor, keys: Tensor, events: PaddedEvents, training: bool | None) -> Tensor:
         if self.score == "bilinear":

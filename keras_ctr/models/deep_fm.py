@@ -36,4 +36,4 @@ def DeepFM(
     fields = _parts.embed_fields(schema, inputs, embedded)  # (B, F, D)
     linear = _parts.first_order(schema, inputs, embedding_l2, minibatch_l2)
     logit = _parts.tower(_parts.flatten(fields), hidden_units, activation, batch_norm, dropout)
-    return _parts.finish(inputs, [linear, _parts.second_order(fields), logit], task, "deep_fm")
+    return _parts.finish(inputs, [linear, _parts.second_order(fields), logit], task, "deepfm")

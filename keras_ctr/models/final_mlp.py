@@ -65,4 +65,4 @@ def FinalMLP(
         gated = layers.FeatureGate(gate_units, name=f"{name}_gate")(joined, *context)
         streams.append(_parts.mlp(gated, units, activation, batch_norm, dropout, name))
     logit = layers.BilinearFusion(num_heads, dtype="float32", name="fusion")(*streams)
-    return _parts.finish(inputs, [logit], task, "final_mlp")
+    return _parts.finish(inputs, [logit], task, "finalmlp")

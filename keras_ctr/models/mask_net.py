@@ -60,4 +60,4 @@ def MaskNet(
     if structure == "parallel" and blocks:
         hidden = _parts.join(blocks)
     logit = _parts.tower(hidden, hidden_units, activation, batch_norm, dropout)
-    return _parts.finish(inputs, [logit], task, "mask_net")
+    return _parts.finish(inputs, [logit], task, "masknet")
