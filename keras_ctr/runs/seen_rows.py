@@ -66,7 +66,7 @@ def already_seen(rows: np.ndarray, seen: Sequence[SeenTable]) -> np.ndarray:
     """Which of these rows are copies of earlier ones.
 
     Where a table has few columns, a fresh row often equals an old one. A row therefore counts as a copy only
-    if the whole table is one, if a long sequence of rows around it is one, or if far more rows have an equal among
+    if the whole table is one, if the rows around it are too, or if far more rows have an equal among
     the old rows than those have among themselves.
     """
     if not seen or any(table.total == rows.sum() for table in seen):
