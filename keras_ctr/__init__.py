@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from keras_ctr.tables import Files, Join
     from keras_ctr.training import callbacks
     from keras_ctr.training.fitting import fit
+    from keras_ctr.training.hardware import choose_precision
 
 __all__ = [
     "Categorical",
@@ -59,6 +60,7 @@ __all__ = [
     "agents",
     "calibrate",
     "callbacks",
+    "choose_precision",
     "data",
     "datasets",
     "evaluate",
@@ -80,6 +82,7 @@ _HOMES = {
     "Join": "tables",
     "Run": "runs.run",
     "calibrate": "clicks.calibrating",
+    "choose_precision": "training.hardware",
     "fit": "training.fitting",
     "train": "runs.train",
     "evaluate": "evaluation",

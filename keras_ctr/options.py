@@ -15,6 +15,7 @@ MAX_TOP_K = 500
 Task = Literal["binary", "regression"]
 Split = Literal["random", "time", "last"]
 Precision = Literal["auto", "float32", "mixed_float16", "mixed_bfloat16"]
+Tables = Literal["float32", "float16", "int8"]
 Strategy = Literal["mirrored", "multi-worker"]
 
 
@@ -98,7 +99,9 @@ class Fitting:
         batch_size: As for `fit`.
         learning_rate: As for `fit`.
         budget: The seconds that `model="auto"` may spend on its candidates. By default, it suits the table.
-        precision: A Keras dtype policy, or "auto" to suit the GPU. The result is always float32.
+        precision: A Keras dtype policy. "auto" is the GPU's 16-bit type, or float32 on a CPU. The trained
+            model is always float32.
+        xla: As for `fit`.
         strategy: "mirrored" for every GPU here, or "multi-worker" for the workers in `TF_CONFIG`.
         resume: Fail if the interrupted run in `out` had other data or options. A matching one always resumes.
         tensorboard: Write curves to the folder `tensorboard` in `out`.
@@ -112,7 +115,8 @@ class Fitting:
     batch_size: int | None = None
     learning_rate: float | None = None
     budget: float | None = None
-    precision: Precision = "float32"
+    precision: Precision = "auto"
+    xla: bool | None = None
     strategy: Strategy | None = None
     resume: bool = False
     tensorboard: bool = False

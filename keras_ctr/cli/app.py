@@ -1,8 +1,11 @@
 """The list of commands, and what the user sees when one fails."""
 
+import importlib
 import os
+import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -10,6 +13,8 @@ import typer
 from keras_ctr._common import __version__
 from keras_ctr._common.messages import on_command_line, say
 from keras_ctr.cli.after_launch import compare, rollback, update
+from keras_ctr.cli.check import check
+from keras_ctr.cli.console import import_tensorflow_quietly
 from keras_ctr.cli.demo import demo
 from keras_ctr.cli.options import StrictCommand
 from keras_ctr.cli.score import evaluate, predict, recommend
@@ -35,6 +40,7 @@ for command in (
     export,
     serve,
     simulate,
+    check,
 ):
     app.command(cls=StrictCommand)(command)
 
@@ -50,8 +56,28 @@ def _overview(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
+    modules: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--import", metavar="MODULE", help="A module or .py file that registers your own layers."
+        ),
+    ] = None,
 ) -> None:
     """Train, compare, export and serve click-through-rate models. Start with `keras-ctr demo`."""
+    for module in modules or ():
+        _import(module)
+
+
+def _import(module: str) -> None:
+    """Looks in the current folder first, as `python -m` does."""
+    import_tensorflow_quietly()
+    file = Path(module)
+    folder, name = (file.parent, file.stem) if file.suffix == ".py" else (Path(), module)
+    sys.path.insert(0, str(folder.resolve()))
+    try:
+        importlib.import_module(name)
+    except ImportError as error:
+        raise ValueError(f"--import {module} failed: {error}.") from error
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -64,6 +64,10 @@ Force = Annotated[
         "--force", help="Publish even a model that is unfit, or that breaks the live one's callers."
     ),
 ]
+Xla = Annotated[
+    bool | None,
+    typer.Option("--xla/--no-xla", help="Compile the step. By default, on one GPU.", show_default=False),
+]
 Separator = Annotated[str | None, option("The character between cells.", READING, "CHAR")]
 Decimal = Annotated[str | None, option("The decimal mark: ',' reads 1.234,5.", READING, "CHAR")]
 Encoding = Annotated[str | None, option("Such as cp1252 or utf-16. By default, UTF-8.", READING, "NAME")]

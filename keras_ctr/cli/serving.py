@@ -1,11 +1,18 @@
 """`keras-ctr export` and `keras-ctr serve`."""
 
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated
+
+import typer
 
 import keras_ctr as ctr
 from keras_ctr.cli import options
 from keras_ctr.cli.console import import_tensorflow_quietly
 from keras_ctr.cli.options import option, split_commas
+from keras_ctr.options import Tables
 
 
 def export(
@@ -26,6 +33,7 @@ def export(
     score: Annotated[
         str | None, option("Add the output `score`, such as 'clicked * price'.", metavar="FORMULA")
     ] = None,
+    tables: Annotated[Tables | None, option("The type that embedding tables are stored in.")] = None,
     force: options.Force = False,
 ) -> None:
     """Export a run's model as the next version for TensorFlow Serving, and print its path.
@@ -40,13 +48,14 @@ def export(
             candidate_columns=columns,
             negative_sample_rate=negative_sample_rate,
             score=score,
+            tables=tables,
             force=force,
         )
     )
 
 
 def serve(
-    run: options.RunDirectory,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run, an export, or a folder of exports.")],
     port: Annotated[
         int, option("The REST port; 0 takes any free one.", metavar="N", min=0, max=65535)
     ] = 8501,
@@ -55,14 +64,29 @@ def serve(
         str, option("The address. 0.0.0.0 starts TensorFlow Serving, if it is installed.", metavar="ADDRESS")
     ] = "127.0.0.1",
 ) -> None:
-    """Serve a run over REST, with no authentication: by default with a preview, for this machine only."""
+    """Serve a model over REST, with no authentication: by default with a preview, for this machine only."""
+    with _versions_in(folder.expanduser()) as base:
+        import_tensorflow_quietly()
+        from keras_ctr.serving import server
+
+        server.serve(base, name, port, host)
+
+
+@contextlib.contextmanager
+def _versions_in(folder: Path) -> Iterator[Path]:
+    from keras_ctr.export.versions import find_versions
     from keras_ctr.runs.folder import RunFolder
 
-    folder = RunFolder(run)
-    if not folder.serving.is_dir():
-        folder.read_recipe()
-        raise FileNotFoundError(f"{run} has no export. Make one with `keras-ctr export {run}`.")
-    import_tensorflow_quietly()
-    from keras_ctr.serving import server
-
-    server.serve(folder.serving, name, port, host)
+    if (folder / "saved_model.pb").is_file():
+        with tempfile.TemporaryDirectory() as base:
+            number = folder.resolve().name
+            Path(base, number if number.isdecimal() else "1").symlink_to(folder.resolve(), True)
+            yield Path(base)
+    elif (run := RunFolder(folder)).serving.is_dir():
+        yield run.serving
+    elif run.has_run():
+        raise FileNotFoundError(f"{folder} has no export. Make one with `keras-ctr export {folder}`.")
+    elif find_versions(folder):
+        yield folder
+    else:
+        raise FileNotFoundError(f"{folder} is not a run, an export or a folder of numbered exports.")

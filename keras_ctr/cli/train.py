@@ -111,7 +111,8 @@ def train(
     task_weights: Annotated[Texts, option("A factor on a label's loss.", FIT, "LABEL=X")] = None,
     negative_sample_rate: Annotated[float, option("Train on this share of the non-clicks.", FIT, "X")] = 1.0,
     seed: Annotated[int, option("Fixes splits, sampling and weights.", FIT, "N", min=0, max=2**31 - 1)] = 0,
-    precision: Annotated[Precision, option("`auto` picks for the hardware.", SCALE)] = "float32",
+    precision: Annotated[Precision, option("`auto` picks for the hardware.", SCALE)] = Fitting.precision,
+    xla: options.Xla = None,
     strategy: Annotated[
         Strategy | None, option("Use every GPU here, or every worker in TF_CONFIG.", SCALE)
     ] = None,
@@ -223,6 +224,7 @@ def train(
                 learning_rate=learning_rate,
                 budget=budget,
                 precision=precision,
+                xla=xla,
                 strategy=strategy,
                 resume=resume,
                 tensorboard=tensorboard,

@@ -24,7 +24,7 @@ from keras_ctr.model_choice import MODELS, Builder
 from keras_ctr.options import Fitting
 from keras_ctr.training.defaults import default_batch_size, default_learning_rate
 from keras_ctr.training.fitting import checked_tasks, fit_encoded
-from keras_ctr.training.hardware import Devices, choose_precision, dtype_policy
+from keras_ctr.training.hardware import Devices, choose_precision, dtype_policy, gpu_details
 
 
 class Folder(Protocol):
@@ -50,7 +50,7 @@ class Trainer:
         self._parts, self._fitting, self._folder = prepared.parts, fitting, folder
         self.epochs, self._encoded = fitting.epochs, prepared.encoded
         self._precision = choose_precision(fitting.precision)
-        self.batch_size = fitting.batch_size or default_batch_size(self.rows)
+        self.batch_size = fitting.batch_size or default_batch_size(self.rows, on_gpu=bool(gpu_details()))
         # Differs between runs whose checkpoints must not be mixed. How long to go on may change.
         settings = dataclasses.replace(
             fitting, epochs=1, patience=1, budget=None, resume=False, tensorboard=False
@@ -113,6 +113,7 @@ class Trainer:
             terms=self._encoded.terms,
             task_weights=fitting.task_weights if recipe.other_labels else None,
             batch_size=self.batch_size,
+            xla=fitting.xla,
             checkpoint=checkpoint,
             seed=recipe.seed,
             **settings,

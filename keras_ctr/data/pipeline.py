@@ -93,6 +93,24 @@ def dataset_of(
     return dataset.prefetch(2).with_options(options)
 
 
+def in_one_shape(dataset: tf.data.Dataset, batch_size: int) -> tf.data.Dataset:
+    """Fills a short batch with copies of its rows that weigh nothing, so that XLA compiles one step.
+
+    Rows of zeros would distort the statistics of Dice and of batch normalisation.
+    """
+
+    def filled(inputs: Any, labels: Any, weights: Any = None) -> tuple[Any, Any, Any]:
+        rows, places = tf.shape(tf.nest.flatten(labels)[0])[0], tf.range(batch_size)
+        weights = tf.ones([rows]) if weights is None else weights
+        inputs, labels, weights = tf.nest.map_structure(
+            lambda tensor: tf.gather(tensor, places % rows), (inputs, labels, weights)
+        )
+        is_real = tf.cast(places < rows, tf.float32)
+        return inputs, labels, tf.nest.map_structure(lambda each: each * is_real, weights)
+
+    return dataset.map(_as_written(filled)).prefetch(2)
+
+
 def _for_keras(batch: EncodedBatch, names: Collection[str]) -> Any:
     inputs = {name: batch.inputs[name] for name in names}
     labels = {label: values[:, None] for label, values in batch.labels.items()}

@@ -16,10 +16,11 @@ from keras_ctr.features.schema import Schema
 
 FORMAT_VERSION = 3
 
-# The most rows, or users times candidates, that one request may ask to have scored.
+# The most rows, users or candidates of a user in one request, and the most scores computed at once. A limit
+# on their product would fail a batch that the server has merged from valid requests.
 MAX_REQUEST_ROWS = 100_000
 # Each user of a `recommend` request costs a pass over the catalog and a ranked shortlist.
-MAX_RECOMMEND_USERS = 64
+MAX_RECOMMEND_USERS, RECOMMEND_USERS_AT_ONCE = 10_000, 64
 
 _LIST_OPTIONS = ("separator", "of", "max_length", "sequence")
 _VALID_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.\-/]*")

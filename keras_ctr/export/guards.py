@@ -48,7 +48,7 @@ def guard(
     for histories in parallel_histories(layout):
         lengths = {column: shapes[column][-1] for column in histories}
         checks += _require_equal(lengths, "are parallel histories and must be padded to one length")
-    checks.append(_require_rows(list(sizes.values()), limit))
+    checks += [_require_size(size, axis, limit) for axis, size in sizes.items()]
     with tf.control_dependencies(checks):
         passed = {column.name: tf.identity(tensor) for column, tensor in ranked.items()}
         return passed, {axis: tf.identity(size) for axis, size in sizes.items()}
@@ -57,7 +57,7 @@ def guard(
 def guard_strings(tensor: tf.Tensor, name: str, limit: int = MAX_REQUEST_ROWS) -> tf.Tensor:
     """Guards a signature's only input, which has one string a row."""
     tensor = _require_rank(tensor, name, ["rows"])
-    with tf.control_dependencies([_require_rows([tf.size(tensor)], limit)]):
+    with tf.control_dependencies([_require_size(tf.size(tensor), "rows", limit)]):
         return tf.identity(tensor)
 
 
@@ -71,13 +71,10 @@ def _require_rank(tensor: tf.Tensor, name: str, axes: Sequence[str]) -> tf.Tenso
         return tf.identity(tensor)
 
 
-def _require_rows(sizes: Sequence[tf.Tensor], limit: int) -> tf.Operation:
-    """Checks the number of results that a request asks for: the product of `sizes`."""
-    shape = tf.stack(sizes)
-    rows = tf.reduce_prod(tf.cast(shape, tf.int64))
+def _require_size(size: tf.Tensor, axis: str, limit: int) -> tf.Operation:
     return tf.debugging.Assert(
-        tf.logical_and(rows >= 1, rows <= limit),
-        [f"A request must ask for 1 to {limit:,} results, but this one asks for", shape],
+        tf.logical_and(size >= 1, size <= limit),
+        [f"A request must hold 1 to {limit:,} {axis}, but this one holds", size],
     )
 
 

@@ -22,6 +22,7 @@ class ExportSettings:
     score: str | None = None
     negative_sample_rate: float = 1.0
     top_k: int | None = None
+    tables: str = "float32"
 
 
 @dataclass(frozen=True)
@@ -68,4 +69,6 @@ def _settings_of_graph(folder: Path, record: dict[str, Any]) -> ExportSettings:
     if recommend := servable.signatures.get("recommend"):  # Its candidates are the item's columns.
         columns, top_k = [], max(recommend.outputs["items"].tensor_shape.dim[-1].size, 0)
     rate = description.negative_sample_rate
-    return ExportSettings(columns or None, record.get("score"), rate, top_k or None)
+    return ExportSettings(
+        columns or None, record.get("score"), rate, top_k or None, record.get("tables", "float32")
+    )

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from keras_ctr.export.description import MAX_RECOMMEND_USERS, Description, ServedColumn
+from keras_ctr.export.description import RECOMMEND_USERS_AT_ONCE, Description, ServedColumn
 from keras_ctr.features import Schema
 from keras_ctr.features.kinds.history import MAX_HISTORY_LENGTH
 from keras_ctr.features.reading import read_cells
@@ -31,4 +31,4 @@ def request_parts(
 def user_parts(users: Table, description: Description, rows: int) -> Iterator[dict[str, np.ndarray]]:
     """The same for `recommend`, which takes whole histories so that it can leave their items out."""
     schema = description.schema(MAX_HISTORY_LENGTH)
-    return request_parts(users, schema, description.user_columns, min(rows, MAX_RECOMMEND_USERS))
+    return request_parts(users, schema, description.user_columns, min(rows, RECOMMEND_USERS_AT_ONCE))

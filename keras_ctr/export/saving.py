@@ -16,11 +16,13 @@ from keras_ctr.export.precision import in_float32
 from keras_ctr.export.records import record_of, refuse_untrained
 from keras_ctr.export.samples import Sample, take_sample
 from keras_ctr.export.signatures import Scorer, Signature, schema_signature
+from keras_ctr.export.small_tables import SmallTables
 from keras_ctr.export.versions import base_folder
 from keras_ctr.export.writing import tables_of, write_version
 from keras_ctr.features import Schema
 from keras_ctr.features.roles import split_state_and_candidates
 from keras_ctr.layers.graph import candidate_columns_of, named_outputs, task_of
+from keras_ctr.options import Tables
 from keras_ctr.tables import Table
 
 _OUTPUT_NAMES = {"binary": "probability", "q_value": "q_value"}
@@ -35,6 +37,7 @@ def save(
     negative_sample_rate: float | None = None,
     task: str | None = None,
     score: str | None = None,
+    tables: Tables = "float32",
 ) -> Path:
     """Exports a model that takes raw columns, as the next numbered version under `base_path`.
 
@@ -55,6 +58,8 @@ def save(
         task: As for `evaluate`. It names the output `probability` or `prediction`.
         score: Adds the output `score`, from a formula of the outputs and the numeric columns, such as
             `"clicked * price + 5 * bought"`. Put a name that is no Python name in quotes.
+        tables: The type that embedding tables are stored in. With "float16" or "int8", the change in scores
+            is measured, printed and recorded in `version.json`.
 
     Returns:
         The new version's folder, such as `base_path/1`.
@@ -66,7 +71,9 @@ def save(
         ...     ctr.export.save(ctr.models.FM(schema), folder).name
         '1'
     """
-    return save_with(model, base_path, candidate_columns, sample, negative_sample_rate, task, score)
+    return save_with(
+        model, base_path, candidate_columns, sample, negative_sample_rate, task, score, tables=tables
+    )
 
 
 def save_with(
@@ -80,6 +87,7 @@ def save_with(
     recommend: Callable[[Sample, Description], tuple[Signature, list[object]]] | None = None,
     origin: Mapping[str, Any] | None = None,
     admit: Callable[[Path], int | None] | None = None,
+    tables: str = "float32",
 ) -> Path:
     """`recommend` gives that signature and its tables. `origin` joins the version's record.
 
@@ -96,13 +104,15 @@ def save_with(
         description = dataclasses.replace(description, outputs=(*description.outputs, SCORE))
     rows = take_sample(sample, schema, description)
     scorer = Scorer(model, schema, description, formula)
-    tables = [scorer.encoder, *tables_of(model)]
+    lookups, small = [scorer.encoder, *tables_of(model)], SmallTables(model, tables)
     with in_float32(model):
+        record |= small.record(rows, schema)
+    with in_float32(model), small.in_use():
         signatures = {**scorer.signatures(rows), "schema": schema_signature(description)}
-    if recommend:
-        signatures["recommend"], more = recommend(rows, description)
-        tables += more
-    return write_version(base, signatures, tables, record, admit)
+        if recommend:
+            signatures["recommend"], more = recommend(rows, description)
+            lookups += more
+    return write_version(base, signatures, lookups, record, admit)
 
 
 def describe(

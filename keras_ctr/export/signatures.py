@@ -12,7 +12,8 @@ import tensorflow as tf
 from keras_ctr._cpu.known_gradients import run_forward
 from keras_ctr.data.sampling import sampling_shift
 from keras_ctr.export import guards
-from keras_ctr.export.description import Description
+from keras_ctr.export.chunks import in_chunks
+from keras_ctr.export.description import MAX_REQUEST_ROWS, Description
 from keras_ctr.export.examples import parse_examples, to_example
 from keras_ctr.export.formula import SCORE, Formula
 from keras_ctr.export.ranking import Encoded, score_candidates
@@ -23,7 +24,7 @@ from keras_ctr.layers import Calibration
 from keras_ctr.layers.graph import named_outputs
 from keras_ctr.tables import Table, open_table
 
-_MAX_SCHEMA_ROWS = 4096
+_MAX_SCHEMA_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,14 @@ class Scorer:
 
     def _rank(self, *tensors: tf.Tensor) -> dict[str, tf.Tensor]:
         raw, sizes = guards.guard(guards.rank_layout(self._description.columns), tensors)
-        shape = [sizes["users"], sizes["candidates"]]
+        at_once, dtypes = (
+            MAX_REQUEST_ROWS // sizes["candidates"],
+            dict.fromkeys(self._description.outputs, tf.float32),
+        )
+        return in_chunks(self._rank_users, raw, at_once, dtypes)
+
+    def _rank_users(self, raw: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        shape = tf.unstack(tf.shape(raw[self._description.candidate_columns[0].name]))[:2]
         users = {column.name: raw[column.name] for column in self._description.user_columns}
         candidates, owners = {}, owners_of(shape)
         for column in self._description.candidate_columns:

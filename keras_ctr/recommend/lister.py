@@ -9,7 +9,13 @@ import numpy as np
 import tensorflow as tf
 
 from keras_ctr.export import guards
-from keras_ctr.export.description import MAX_RECOMMEND_USERS, MAX_REQUEST_ROWS, Description
+from keras_ctr.export.chunks import in_chunks
+from keras_ctr.export.description import (
+    MAX_RECOMMEND_USERS,
+    MAX_REQUEST_ROWS,
+    RECOMMEND_USERS_AT_ONCE,
+    Description,
+)
 from keras_ctr.export.payload import user_parts
 from keras_ctr.export.precision import in_float32
 from keras_ctr.export.samples import Sample
@@ -24,7 +30,7 @@ from keras_ctr.recommend.ranker import history_of, sources_of
 from keras_ctr.recommend.shortlist import NO_ITEM, proposals, shortlist
 from keras_ctr.tables import Table
 
-MAX_SHORTLIST = MAX_REQUEST_ROWS // MAX_RECOMMEND_USERS
+MAX_SHORTLIST = MAX_REQUEST_ROWS // RECOMMEND_USERS_AT_ONCE
 
 # From the users' encoded inputs, and their counts of each item, to each source's scores of the catalog.
 Proposer = Callable[[Mapping[str, tf.Tensor], tf.Tensor], dict[str, tf.Tensor]]
@@ -86,7 +92,7 @@ class Lister:
 
     def lists(self, users: Table) -> Iterator[Lists]:
         """For a few rows of `users` at a time."""
-        for part in user_parts(users, self.description, MAX_RECOMMEND_USERS):
+        for part in user_parts(users, self.description, RECOMMEND_USERS_AT_ONCE):
             results = self._function(*(tf.constant(part[column.input]) for column in self._layout))
             yield Lists(*(result.numpy() for result in results))
 
@@ -94,8 +100,13 @@ class Lister:
         """`recommend`, which takes the user's columns of the `served` model, and the tables that it reads."""
         layout = guards.row_layout(served.user_columns)
 
+        def top_of(users: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+            return {"items": self._lists(users).items[:, :k]}
+
         def best(*tensors: tf.Tensor) -> tf.Tensor:
-            items = self._lists(guards.guard(layout, tensors, MAX_RECOMMEND_USERS)[0]).items[:, :k]
+            request, _ = guards.guard(layout, tensors, MAX_RECOMMEND_USERS)
+            top = in_chunks(top_of, request, RECOMMEND_USERS_AT_ONCE, {"items": tf.int32})
+            items = tf.ensure_shape(top["items"], [None, min(k, self.length)])
             return tf.where(items == NO_ITEM, "", tf.gather(self.catalog.ids, tf.maximum(items, 0)))
 
         users = {column.input: sample.raw[column.name] for column in layout}

@@ -25,7 +25,7 @@ import filelock
 from keras_ctr._common import __version__
 from keras_ctr._common.atomic import replacing
 from keras_ctr._common.checks import check_format
-from keras_ctr._common.messages import option, to_json
+from keras_ctr._common.messages import on_command_line, option, to_json
 from keras_ctr.events.recipe import Recipe
 from keras_ctr.export.versions import base_folder, find_versions, read_record
 from keras_ctr.tables import Files, Source
@@ -184,9 +184,11 @@ class RunFolder:
             return keras.models.load_model(path, compile=False, safe_mode=True)
         except (ValueError, TypeError, KeyError, zipfile.BadZipFile) as error:
             reason = str(error).strip().splitlines()[0][:200]
+            how = "`keras-ctr --import MODULE COMMAND`" if on_command_line.get() else "an import"
             raise ValueError(
                 f"{path} cannot be loaded: {reason}\nOpening a run executes no code from it, so layers of "
-                "your own must be registered with Keras first. If a newer Keras saved it, upgrade Keras."
+                f"your own must be registered with Keras first, by {how}. If a newer Keras saved it, upgrade "
+                "Keras."
             ) from None
 
     def check_writable(self) -> None:

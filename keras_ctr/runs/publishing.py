@@ -106,12 +106,15 @@ class Gate:
             recommend,
             record,
             admit,
+            settings.tables,
         )
 
     def _follow(self, live: Live) -> None:
         """Takes over the live version's settings, which its callers rely on."""
         theirs, own = live.settings, self.settings
-        wanted: dict[str, Any] = {"candidate_columns": theirs.candidate_columns, "score": theirs.score}
+        wanted: dict[str, Any] = {
+            name: getattr(theirs, name) for name in ("candidate_columns", "score", "tables")
+        }
         wanted["negative_sample_rate"] = self._sample_rate(live)
         wanted["top_k"] = (theirs.top_k or own.top_k) if self._same_requests else own.top_k
         for name in (name for name in wanted if name not in self._asked):

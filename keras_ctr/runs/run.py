@@ -29,7 +29,7 @@ from keras_ctr.events.timeline import EARLIER, Timeline
 from keras_ctr.export.live import ExportSettings
 from keras_ctr.export.versions import base_folder
 from keras_ctr.features import Schema
-from keras_ctr.options import MAX_TOP_K, Fitting
+from keras_ctr.options import MAX_TOP_K, Fitting, Tables
 from keras_ctr.recommend.measuring import NextBaskets, summarized
 from keras_ctr.recommend.passed import PASSED, Passed, passed_events, stored_events
 from keras_ctr.recommend.ranker import sources_of
@@ -214,6 +214,7 @@ class Run:
         candidate_columns: Sequence[str] | None = None,
         negative_sample_rate: float | None = None,
         score: str | None = None,
+        tables: Tables | None = None,
         force: bool = False,
     ) -> Path:
         """As `ctr.export.save`, with the checks of `Run.save`. A run that recommends adds `recommend`.
@@ -223,6 +224,8 @@ class Run:
         `serving` of a run's folder saves this run there, so that the two agree.
         """
         asked: dict[str, Any] = {} if score is None else {"score": score or None}
+        if tables is not None:
+            asked["tables"] = tables
         if candidate_columns is not None:
             is_one = isinstance(candidate_columns, str)
             asked["candidate_columns"] = [candidate_columns] if is_one else list(candidate_columns) or None

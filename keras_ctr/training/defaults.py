@@ -8,6 +8,7 @@ from keras_ctr.layers.graph import layers_before
 from keras_ctr.layers.stored import PairAttention
 
 _RATE, _RATE_AFTER_INTERACTIONS, _RATE_OF_PAIR_SUMS = 3e-3, 5e-3, 1e-2
+_FEWEST_ROWS_TO_FILL_A_GPU = 25_000  # A smaller table takes seconds in any case, and needs its steps.
 _PAIRING = (layers.BiInteraction, layers.PairwiseInteraction, PairAttention)
 
 
@@ -44,11 +45,13 @@ def default_budget(rows: int) -> float:
     return 300 + rows / 250
 
 
-def default_batch_size(rows: int) -> int:
-    """A power of two from 32 to 1,024 that gives an epoch about 100 steps, and 4,096 for 10 million rows."""
-    if rows >= 10_000_000:
-        return 4096
-    return min(max(1 << (rows // 100).bit_length() >> 1, 32), 1024)
+def default_batch_size(rows: int, on_gpu: bool = False) -> int:
+    """A power of two from 32 to 1,024 that gives an epoch about 100 steps, and 4,096 for 10 million rows.
+
+    A GPU gets four times as many rows, since its time goes by the steps and hardly by their size.
+    """
+    size = 4096 if rows >= 10_000_000 else min(max(1 << (rows // 100).bit_length() >> 1, 32), 1024)
+    return 4 * size if on_gpu and rows >= _FEWEST_ROWS_TO_FILL_A_GPU else size
 
 
 def repays_kernels(rows: int, columns: int, has_histories: bool) -> bool:

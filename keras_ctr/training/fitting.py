@@ -12,7 +12,7 @@ from keras_ctr._common.messages import option, say
 from keras_ctr._cpu.switch import release_buffers
 from keras_ctr.data.encoded_rows import EncodedRows, encode_rows
 from keras_ctr.data.holding_out import Splitter, choose_split
-from keras_ctr.data.pipeline import dataset_of
+from keras_ctr.data.pipeline import dataset_of, in_one_shape
 from keras_ctr.evaluation.outcomes import label_task
 from keras_ctr.evaluation.scoring import inputs_of
 from keras_ctr.features import Schema
@@ -26,7 +26,7 @@ from keras_ctr.tables.labels import Labels, Tasks, by_label, labels_or_nan
 from keras_ctr.tables.parsed import parsed_once
 from keras_ctr.training.callbacks import AverageWeights, Checkpoint, KeepBest, ShowProgress, Validate
 from keras_ctr.training.defaults import default_batch_size, default_learning_rate
-from keras_ctr.training.hardware import Devices
+from keras_ctr.training.hardware import Devices, gpu_details
 from keras_ctr.training.training_terms import TrainingTerms
 
 
@@ -47,6 +47,7 @@ def fit(
     patience: int = 2,
     batch_size: int | None = None,
     learning_rate: float | None = None,
+    xla: bool | None = None,
     callbacks: Sequence[keras.callbacks.Callback] = (),
     checkpoint: str | os.PathLike[str] | None = None,
     seed: int = 0,
@@ -75,8 +76,9 @@ def fit(
         offset: A column of numbers to add to the logit in training and validation only.
         epochs: The most passes over the rows.
         patience: Stop after this many epochs in a row without a gain.
-        batch_size: By default, one that suits the number of rows.
+        batch_size: By default, one that suits the number of rows and the device.
         learning_rate: By default, the compiled optimizer's, or else one that suits the model.
+        xla: Whether to compile the step with XLA. By default, on one GPU. A compiled model keeps its own.
         callbacks: More Keras callbacks. They see the averaged weights and the validation metrics.
         checkpoint: A file to save training in. If it exists, training goes on from it.
         seed: Fixes the held-out rows and the shuffles.
@@ -116,8 +118,9 @@ def fit(
         task_weights=task_weights,
         epochs=epochs,
         patience=patience,
-        batch_size=batch_size or default_batch_size(len(rows)),
+        batch_size=batch_size or default_batch_size(len(rows), on_gpu=bool(gpu_details())),
         learning_rate=learning_rate,
+        xla=xla,
         callbacks=callbacks,
         checkpoint=checkpoint,
         seed=seed,
@@ -139,6 +142,7 @@ def fit_encoded(
     patience: int,
     batch_size: int,
     learning_rate: float | None,
+    xla: bool | None,
     callbacks: Sequence[keras.callbacks.Callback] = (),
     checkpoint: str | os.PathLike[str] | None,
     seed: int,
@@ -153,7 +157,7 @@ def fit_encoded(
     with Devices.of(model).scope():
         given, model = model, terms.around(model, meanings)
         if getattr(given, "optimizer", None) is None:
-            _compile(model, meanings, _loss_weights(train, meanings, task_weights or {}), learning_rate)
+            _compile(model, meanings, _loss_weights(train, meanings, task_weights or {}), learning_rate, xla)
         elif task_weights:
             raise ValueError("The model is compiled, so give its `loss_weights` to `compile`, and not here.")
         else:
@@ -164,6 +168,8 @@ def fit_encoded(
     if model is not given:
         tasks = {label: label_task(meaning) for label, meaning in meanings.items()}
     dataset = dataset_of(train, list(inputs_of(model)), batch_size, shuffle=True, seed=seed)
+    if model.jit_compile:
+        dataset = in_one_shape(dataset, min(batch_size, len(train)))
     validate = Validate(valid, label=list(tasks), weight=weight, task=tasks, adapted=valid_is_adapted)
     keep_best, progress, done = KeepBest(patience), ShowProgress(), 0
     ours = [AverageWeights(), validate, keep_best]
@@ -216,6 +222,7 @@ def _compile(
     meanings: Mapping[str, str],
     loss_weights: dict[str, float] | None,
     learning_rate: float | None,
+    xla: bool | None,
 ) -> None:
     optimizer = LazyAdam(learning_rate or default_learning_rate(model))
     if any(layer.compute_dtype == "float16" for layer in model.layers):
@@ -225,7 +232,9 @@ def _compile(
         for label, meaning in meanings.items()
     }
     loss = losses if len(losses) > 1 else next(iter(losses.values()))
-    model.compile(optimizer, loss, loss_weights, auto_scale_loss=False)
+    model.compile(
+        optimizer, loss, loss_weights, jit_compile="auto" if xla is None else xla, auto_scale_loss=False
+    )
 
 
 def _loss_weights(

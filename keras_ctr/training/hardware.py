@@ -13,12 +13,21 @@ from keras_ctr._common.messages import option
 from keras_ctr.options import Precision, Strategy
 
 
-def choose_precision(precision: Precision) -> str:
-    """For `auto`, the 16-bit type that every GPU here has tensor cores for. A CPU gets float32."""
+def gpu_details() -> list[dict[str, Any]]:
+    return list(map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU")))
+
+
+def choose_precision(precision: Precision = "auto") -> str:
+    """The dtype policy for this machine: the 16-bit type that its GPUs have tensor cores for, or float32.
+
+    Example:
+        >>> import keras_ctr as ctr
+        >>> ctr.choose_precision() in ("float32", "mixed_float16", "mixed_bfloat16")
+        True
+    """
     if precision != "auto":
         return precision
-    details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
-    oldest = min((each.get("compute_capability", (0, 0)) for each in details), default=(0, 0))
+    oldest = min((each.get("compute_capability", (0, 0)) for each in gpu_details()), default=(0, 0))
     return "mixed_bfloat16" if oldest >= (8, 0) else "mixed_float16" if oldest >= (7, 0) else "float32"
 
 

@@ -6,6 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core import event
+
+from keras_ctr._common.messages import say
 
 # Numba checks only a function's own file for changes, and would go on running an old helper inside it.
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
@@ -21,6 +24,23 @@ def _has_cache_folder() -> bool:
 
 
 _OPTIONS = {"nogil": True, "cache": _has_cache_folder(), "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+class _Announcer(event.Listener):
+    """Numba tells it of each compilation, and not of a load from the cache."""
+
+    has_spoken = False
+
+    def on_start(self, compilation: Any) -> None:
+        if not self.has_spoken and compilation.data["dispatcher"].py_func.__qualname__.endswith(_EDITION):
+            self.has_spoken = True
+            say("Compiling the CPU kernels. That takes up to half a minute, once for each kind of model.")
+
+    def on_end(self, compilation: Any) -> None:
+        """There is nothing to add."""
+
+
+event.register("numba:compile", _Announcer())
 
 
 def kernel_with(*signature: Any) -> Callable[[Any], Any]:

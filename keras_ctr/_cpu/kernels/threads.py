@@ -8,10 +8,19 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
+import joblib
 import numba
 import tensorflow as tf
 
-COUNT = tf.config.threading.get_intra_op_parallelism_threads() or numba.config.NUMBA_NUM_THREADS
+
+def thread_count() -> int:
+    """TensorFlow's own setting, or else the cores that Numba's setting and a container's quota allow."""
+    asked = tf.config.threading.get_intra_op_parallelism_threads()
+    asked = asked or int(os.environ.get("TF_NUM_INTRAOP_THREADS") or 0)
+    return asked if asked > 0 else min(numba.config.NUMBA_NUM_THREADS, joblib.cpu_count())
+
+
+COUNT = thread_count()
 
 _NAME = "keras_ctr_kernel"
 _helpers = ThreadPoolExecutor(COUNT, _NAME)
