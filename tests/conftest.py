@@ -23,6 +23,16 @@ def pytest_collection_finish():
     gc.freeze()  # Each full collection would search all of TensorFlow's objects again.
 
 
+@pytest.fixture(scope="session", autouse=True)
+def servers_own_loader():
+    with pytest.MonkeyPatch.context() as patch:
+        if os.environ.get("LIBTENSORFLOW"):
+            from server_loader import LoadedByTheServersCode
+
+            patch.setattr("keras_ctr.serving.version_manager.Servable", LoadedByTheServersCode)
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = os.environ.get("KERAS_CTR_DATA")

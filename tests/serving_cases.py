@@ -1,7 +1,5 @@
 """A small log, awkward rows and trained models, shared by the export and retrieval tests."""
 
-from pathlib import Path
-
 import keras
 import numpy as np
 import pandas as pd
@@ -139,12 +137,3 @@ def post(url, body, route=":predict"):
     reply = http("POST", f"{url}/v1/models/ctr{route}", json=body)
     assert reply.status_code == 200, reply.text
     return reply.json()
-
-
-# What a Text column needs besides. They join the list once such an export has been run on TensorFlow 2.12.
-TEXT_OPS = {"StringLower", "StringSplitV2"}
-
-
-def established_ops():
-    lines = (Path(__file__).parent / "export" / "established_ops.txt").read_text().splitlines()
-    return {op for line in lines if not line.startswith("#") for op in line.split()}

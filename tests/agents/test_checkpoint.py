@@ -108,6 +108,7 @@ def test_another_process_continues_exactly(shop, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.loader
 def test_publishing_serves_the_latest_weights_as_the_next_version(shop, tmp_path):
     agent = shop.agent()
     assert agent.publish(tmp_path / "feed") == tmp_path / "feed" / "1"

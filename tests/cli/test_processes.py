@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import runpy
 import signal
 import socket
 import subprocess
@@ -14,6 +15,7 @@ import numpy as np
 import pytest
 
 import keras_ctr as ctr
+from keras_ctr.training import device_check
 
 pytestmark = pytest.mark.slow
 
@@ -67,6 +69,68 @@ def test_the_demo_learns_quietly_and_serve_answers_as_the_model_does(start, tmp_
     )
     server.send_signal(signal.SIGINT)
     assert server.wait(timeout=120) == 0
+
+
+@pytest.mark.parametrize("folder", ["", "7"])
+def test_serve_takes_a_folder_of_exports_or_one_export(start, tmp_path, folder):
+    rows = {"item": ["a", "b"]}
+    model = ctr.models.FM(ctr.Schema({"item": ctr.Categorical()}).adapt(rows))
+    ctr.export.save(model, tmp_path).rename(tmp_path / "7")
+    url = start("serve", tmp_path / folder, "--port", 0).stdout.readline().strip()
+    assert ctr.export.Client(url.removesuffix("/v1/models/ctr"), "ctr").status() == {7: "AVAILABLE"}
+
+
+OWN_LAYER = """
+import keras
+
+@keras.saving.register_keras_serializable("shop")
+class Twice(keras.Layer):
+    def call(self, inputs):
+        return 2 * inputs
+"""
+
+
+def test_import_opens_a_run_with_a_users_layer(start, clicks, clicks_file, tmp_path):
+    (module := tmp_path / "shop_layers.py").write_text(OWN_LAYER)
+    twice = runpy.run_path(str(module), run_name="shop_layers")["Twice"]
+
+    def own(schema):
+        inputs = schema.inputs()
+        return keras.Model(inputs, keras.ops.sigmoid(twice()(ctr.layers.Linear(schema)(inputs))))
+
+    run = ctr.train(clicks, label="clicked", model=own, fitting=ctr.Fitting(epochs=1), out=tmp_path / "run")
+    assert "--import MODULE" in start("evaluate", run.path, clicks_file).communicate()[1]
+    out, _ = start("--import", module, "evaluate", run.path, clicks_file).communicate()
+    assert json.loads(out)["auc"] == pytest.approx(run.evaluate(clicks_file)["auc"])
+
+
+def test_python_is_told_of_a_first_compilation_and_of_nothing_about_hyphens(tmp_path):
+    program = f"""
+import keras_ctr as ctr
+rows = {{"user-id": ["a", "b"] * 20, "item-id": ["x", "y", "y", "z"] * 10, "was-clicked": [0, 1] * 20}}
+model = ctr.models.AFM(ctr.Schema.infer(rows, exclude=["was-clicked"]))
+ctr.fit(model, rows, label="was-clicked", epochs=1, verbose=False)
+ctr.export.save(model, {str(tmp_path / "serving")!r}, candidate_columns=["item-id"])
+"""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    first, second = (
+        subprocess.run(
+            [sys.executable, "-c", program], env=environment, capture_output=True, text=True, check=True
+        )
+        for _ in range(2)
+    )
+    assert (first.stderr.count("Compiling the CPU"), second.stderr.count("Compiling the CPU")) == (1, 0)
+    assert "WARNING:absl" not in first.stderr
+
+
+def test_check_reports_each_model_and_fails_with_one(cli, monkeypatch):
+    options = ["--precision", "mixed_bfloat16", "--batch-size", 64]
+    lines = cli("check", "--model", "fm,drn", "--xla", *options).out.splitlines()[1:]
+    assert [(*line.split()[:3], line.split()[-1]) for line in lines] == [
+        (name, policy, "yes", "ok") for name in ("fm", "drn") for policy in ("float32", "mixed_bfloat16")
+    ]
+    monkeypatch.setitem(device_check._MOST_ERROR, "mixed_bfloat16", 1e-9)
+    assert "its scores are off" in cli("check", "--model", "fm", *options, status=1).out
 
 
 def test_a_run_killed_with_sigkill_resumes_and_finishes(start, clicks_file, tmp_path):

@@ -20,6 +20,7 @@ def run():
     return ctr.train(LOG[:2500], label="clicked", fitting=fitting, verbose=False, **arguments)
 
 
+@pytest.mark.loader
 def test_the_default_is_one_model_that_saves_serves_and_ranks(run, tmp_path):
     assert run.metrics["model"] == "auto"
     assert "afm" in run.metrics["models"]["auto"]["blend"]

@@ -61,6 +61,7 @@ def test_explain_shows_each_tasks_gates(model):
     np.testing.assert_allclose(gates.sum(), 1, atol=1e-6)
 
 
+@pytest.mark.loader
 def test_several_outputs_and_a_blended_score_over_rest(model, tmp_path):
     rows = LOG[:4].assign(user_id="u1", device="phone", price=[3.0, 4.0, None, 50.0])
     expected = ctr.predict(model, rows)

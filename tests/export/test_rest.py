@@ -148,11 +148,12 @@ WRONG_SHAPES = {
     "flat candidates": (with_rank(item_id=["i1", "i2"]), "item_id must have the shape (users, candidates)"),
     "one price for two": (with_rank(price=[[1.0]]), "same number of candidates"),
     "two users for one": (with_rank(device=["a", "b"]), "same number of users"),
-    "too many": ({"signature_name": "schema", "inputs": [""] * 5000}, "must ask for 1 to 4,096"),
-    "none": ({"signature_name": "regress", "inputs": []}, "must ask for 1 to 100,000"),
+    "too many": ({"signature_name": "schema", "inputs": [""] * 10_001}, "must hold 1 to 10,000 rows"),
+    "none": ({"signature_name": "regress", "inputs": []}, "must hold 1 to 100,000 rows"),
 }
 
 
+@pytest.mark.loader
 @pytest.mark.parametrize(("body", "message"), WRONG_SHAPES.values(), ids=WRONG_SHAPES)
 def test_the_graph_refuses_wrong_shapes(served, body, message):
     reply = send(served, body)
@@ -163,7 +164,7 @@ def test_the_graph_refuses_wrong_shapes(served, body, message):
 def test_the_graph_refuses_more_candidates_than_its_limit(served):
     many = {"item_id": "i1", "category": "", "price": 1, "genres": []}
     reply = send(served, with_rank(**{name: [[value] * 100_001] for name, value in many.items()}))
-    assert "must ask for 1 to 100,000" in reply.json()["error"]
+    assert "must hold 1 to 100,000 candidates" in reply.json()["error"]
 
 
 @pytest.mark.parametrize(

@@ -66,6 +66,7 @@ def test_a_full_disk_is_named_as_one(schema, tmp_path, monkeypatch):
     assert (caught.value.filename, list(tmp_path.iterdir())) == (str(tmp_path), [])
 
 
+@pytest.mark.loader
 def test_any_column_name_works(tmp_path):
     names = [
         "User-ID",
@@ -93,6 +94,7 @@ def test_any_column_name_works(tmp_path):
 
 
 @pytest.mark.parametrize("policy", ["mixed_float16", pytest.param("mixed_bfloat16", marks=pytest.mark.slow)])
+@pytest.mark.loader
 def test_mixed_precision_exports_as_float32(schema, tmp_path, policy):
     def build():
         return ctr.models.DIN(schema, embedding_dim=4, hidden_units=(8,), attention_units=(8,))
@@ -117,6 +119,7 @@ def test_mixed_precision_exports_as_float32(schema, tmp_path, policy):
     np.testing.assert_allclose(scores, ctr.predict(twin, awkward_rows()), atol=1e-5)
 
 
+@pytest.mark.loader
 def test_down_sampling_is_corrected_in_every_signature(tiny, tmp_path):
     rows = pd.DataFrame(tiny.rows)
     version = ctr.export.save(
@@ -210,6 +213,7 @@ def test_models_of_the_wrong_kind_are_refused(tiny, tmp_path):
         ctr.export.save("model.keras", tmp_path)
 
 
+@pytest.mark.loader
 def test_an_export_of_format_1_is_still_served_and_read():
     """The fixture is a linear model: 1 for item "a", 2 for item "b", and 10 times the share of "a" seen."""
     with ctr.export.local_server(FIXTURE) as url:
@@ -219,6 +223,7 @@ def test_an_export_of_format_1_is_still_served_and_read():
         assert client.rank({"seen": ["a"]}, {"item id": ["b", "a"]}).tolist() == [12, 11]
 
 
+@pytest.mark.loader
 def test_a_version_2_export_still_serves_its_outputs():
     # "tea" has odds of 3 and 2 minutes, and "jam" even odds and 6 minutes. The score is their product.
     with ctr.export.local_server(FIXTURE.with_name("export_v2")) as url:

@@ -4,10 +4,9 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
-from serving_cases import TEXT_OPS, established_ops, spread_embeddings
+from serving_cases import spread_embeddings
 
 import keras_ctr as ctr
-from keras_ctr.export.servable import all_nodes, read_meta_graph
 from keras_ctr.features.columns import KINDS
 
 NOW = 1_767_225_600
@@ -159,12 +158,11 @@ def test_explain_shows_the_raw_value(case):
 
 
 @pytest.mark.slow
+@pytest.mark.loader
 def test_the_client_gets_the_offline_scores(case, tmp_path):
-    name, schema, model, _ = case
+    _, schema, model, _ = case
     candidates = [column for column in schema.raw_columns if column != "user"]
-    version = ctr.export.save(model, tmp_path, candidate_columns=candidates)
-    newer_ops = {node.op for node in all_nodes(read_meta_graph(version).graph_def)} - established_ops()
-    assert newer_ops == (TEXT_OPS if schema[name].kind == "text" else set())
+    ctr.export.save(model, tmp_path, candidate_columns=candidates)
     with ctr.export.local_server(tmp_path) as url, ctr.export.Client(url, "ctr") as client:
         np.testing.assert_allclose(client.predict(ROWS), scores(model, ROWS), atol=1e-5)
         for user in ("A", "stranger"):

@@ -125,6 +125,7 @@ def test_a_table_with_titles_trains_and_is_evaluated():
     assert ctr.evaluate(model, table.assign(title=table["title"].str.upper()), label="clicked")["auc"] > 0.95
 
 
+@pytest.mark.loader
 def test_version_3_files_still_score_as_they_did():
     """The model averages the first four words' weights: 1 for "thé", 2 for "茶" and 4 for "vert"."""
     rows, expected = {"title": ["Thé VERT!", "绿茶", None, "thé thé thé thé vert"]}, [2.5, 1, 0, 1]

@@ -28,6 +28,18 @@ def test_shares_cover_the_work_and_load_equal_threads_equally(count, at_least, t
         assert np.ptp(loads) <= 1
 
 
+@pytest.mark.parametrize(("setting", "quota", "expected"), [("3", 8, 3), ("", 2, 2), ("0", 64, 16)])
+def test_threads_follow_tensorflows_variable_and_else_the_containers_quota(
+    monkeypatch, setting, quota, expected
+):
+    from keras_ctr._cpu.kernels import threads
+
+    monkeypatch.setenv("TF_NUM_INTRAOP_THREADS", setting)
+    monkeypatch.setattr("joblib.cpu_count", lambda: quota)
+    monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", 16)
+    assert threads.thread_count() == expected
+
+
 @on_linux
 def test_helpers_leave_the_callers_core_and_the_caller_stays_free(monkeypatch):
     from keras_ctr._cpu.kernels import threads

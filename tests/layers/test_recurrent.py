@@ -104,3 +104,48 @@ def test_no_auxiliary_loss_outside_training_or_without_weight(weight, training):
     layer = extractor(auxiliary_loss_weight=weight)
     layer(SEQUENCES, training=training)
     assert layer.losses == []
+
+
+@pytest.mark.parametrize("as_list", [False, True])
+def test_a_sequence_in_two_parts_ends_as_it_does_whole(as_list):
+    layer = augru(return_sequences=True, return_state=True)
+    _, state = layer(SEQUENCES[:, :2], SCORES[:, :2], sequences_mask=MASK[:, :2])
+    later = {"sequences_mask": MASK[:, 2:], "initial_state": [state] if as_list else state}
+    states, last = layer(SEQUENCES[:, 2:], SCORES[:, 2:], **later)
+    expected = [
+        equations.gru_states(row[real], scores[real], layer.get_weights(), "augru")[-1]
+        for row, scores, real in zip(SEQUENCES, SCORES, MASK, strict=True)
+    ]
+    assert_close(last, np.array(expected))
+    assert_close(states[0, -1], expected[0])
+
+
+def test_a_first_state_of_another_width_is_refused():
+    with pytest.raises(ValueError, match=r"shape \(batch, 3\)"):
+        augru()(SEQUENCES, SCORES, initial_state=np.ones((3, 2), "float32"))
+
+
+@pytest.mark.parametrize("in_keras_rnn", [False, True])
+@pytest.mark.parametrize("option", ["dropout", "recurrent_dropout"])
+def test_dropout_keeps_one_mask_for_a_row_and_never_drops_the_score(option, in_keras_rnn):
+    """With one feature and one unit, a row's mask is 0 or 2: the same as that factor on a kernel."""
+    events, scores = SEQUENCES[[0] * 40, :, :1], SCORES[[0] * 40]
+    if in_keras_rnn:
+        layer, inputs = (
+            keras.layers.RNN(layers.AUGRUCell(1, seed=0, **{option: 0.5})),
+            [np.dstack([events, scores])],
+        )
+    else:
+        layer, inputs = layers.AUGRU(1, seed=0, **{option: 0.5}), [events, scores]
+    layer(*inputs)
+    weights = [weight.numpy() for weight in randomize(layer).trainable_weights]
+
+    def with_factor(factor):
+        scaled = [w * factor if n == (option == "recurrent_dropout") else w for n, w in enumerate(weights)]
+        return equations.gru_states(events[0], scores[0], scaled, "augru")[-1]
+
+    results = keras.ops.convert_to_numpy(layer(*inputs, training=True))
+    is_dropped, is_kept = (np.isclose(results, with_factor(factor), atol=1e-5) for factor in (0, 2))
+    assert (is_dropped != is_kept).all()
+    assert 8 < is_kept.sum() < 32
+    assert_close(layer(*inputs)[0], with_factor(1))

@@ -116,6 +116,7 @@ def test_a_click_model_of_another_task_or_schema_is_refused(schema, model):
 
 
 @pytest.mark.slow
+@pytest.mark.loader
 def test_an_agent_goes_on_from_a_click_model_with_knots_crosses_and_rates(tmp_path):
     log, model, schema = trained_click_model()
     weights, items = model.get_weights(), log[["item", "price"]].drop_duplicates("item")

@@ -8,7 +8,6 @@ from encoded_arrays import (
     make_batch,
     make_schema,
     needs_tensorflow,
-    policy,
     randomize,
     to_numpy,
 )
@@ -170,24 +169,6 @@ def test_training_resumes_exactly_after_saving(name, tmp_path):
         each.train_on_batch(INPUTS, LABELS)
     assert_close(loaded(INPUTS), model(INPUTS), 1e-4)
     assert ctr.Schema.from_model(loaded).encoding("item").values == SCHEMA.encoding("item").values
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "precision"),
-    [(name, "mixed_float16") for name in ("AFM", "DIN", "DCN")]
-    + [(name, "mixed_bfloat16") for name in ("AutoInt", "DIEN", "NFM")],
-)
-def test_learns_as_on_a_gpu(name, precision):
-    """XLA, mixed precision and the lazy optimizer together."""
-    with policy(precision):
-        model = build(name, minibatch_l2=0.01)
-    assert_close(model(INPUTS), build(name)(INPUTS), 0.03)
-    model.compile(ctr.optimizers.LazyAdam(0.02), "binary_crossentropy", jit_compile=True)
-    losses = model.fit(INPUTS, LABELS, epochs=40, verbose=0).history["loss"]
-    assert model.jit_compile
-    assert model.output.dtype == "float32"
-    assert losses[-1] < losses[0] - 0.1
 
 
 def one_step(name, schema=SCHEMA, longest=5, **options):

@@ -63,6 +63,7 @@ def test_a_list_holds_nothing_that_its_user_has_had_even_if_only_the_run_remembe
     assert not run.recommend(LOG[:60], k=400, exclude_seen=False).merge(LOG).empty
 
 
+@pytest.mark.loader
 def test_the_server_a_loaded_run_and_predict_agree_with_recommend(run):
     top, loaded = run.recommend(LOG[:120]), pickle.loads(pickle.dumps(ctr.Run.load(run.path)))
     assert served_lists(run.path, run, LOG[:120].merge(ITEMS)) == by_user(top)
@@ -137,6 +138,7 @@ def test_din_dien_and_a_users_function_work_as_the_ranker(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.loader
 def test_a_labelled_log_gets_a_click_model_and_lists_without_what_a_user_disliked(tmp_path):
     """Every other user has already had, and disliked, the very item that would follow."""
     liked = LOG.assign(rating=5)
@@ -153,6 +155,7 @@ def test_a_labelled_log_gets_a_click_model_and_lists_without_what_a_user_dislike
 
 
 @pytest.mark.slow
+@pytest.mark.loader
 def test_from_a_shops_files_to_a_served_top_ten_that_survives_an_update(tmp_path, capsys):
     def cli(*arguments):
         with pytest.raises(SystemExit, match="0"):

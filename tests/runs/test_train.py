@@ -36,6 +36,7 @@ def test_python_and_the_command_give_the_same_run(tmp_path, capsys):
     assert without_times(run.metrics) == without_times(stored)
 
 
+@pytest.mark.loader
 def test_a_custom_model_is_compared_saved_loaded_and_served(tmp_path):
     LOG.to_csv(path := tmp_path / "log.csv", index=False, sep=";", decimal=",")
     run = ctr.train(ctr.Files(path, decimal=","), model=[logistic], **QUICK)
