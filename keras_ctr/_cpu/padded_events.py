@@ -71,7 +71,9 @@ class PaddedEvents:
         if switch.on_tensorflow():
             import tensorflow as tf
 
-            states = tf.scan(advance, by_time, start)  # XLA cannot compile the gradient of `ops.scan`
+            # In a copy of the scope: a `tf.scan` that fails leaves it unfit for any later strategy.
+            with tf.compat.v1.variable_scope(tf.compat.v1.get_variable_scope(), auxiliary_name_scope=False):
+                states = tf.scan(advance, by_time, start)  # XLA cannot compile the gradient of `ops.scan`
         else:
             _, states = ops.scan(lambda state, now: (advance(state, now),) * 2, start, by_time)
         return ops.transpose(states, (1, 0, 2)), states[-1]

@@ -1,8 +1,10 @@
 """Scores for raw tables, a batch at a time."""
 
+import math
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import keras
@@ -28,6 +30,7 @@ _DIVERGED = (
 _forward_passes: dict[bool, Any] = defaultdict(
     weakref.WeakKeyDictionary
 )  # by the kernels' switch, then by model
+_nan_finders: Any = weakref.WeakKeyDictionary()  # by model
 
 
 def predict(
@@ -67,10 +70,21 @@ def as_prediction(model: keras.Model, scores: np.ndarray) -> np.ndarray | pd.Dat
 
 def check_weights(model: keras.Model) -> None:
     """A ReLU can turn NaN into 0, so scores alone may not tell. A large table's NaN shows in them."""
-    for weight in model.weights:
-        is_small = np.prod(weight.shape) <= _SMALL_WEIGHT and "float" in weight.dtype
-        if is_small and np.isnan(keras.ops.convert_to_numpy(weight)).any():
-            raise ValueError(f"The model's weight {weight.path!r} holds NaN, {_DIVERGED}")
+    if model not in _nan_finders:
+        small = [w for w in model.weights if math.prod(w.shape) <= _SMALL_WEIGHT and "float" in w.dtype]
+
+        def find() -> Any:
+            return [keras.ops.any(keras.ops.isnan(weight.value)) for weight in small]
+
+        # One traced call, since reading each weight would take as long as scoring thousands of rows.
+        is_traced = keras.backend.backend() == "tensorflow"
+        _nan_finders[model] = (
+            small,
+            tf.function(find, autograph=False).get_concrete_function() if is_traced else find,
+        )
+    weights, finder = _nan_finders[model]
+    for weight in compress(weights, finder()):
+        raise ValueError(f"The model's weight {weight.path!r} holds NaN, {_DIVERGED}")
 
 
 def check_scores(scores: np.ndarray) -> None:

@@ -20,6 +20,7 @@ from keras_ctr.features.reading import rows_per_batch
 from keras_ctr.features.spelling import Spelling
 from keras_ctr.features.vocabulary import Vocabulary, hashed_indices
 from keras_ctr.tables import Batch, Source, Table, open_table
+from keras_ctr.tables.categories import Categories
 from keras_ctr.tables.source import fold
 
 EXPIRING = "expiring"  # the table of a run that lists those columns
@@ -28,6 +29,7 @@ _ALMOST_ALL = 0.9
 _FEWEST_CELLS, _CELLS_OF_ONE_VALUE = 20, 200
 _SMALL_VOCABULARY = 20
 _MOST_EXAMPLES = 200
+_SAMPLED_CELLS, _FEW_UNKNOWN = 128, 0.25
 
 _facts: Any = weakref.WeakKeyDictionary()  # by vocabulary
 
@@ -70,11 +72,13 @@ class Known:
         if isinstance(self.encoding, Knots):
             numbers = as_float32(batch.numbers(column))
             lowest, highest = np.float32(self.encoding.knots[0]), np.float32(self.encoding.knots[-1])
-            outside, cells = numbers[(numbers < lowest) | (numbers > highest)], np.sum(~np.isnan(numbers))
-            tally.add(cells, len(numbers) - cells, len(outside), np.unique(outside))
+            outside, filled = numbers[(numbers < lowest) | (numbers > highest)], np.sum(~np.isnan(numbers))
+            tally.add(filled, len(numbers) - filled, len(outside), np.unique(outside))
             return batch.cells[column]
         lists = batch.lists(column, self.separator) if self.separator else None
-        distinct, codes = batch.categories(column) if lists is None else lists.items
+        distinct, codes = cells = batch.ids(column) if lists is None else lists.items
+        if self._is_plainly_known(cells, tally):
+            return batch.cells[column]
         written, counts = distinct.to_numpy(zero_copy_only=False), np.bincount(codes, minlength=len(distinct))
         values = written if self.spelling is None else self.spelling.respelled(written, counts)
         unknown, empty = self._unknown(values), counts[values == ""].sum()
@@ -85,6 +89,19 @@ class Known:
             return batch.cells[column]
         text = pa.array(values, pa.string()).take(codes)
         return text if lists is None else pa.LargeListArray.from_arrays(lists.offsets, text)
+
+    def _is_plainly_known(self, cells: Categories, tally: _Tally) -> bool:
+        """Counts by a sample, if that shows that no value needs respelling. Looking up all is slow."""
+        if len(cells.values) < 2 * _SAMPLED_CELLS or (
+            self.spelling and self.spelling.may_differ(cells.values)
+        ):
+            return False
+        filled = cells.codes[cells.present()]
+        sample = cells.values.take(np.random.default_rng(0).choice(filled, _SAMPLED_CELLS))
+        if (share := self._unknown(sample.to_numpy(zero_copy_only=False)).mean()) > _FEW_UNKNOWN:
+            return False
+        tally.add(len(filled), len(cells.codes) - len(filled), round(share * len(filled)), np.empty(0))
+        return True
 
     def _unknown(self, values: np.ndarray) -> np.ndarray:
         if self.spelling is not None:

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 _FLAGS = (("false", "true"), ("0", "1"), ("no", "yes"), ("n", "y"), ("f", "t"))
 _TRUTH = {word: truth for pair in _FLAGS for truth, word in enumerate(pair)}
@@ -20,11 +21,12 @@ class Spelling:
     """The known values of a column. Methods take distinct values, as an object array of text."""
 
     def __init__(self, values: Iterable[str]) -> None:
-        self.values = pd.Index(list(dict.fromkeys(values)), dtype=object)
+        self.values = list(dict.fromkeys(values))
+        self._known_or_empty = {*self.values, ""}
 
     def unknown(self, values: np.ndarray) -> np.ndarray:
         """Which values are neither known nor empty."""
-        return (self.values.get_indexer(pd.Index(values, dtype=object)) < 0) & (values != "")
+        return ~np.fromiter(map(self._known_or_empty.__contains__, values), bool, len(values))
 
     def respelled(self, values: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """Each value as training wrote it, where zeros in front, a word for a flag or the case differ.
@@ -45,9 +47,14 @@ class Spelling:
         result[unknown] = found
         return result
 
+    def may_differ(self, values: pa.Array) -> bool:
+        """Whether `respelled` could change one of these values although most cells are known."""
+        has_zeros = pc.and_(pc.starts_with(values, "0"), pc.not_equal(values, "0"))
+        return bool(self._flags or self._width != 0 or (self._by_number and pc.any(has_zeros).as_py()))
+
     def could_be_new(self, values: Iterable[str]) -> bool:
         """Whether most values are made like the known ones, as new ids are. A few words make no pattern."""
-        known = self.values[:_VALUES_FOR_A_PATTERN].tolist()
+        known = self.values[:_VALUES_FOR_A_PATTERN]
         if len(known) < _FEW_WORDS and not any(map(str.isdigit, "".join(known))):
             return False
         prefix = re.split(r"\d", os.path.commonprefix(known))[0]  # noqa: RUF071 - these are no paths

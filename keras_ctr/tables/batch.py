@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
@@ -35,6 +35,8 @@ class Batch:
     row_names: np.ndarray | pd.Index  # What the user calls each row: its number in the file, or its label.
     origin: str  # The name of the file or table.
     notation: Callable[[str], Notation] = plain_notation  # How a column writes numbers and times.
+    # Results of `ids` and `lists`, each with the cells that it is of, since `replace` may change those.
+    _parsed: dict[Any, tuple[Any, Any]] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return len(self.row_names)
@@ -54,7 +56,7 @@ class Batch:
 
     def ids(self, column: str) -> Categories:
         """`categories`, but an id that a float or a spreadsheet has rounded is refused."""
-        return self._read(column, "is categorical", to_ids)
+        return self._once(column, "ids", lambda: self._read(column, "is categorical", to_ids))
 
     def users(self, column: str) -> Categories:
         """`ids`, in which a word such as NA or null means no user, as an empty cell does."""
@@ -71,7 +73,8 @@ class Batch:
         """Any number of categories for each row. Text cells are split at `separator`."""
         if isinstance(self.cells[column], Windows):
             return self.cells[column].lists()
-        return self._read(column, "holds lists", lambda array: to_lists(array, separator), separator)
+        parse = partial(to_lists, separator=separator)
+        return self._once(column, separator, lambda: self._read(column, "holds lists", parse, separator))
 
     def blank(self, column: str) -> np.ndarray:
         """Which cells of a column of lists are null or blank text. An empty list is neither."""
@@ -153,6 +156,12 @@ class Batch:
             return parse(numbers.with_decimal_points(array, notation.decimal))
 
         return self._read(column, role, read)
+
+    def _once(self, column: str, form: str | None, read: Callable[[], T]) -> T:
+        cells, result = self._parsed.get((column, form), (None, None))
+        if cells is not self.cells[column]:
+            _, result = self._parsed[column, form] = self.cells[column], read()
+        return result  # type: ignore[return-value]
 
     def _read(
         self, column: str, role: str, parse: Callable[[pa.Array], T], separator: str | None = None

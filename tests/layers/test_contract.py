@@ -546,6 +546,7 @@ def test_derivatives_in_a_users_function_are_the_eager_ones(name, derivative):
     if derivative == "forward" and name in ("AUGRU", "AGRU", "AIGRU", "InterestExtractor"):
         with pytest.raises(TypeError, match="variant"):  # TensorFlow has no forward mode for a traced scan.
             traced()
+        assert tf.compat.v1.get_variable_scope().caching_device is None  # or no strategy could start
         return
     for actual, expected in zip(traced(), function(), strict=True):
         assert_close(actual, expected, 2e-4 * np.abs(expected).max(initial=1))
