@@ -83,7 +83,7 @@ def test_another_spelling_of_the_same_values_gives_the_same_scores(model, table,
 @pytest.mark.filterwarnings("ignore")
 def test_one_respelled_id_among_very_many_known_ones_is_found():
     ids = [str(number) for number in range(1, 2000)]
-    model = ctr.models.FM(ctr.Schema({"id": ctr.Categorical()}).adapt({"id": ids}))
+    model = ctr.models.FM(ctr.Schema({"id": ctr.Categorical()}).adapt({"id": ids * 2}))
     model.get_layer("linear").embeddings.assign(np.linspace(0, 1, 2001)[:, None])
     rows = {"id": [*ids[:6], "007", *ids[7:]]}
     np.testing.assert_array_equal(ctr.predict(model, rows), ctr.predict(model, {"id": ids}))
