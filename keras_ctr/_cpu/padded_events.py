@@ -30,7 +30,7 @@ class PaddedEvents:
 
     def pack(self, padded: Tensor) -> Tensor:
         """From `(batch, time, ...)` to this layout. Whatever the padding held is gone."""
-        mask = self.mask if len(padded.shape) == 2 else self.mask[:, :, None]
+        mask = self.mask if len(padded.shape) == 2 else ops.expand_dims(self.mask, -1)
         return ops.where(mask, padded, ops.zeros((), dtype=padded.dtype))
 
     def unpack(self, packed: Tensor) -> Tensor:
@@ -43,7 +43,7 @@ class PaddedEvents:
 
     def spread(self, per_row: Tensor) -> Tensor:
         """Give each event the vector of its row."""
-        return per_row[:, None, :]
+        return ops.expand_dims(per_row, 1)
 
     def sum(self, packed: Tensor) -> Tensor:
         """Add up each row's events."""
@@ -84,7 +84,9 @@ class PaddedEvents:
         def advance(state: Tensor, now: list[Tensor]) -> Tensor:
             return ops.where(now[0], step(now[1:], state), state)
 
-        by_time = [ops.transpose(tensor, (1, 0, 2)) for tensor in (self.mask[:, :, None], *prepare(*inputs))]
+        by_time = [
+            ops.transpose(tensor, (1, 0, 2)) for tensor in (ops.expand_dims(self.mask, -1), *prepare(*inputs))
+        ]
         if switch.on_tensorflow():
             import tensorflow as tf
 

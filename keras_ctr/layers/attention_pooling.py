@@ -76,7 +76,7 @@ class AttentionPooling(WeightOptions, Layer):
         if may_fuse and (fused := fusing.attention_pooling(self, inputs, training)) is not None:
             return fused
         if mask is not None:
-            inputs = ops.where(ops.cast(mask, "bool")[:, :, None], inputs, 0)
+            inputs = ops.where(ops.expand_dims(ops.cast(mask, "bool"), -1), inputs, 0)
         hidden = ops.relu(ops.matmul(inputs, self.kernel) + self.bias)  # (B, N, units)
         logits = ops.squeeze(ops.matmul(hidden, self.projection), axis=-1)  # (B, N)
         scores = ops.cast(masked_softmax(logits, mask), self.compute_dtype)

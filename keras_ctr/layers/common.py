@@ -49,7 +49,7 @@ def output_spec(layer: keras.Layer, output: Shape, scores: Shape, with_scores: b
 def events_ago(mask: Tensor) -> tuple[Tensor, Tensor]:
     """For rows whose real events come first: how many each has, and how many follow each position."""
     events = ops.sum(ops.cast(mask, "float32"), axis=1)
-    return events, ops.relu(events[:, None] - 1 - ops.arange(ops.shape(mask)[1], dtype="float32"))
+    return events, ops.relu(ops.expand_dims(events, 1) - 1 - ops.arange(ops.shape(mask)[1], dtype="float32"))
 
 
 def is_table(variable: keras.Variable) -> bool:

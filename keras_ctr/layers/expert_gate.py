@@ -49,7 +49,7 @@ class ExpertGate(WeightOptions):
 
     def call(self, inputs: Tensor, experts: Tensor, return_attention_scores: bool = False) -> Any:
         gates = ops.cast(masked_softmax(ops.matmul(inputs, self.kernel)), self.compute_dtype)
-        mixed = ops.sum(gates[:, :, None] * experts, axis=1)
+        mixed = ops.sum(ops.expand_dims(gates, -1) * experts, axis=1)
         return (mixed, gates) if return_attention_scores else mixed
 
     def compute_output_spec(

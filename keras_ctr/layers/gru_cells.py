@@ -88,7 +88,8 @@ class GRUCell(WeightOptions, Layer, DropoutRNNCell):  # type: ignore[misc, valid
         if training and self.dropout:
             inputs = inputs * self.get_dropout_mask(inputs)
         kept = self.get_recurrent_dropout_mask(state) if training and self.recurrent_dropout else None
-        state = self.stepper(kept)(self.project(inputs[:, : self.kernel.shape[0]], *score), state)
+        features = inputs[:, :-1] if self.takes_score else inputs
+        state = self.stepper(kept)(self.project(features, *score), state)
         return state, [state]
 
     def run(

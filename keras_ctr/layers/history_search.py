@@ -47,7 +47,7 @@ class HistorySearch(keras.Layer):
             raise ValueError("HistorySearch takes `keys` and `candidate` together, or neither.")
         if candidate is not None:
             known = ops.where(candidate >= FIRST_VALUE_INDEX, candidate, -1)
-            wanted = ops.logical_and(wanted, ops.equal(keys, known[:, None]))
+            wanted = ops.logical_and(wanted, ops.equal(keys, ops.expand_dims(known, 1)))
         found = ops.sum(ops.cast(wanted, "int32"), axis=1, keepdims=True)
         kept = ops.minimum(found, self.k)
         if candidate is None:

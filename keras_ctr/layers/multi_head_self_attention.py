@@ -96,7 +96,7 @@ class MultiHeadSelfAttention(WeightOptions, Layer):
     ) -> Any:
         if mask is not None:
             mask = ops.cast(mask, "bool")
-            inputs = ops.where(mask[:, :, None], inputs, 0)
+            inputs = ops.where(ops.expand_dims(mask, -1), inputs, 0)
         kernels, kept, outputs = self._kernels(), self._kept(inputs, training), None
         if mask is None and not return_attention_scores:
             outputs = fusing.self_attention(inputs, kernels, kept, self.num_heads, training)
@@ -105,13 +105,13 @@ class MultiHeadSelfAttention(WeightOptions, Layer):
         if self.use_layer_norm:
             outputs = self._norm(outputs)
         if mask is not None:
-            outputs = ops.where(mask[:, :, None], outputs, 0)
+            outputs = ops.where(ops.expand_dims(mask, -1), outputs, 0)
         return (outputs, scores) if return_attention_scores else outputs
 
     def _attend(self, inputs: Tensor, kernels: list[Tensor], mask: Tensor | None, kept: Tensor | None) -> Any:
         # A head at a time: moving a head axis in and out would cost a sixth of a step on a CPU.
         heads = zip(*(ops.split(kernel, self.num_heads, axis=1) for kernel in kernels[:3]), strict=True)
-        scores, attended, real = [], [], None if mask is None else mask[:, None, :]
+        scores, attended, real = [], [], None if mask is None else ops.expand_dims(mask, 1)
         for head, of_head in enumerate(heads):
             query, key, value = (ops.matmul(inputs, kernel) for kernel in of_head)  # each (B, F, head_dim)
             logits = ops.matmul(query, ops.transpose(key, (0, 2, 1)))

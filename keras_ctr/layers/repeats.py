@@ -37,14 +37,15 @@ class Repeats(keras.Layer):
     def call(self, candidate: Tensor, history: Tensor, mask: Tensor | None = None) -> Tensor:
         mask = ops.not_equal(history, 0) if mask is None else mask
         known = ops.where(candidate >= FIRST_VALUE_INDEX, candidate, -1)
-        matches = ops.cast(ops.logical_and(ops.equal(history, known[:, None]), mask), "float32")
+        matches = ops.cast(ops.logical_and(ops.equal(history, ops.expand_dims(known, 1)), mask), "float32")
         events, ago = events_ago(mask)
         nearness = matches * ops.rsqrt(1 + ago)
         # The nearest match has the largest nearness, which saves a logarithm for each event.
         nearest = ops.max(nearness, axis=1)
         recency = ops.sign(nearest) / ops.log2(1 + ops.maximum(nearest, 1e-4) ** -2)
-        counts = ops.log1p(ops.sum(matches, axis=1)), ops.log1p(ops.sum(nearness, axis=1))
-        features = ops.stack([counts[0], recency, counts[1], ops.log1p(events) / 4], axis=1)
+        # ONNX has no log1p.
+        counts = ops.log(1 + ops.sum(matches, axis=1)), ops.log(1 + ops.sum(nearness, axis=1))
+        features = ops.stack([counts[0], recency, counts[1], ops.log(1 + events) / 4], axis=1)
         return ops.cast(features, self.compute_dtype)
 
     def compute_mask(self, inputs: Tensor, previous_mask: Any = None) -> None:

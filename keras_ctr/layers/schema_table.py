@@ -135,7 +135,9 @@ class SchemaTable(WeightOptions, SchemaLayer):
             encoding = self.schema.outline(column)
             if encoding.dense:
                 table = self._read(offsets[column] + np.arange(encoding.size, dtype="int32"))
-                totals[column,] = ops.matmul(ops.cast(encoded[column], table.dtype), table)[None]
+                totals[column,] = ops.expand_dims(
+                    ops.matmul(ops.cast(encoded[column], table.dtype), table), 0
+                )
             else:
                 alike[encoding.rows, encoding.dtype, encoding.fractional].append(column)
         for (rows_of, dtype, fractional), columns in alike.items():
@@ -151,16 +153,19 @@ class SchemaTable(WeightOptions, SchemaLayer):
             ends = np.cumsum(list(map(len, listed))).tolist()
             parts = ops.split(read, ends[:-1]) if len(listed) > 1 else [read]
             for (names, (_, weights)), part in zip(listed.items(), parts, strict=True):
-                totals[names] = part if weights is None else part * ops.cast(weights[..., None], part.dtype)
+                totals[names] = (
+                    part if weights is None else part * ops.cast(ops.expand_dims(weights, -1), part.dtype)
+                )
         vectors = (zip(names, ops.unstack(total), strict=True) for names, total in totals.items())
         return dict(chain.from_iterable(vectors)), rows_read
 
     def _interpolate(self, positions: Tensor, starts: np.ndarray, sizes: list[int]) -> Tensor:
         """Weighs all of a column's few rows, which is faster than reading two for each row of the batch."""
-        positions = positions[:, None] if len(positions.shape) == 2 else positions  # (columns, terms, batch)
+        if len(positions.shape) == 2:
+            positions = ops.expand_dims(positions, 1)  # (columns, terms, batch)
         knots = np.arange(max(sizes), dtype="int32")
         tables = self._read(starts + np.minimum(knots, np.array(sizes, "int32")[:, None] - 1))
-        distances = ops.abs(positions[:, None] - knots[:, None, None].astype("float32"))
+        distances = ops.abs(ops.expand_dims(positions, 1) - knots[:, None, None].astype("float32"))
         shares = ops.sum(ops.relu(1 - distances), axis=2)  # (columns, knots, batch)
         return ops.einsum("ckb,ckd->cbd", ops.cast(shares, tables.dtype), tables)
 

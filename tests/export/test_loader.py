@@ -25,7 +25,11 @@ def edit_graph(folder, change):
 
 
 def without_vocabularies(folder):
-    edit_graph(folder, lambda graph: graph.signature_def.pop("__saved_model_init_op"))
+    def change(graph):
+        graph.signature_def.pop("__saved_model_init_op")
+        graph.collection_def.pop("saved_model_main_op", None)
+
+    edit_graph(folder, change)
 
 
 def with_an_operation_that_is_too_new(folder):
