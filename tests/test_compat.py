@@ -38,7 +38,7 @@ def remove(monkeypatch):
 def test_ci_runs_the_floors_and_messages_name_them():
     root = Path(__file__).parents[1]
     required = tomllib.loads((root / "pyproject.toml").read_text())["project"]["dependencies"]
-    pinned = (root / "colab" / "constraints.txt").read_text().splitlines()
+    pinned = (root / ".ci" / "oldest.txt").read_text().splitlines()
     assert {floor.replace(">=", "==") for floor in required} <= set(pinned)
     floors = dict(floor.split(">=") for floor in required)
     assert f"Keras {floors['keras']} to" in _compat.TESTED

@@ -1,4 +1,12 @@
-"""Measures this library and its peers on the CPU, under Linux. docs/speed.md gives the method."""
+"""Measures this library and its peers on the CPU, under Linux. docs/speed.md gives the method.
+
+These parts are not published there:
+
+rebuilt         AFM, DIN and DIEN written from public layers, beside the built-in ones
+checkout        this checkout beside the one that --against names
+dien-200        DIEN's first step with full histories of 200 events
+frappe, beauty  seconds of training until a given validation AUC, with one seed, rate and order of rows
+"""
 
 import argparse
 import json
@@ -37,7 +45,11 @@ def main() -> None:
 
 
 def _parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks.speed",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     add, usual = parser.add_argument, [part for part in PARTS if part != "checkout"]
     add("--parts", nargs="*", choices=PARTS, default=usual, help="none: only report earlier results")
     add("--against", type=Path, help="another checkout of this project, for the part `checkout`")

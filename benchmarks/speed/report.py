@@ -105,10 +105,7 @@ def _duels(record: dict | None, base: str, rival: str) -> str:
 
 
 def _commands(lines: dict) -> str:
-    rows = [
-        [name, f"{seconds:.1f}", f"{auc[0]:.4f}" if auc else ""] for name, (seconds, *auc) in lines.items()
-    ]
-    return _table(["Command", "Seconds", "Test AUC"], rows)
+    return _table(["Command", "Seconds"], [[name, f"{seconds:.1f}"] for name, (seconds, *_) in lines.items()])
 
 
 def _table_sizes(runs: dict) -> str:

@@ -61,7 +61,7 @@ class DRNAgent:
             and counts neither as back nor as gone.
         seed: Fixes exploration and sampling. `keras.utils.set_random_seed` fixes the first weights.
 
-    Example:
+    Examples:
         >>> import keras_ctr as ctr
         >>> schema = ctr.Schema({name: ctr.Categorical(hash_bins=100) for name in ("user_id", "item_id")})
         >>> agent = DRNAgent(ctr.models.DRN(schema, candidate_columns=["item_id"]), seed=0)

@@ -42,7 +42,7 @@ class LogReplay:
         label: The column of clicks, which no policy sees.
         candidate_columns: The columns that differ within a request. The others are its state.
 
-    Example:
+    Examples:
         >>> log = {"user": [1, 1], "at": [60, 60], "item": ["a", "b"], "clicked": [0, 1]}
         >>> replay = LogReplay(log, user="user", time="at", label="clicked", candidate_columns=["item"])
         >>> visit = next(replay.visits())

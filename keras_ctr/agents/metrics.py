@@ -28,7 +28,7 @@ def ndcg(clicks: np.ndarray) -> float:
 def intra_list_similarity(topics: Sequence[Any]) -> float:
     """The mean cosine between the items' bags of topics, over all pairs. Lower is more varied.
 
-    Example:
+    Examples:
         >>> round(intra_list_similarity(["sport", "sport", "arts", "arts"]), 3)  # 2 of 6 pairs
         0.333
     """

@@ -67,7 +67,7 @@ class NewsSimulator:
         schema: The columns of states and candidates, adapted to the log. Ids are hashed.
         candidate_columns: The columns that differ between the candidates of a visit.
 
-    Example:
+    Examples:
         >>> news = NewsSimulator(users=20, days=1, log_days=1)
         >>> visit = next(news.visits())
         >>> news.respond(visit, visit.candidates.head(3)).shape

@@ -24,7 +24,7 @@ class Slate:
         probabilities: For each item, the chance that the agent would show it in its slot. Log these for
             `evaluation.off_policy`. None in a slate that was stored without them.
 
-    Example:
+    Examples:
         >>> slate = Slate("7-c0ffee", pd.DataFrame({"item_id": ["a", "b"]}, index=[4, 1]))
         >>> Slate.from_json(slate.to_json()).items
           item_id

@@ -59,7 +59,7 @@ def calibrate(
         negative_sample_rate: The share of negatives that `table` has kept, or without a table the share that
             training kept. The returned model undoes that wherever it runs.
 
-    Example:
+    Examples:
         >>> import keras_ctr as ctr
         >>> table = {"item": ["a", "b"] * 50, "clicked": [1, 0, 0, 0] * 25}
         >>> model = ctr.models.FM(ctr.Schema({"item": ctr.Categorical()}).adapt(table))

@@ -58,7 +58,7 @@ def make_dataset(
         ValueError: A column is absent, a cell cannot be read, the table is empty, the labels are all of
             one class, or the schema is not adapted.
 
-    Example:
+    Examples:
         >>> table = {"item": ["a", "b", "a"], "clicked": ["yes", "no", "no"]}
         >>> schema = Schema.infer(table, exclude=["clicked"])
         >>> dataset = make_dataset(table, schema, label="clicked", batch_size=2)

@@ -29,7 +29,7 @@ def generate_clicks(rows: int = 20_000, seed: int = 0) -> pd.DataFrame:
         A DataFrame with `user_id`, `item_id`, `category`, `price`, `genres` (`"a|b"`), `device`,
         `timestamp` (epoch seconds) and `clicked` (0 or 1).
 
-    Example:
+    Examples:
         >>> generate_clicks(rows=1000).shape
         (1000, 8)
     """

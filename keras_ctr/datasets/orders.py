@@ -26,7 +26,7 @@ def generate_orders(
         The lines, with `user_id`, `item_id` and `timestamp` (epoch seconds), and the items, with `item_id`,
         `category`, `price` and a `picture` vector that shows the category.
 
-    Example:
+    Examples:
         >>> [table.shape for table in generate_orders(rows=1000)]
         [(1000, 3), (60, 4)]
     """

@@ -62,7 +62,7 @@ def evaluate(
         With `by`, a DataFrame with a row a slice, and without drift. For a list of labels, a dict of all that
         by label, each from the rows that have it.
 
-    Example:
+    Examples:
         >>> import keras_ctr as ctr
         >>> table = {"item": ["a", "b", "a", "b"], "clicked": [1, 0, 0, 0]}
         >>> model = ctr.models.FM(ctr.Schema({"item": ctr.Categorical()}).adapt(table))

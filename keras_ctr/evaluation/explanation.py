@@ -52,7 +52,7 @@ def explain(
         - `contribution`: the signed share of the logit. A row's shares add up to its logit.
         - `importance`: in averages, the contribution's standard deviation, so that a constant has none.
 
-    Example:
+    Examples:
         >>> import keras_ctr as ctr
         >>> table = {"user": ["ann"], "item": ["tea"]}
         >>> schema = ctr.Schema({"user": ctr.Categorical(), "item": ctr.Categorical()}).adapt(table)

@@ -52,7 +52,7 @@ def off_policy(
         A row an estimator (see docs/off-policy.md), with its `value`, the `low` and `high` ends of a 95%
         interval, and the log's `effective_sample_size`, `mean_weight` and `max_weight`.
 
-    Example:
+    Examples:
         >>> log = {"clicked": [1, 0, 0, 0] * 100, "old": [0.5] * 400, "new": [0.8, 0.8, 0.2, 0.2] * 100}
         >>> off_policy(log, reward="clicked", propensity="old", target="new")["value"].round(2).to_dict()
         {'ips': 0.4, 'snips': 0.4}

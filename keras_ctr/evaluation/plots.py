@@ -117,7 +117,7 @@ def plot_calibration(
         name: The curve's name in a legend, for several models on one `ax`.
         ax: Where to draw. By default, a new figure.
 
-    Example:
+    Examples:
         >>> plot_calibration([0, 0, 1, 1], [0.1, 0.3, 0.6, 0.9], bins=2).get_xlabel()
         'predicted click rate'
     """

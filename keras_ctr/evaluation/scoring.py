@@ -51,7 +51,7 @@ def predict(
         A float32 array of shape `(rows,)`, in row order. For a model of several tasks, a DataFrame with a
         column for each output.
 
-    Example:
+    Examples:
         >>> import keras_ctr as ctr
         >>> table = {"item": ["a", "b", "c"]}
         >>> model = ctr.models.FM(ctr.Schema({"item": ctr.Categorical()}).adapt(table))

@@ -36,7 +36,7 @@ def add_history(
         The rows in their order, with the new columns. A cell is a read-only array of the original
         values, oldest first. Cells share memory, so `max_length` does not change their cost.
 
-    Example:
+    Examples:
         >>> log = {"user": ["a", "a", "a"], "time": [1, 2, 2], "item": [7, 8, 9]}
         >>> rows = add_history(log, user="user", time="time", columns={"seen": "item"})
         >>> [cell.tolist() for cell in rows["seen"]]
@@ -70,7 +70,7 @@ def latest_history(
     Returns:
         A row a user, in order of first appearance, with the user column and the histories.
 
-    Example:
+    Examples:
         >>> log = {"user": ["a", "b", "a"], "time": [3, 2, 1], "item": [7, 8, 9]}
         >>> latest_history(log, user="user", time="time", columns={"seen": "item"})
           user    seen

@@ -57,7 +57,7 @@ def sample_negatives(
     Returns:
         Each row followed by its negatives, with a new index.
 
-    Example:
+    Examples:
         >>> sample_negatives({"user": ["a", "b"], "item": ["x", "y"]}, user="user", item="item")
           user item  clicked
         0    a    x        1

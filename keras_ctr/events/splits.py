@@ -25,7 +25,7 @@ def split_by_time(
     Returns:
         A DataFrame for each fraction. Rows keep their order and index.
 
-    Example:
+    Examples:
         >>> [len(part) for part in split_by_time({"time": range(20)}, time="time")]
         [16, 2, 2]
     """
@@ -68,7 +68,7 @@ def split_last(rows: Table, *, user: str, time: str) -> tuple[pd.DataFrame, pd.D
     Returns:
         The training, validation and test rows. Rows keep their order and index.
 
-    Example:
+    Examples:
         >>> log = {"user": ["a"] * 4, "time": [4, 3, 2, 1]}
         >>> [part["time"].tolist() for part in split_last(log, user="user", time="time")]
         [[2, 1], [3], [4]]

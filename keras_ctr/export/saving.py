@@ -64,7 +64,7 @@ def save(
     Returns:
         The new version's folder, such as `base_path/1`.
 
-    Example:
+    Examples:
         >>> import tempfile, keras_ctr as ctr
         >>> schema = ctr.Schema({"item": ctr.Categorical()}).adapt({"item": ["a", "b"]})
         >>> with tempfile.TemporaryDirectory() as folder:

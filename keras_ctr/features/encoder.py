@@ -156,7 +156,7 @@ def encode(table: Table, schema: Schema) -> dict[str, np.ndarray]:
     Returns:
         An array for each column, in row order, under the name of its model input.
 
-    Example:
+    Examples:
         >>> from keras_ctr import Categorical
         >>> schema = Schema({"item": Categorical()}).adapt({"item": ["a", "a", "b"]})
         >>> encode({"item": ["b", None, "new"]}, schema)[schema.input_name("item")].tolist()

@@ -28,7 +28,7 @@ class Schema(Mapping[str, Column]):
     Args:
         columns: The model's input columns in order, without the label.
 
-    Example:
+    Examples:
         >>> from keras_ctr import Categorical, History
         >>> schema = Schema({"item": Categorical(), "seen": History(of="item")})
         >>> schema = schema.adapt({"item": ["a", "b", "a"], "seen": [[], ["a"], ["a", "b"]]})

@@ -29,7 +29,7 @@ class AttentionPooling(WeightOptions, Layer):
         mask: Optional boolean `(batch, items)`. With no real item the result is zero.
         return_attention_scores: Also return `a`, of shape `(batch, items)`.
 
-    Example:
+    Examples:
         >>> pooled, scores = AttentionPooling(units=4)(ops.ones((2, 6, 8)), return_attention_scores=True)
         >>> tuple(pooled.shape), tuple(scores.shape)
         ((2, 8), (2, 6))

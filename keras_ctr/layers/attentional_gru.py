@@ -139,7 +139,7 @@ class AUGRU(_AttentionalGRU):
             sequence gives the first state.
         initial_state: Optional `(batch, units)`. By default, zeros.
 
-    Example:
+    Examples:
         >>> tuple(AUGRU(4)(ops.ones((2, 5, 8)), ops.ones((2, 5))).shape)
         (2, 4)
     """
@@ -153,7 +153,7 @@ class AGRU(_AttentionalGRU):
 
     It takes and gives the same shapes as `AUGRU`, and is from the same paper (https://arxiv.org/abs/1809.03672).
 
-    Example:
+    Examples:
         >>> tuple(AGRU(4)(ops.ones((2, 5, 8)), ops.ones((2, 5))).shape)
         (2, 4)
     """
@@ -167,7 +167,7 @@ class AIGRU(_AttentionalGRU):
 
     It takes and gives the same shapes as `AUGRU`, and is from the same paper (https://arxiv.org/abs/1809.03672).
 
-    Example:
+    Examples:
         >>> tuple(AIGRU(4)(ops.ones((2, 5, 8)), ops.ones((2, 5))).shape)
         (2, 4)
     """

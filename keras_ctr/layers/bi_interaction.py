@@ -13,7 +13,7 @@ class BiInteraction(keras.Layer):
     Takes `(batch, fields, dim)` and gives `(batch, dim)`. Summed over `dim` this is the second-order term
     of a factorisation machine. Fed to a tower it is NFM (He and Chua, https://arxiv.org/abs/1708.05027).
 
-    Example:
+    Examples:
         >>> float(BiInteraction()(ops.array([[[2.0], [3.0], [5.0]]]))[0, 0])
         31.0
     """

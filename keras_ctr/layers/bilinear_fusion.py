@@ -22,7 +22,7 @@ class BilinearFusion(WeightOptions):
         first: `o_1`, of shape `(batch, dim)`.
         second: `o_2`, which may have another width. The result is `(batch, 1)`.
 
-    Example:
+    Examples:
         >>> tuple(BilinearFusion(num_heads=2)(ops.ones((3, 8)), ops.ones((3, 4))).shape)
         (3, 1)
     """

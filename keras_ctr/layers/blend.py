@@ -21,7 +21,7 @@ class Blend(keras.Layer):
         members: The models' names.
         factors: Their weights `w_m`.
 
-    Example:
+    Examples:
         >>> float(Blend(["a", "b"], [0.25, 0.5])([keras.ops.ones((1, 1))] * 2)[0, 0])
         0.75
     """

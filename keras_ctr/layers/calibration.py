@@ -26,7 +26,7 @@ class Calibration(keras.Layer):
         shift: `log(w)` undoes training on a share `w` of the negatives (He et al., ADKDD 2014).
         task: "binary" for a probability, or "regression".
 
-    Example:
+    Examples:
         >>> round(float(Calibration(shift=math.log(0.1))(ops.array([[0.5]]))[0, 0]), 4)  # 1 / 11
         0.0909
     """

@@ -23,7 +23,7 @@ class CrossLayer(WeightOptions):
         first: `x_0`, the joined embeddings, of shape `(batch, dim)`.
         latest: `x_l`, of the same shape, which the result has too.
 
-    Example:
+    Examples:
         >>> first = ops.ones((2, 8))
         >>> tuple(CrossLayer(rank=2)(first, CrossLayer()(first, first)).shape)
         (2, 8)

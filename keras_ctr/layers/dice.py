@@ -30,7 +30,7 @@ class Dice(WeightOptions, Layer):
         mask: Optional boolean, of the inputs' shape without its last axis. Masked positions stay out of the
             statistics.
 
-    Example:
+    Examples:
         >>> tuple(Dice()(ops.ones((2, 8))).shape)
         (2, 8)
     """

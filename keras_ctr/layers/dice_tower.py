@@ -25,7 +25,7 @@ class DiceTower(WeightOptions, Layer):
         units: The hidden widths.
         dropout: The share of each Dice's outputs dropped in training.
 
-    Example:
+    Examples:
         >>> tuple(DiceTower((8, 4))(keras.ops.ones((2, 16))).shape)
         (2, 1)
     """

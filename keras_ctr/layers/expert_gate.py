@@ -22,7 +22,7 @@ class ExpertGate(WeightOptions):
         experts: `f`, of shape `(batch, experts, width)`. The result is `(batch, width)`.
         return_attention_scores: Also return `g`, of shape `(batch, experts)`.
 
-    Example:
+    Examples:
         >>> rows = ops.ones((2, 16))
         >>> tuple(ExpertGate("clicked")(rows, ops.ones((2, 3, 4))).shape)
         (2, 4)

@@ -24,7 +24,7 @@ class Experts(WeightOptions):
         count: The number of experts.
         units: The widths of each.
 
-    Example:
+    Examples:
         >>> tuple(Experts(3, (8, 4))(ops.ones((2, 16))).shape)
         (2, 3, 4)
     """

@@ -44,7 +44,7 @@ class FeatureEmbedding(SchemaTable):
         embeddings_initializer: By default normal with deviation 0.01. Missing and unknown start at zero.
         embeddings_regularizer: Any other penalty on the whole table, in place of `l2`.
 
-    Example:
+    Examples:
         >>> from keras_ctr import Categorical, History
         >>> schema = Schema({"item": Categorical(hash_bins=100), "seen": History(of="item", max_length=5)})
         >>> embedded = FeatureEmbedding(schema, embedding_dim=8)(schema.inputs())

@@ -24,7 +24,7 @@ class FeatureGate(WeightOptions):
         context: `c`, of shape `(batch, any)`, such as the user's embeddings. Without it `c` is a learned
             vector, and the gate is the same for every row.
 
-    Example:
+    Examples:
         >>> tuple(FeatureGate(4)(ops.ones((2, 8)), ops.ones((2, 3))).shape)
         (2, 8)
     """

@@ -21,7 +21,7 @@ class Funnel(keras.Layer):
         click: The first label.
         conversion: The label that follows it.
 
-    Example:
+    Examples:
         >>> rates = Funnel("clicked", "bought")([ops.zeros((1, 1))] * 2)
         >>> {name: float(rate[0, 0]) for name, rate in sorted(rates.items())}
         {'bought': 0.25, 'bought_given_clicked': 0.5, 'clicked': 0.5}

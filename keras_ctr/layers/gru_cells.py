@@ -166,7 +166,7 @@ class AUGRUCell(GRUCell):
         recurrent_dropout: The same for the state, where the gates read it.
         seed: Seeds the dropout.
 
-    Example:
+    Examples:
         >>> features, scores = ops.ones((2, 5, 8)), ops.ones((2, 5, 1))
         >>> tuple(keras.layers.RNN(AUGRUCell(4))(ops.concatenate([features, scores], axis=-1)).shape)
         (2, 4)
@@ -181,7 +181,7 @@ class AGRUCell(GRUCell):
 
     `s' = (1 - a) s + a c`. As in `AUGRUCell`, a step reads `(batch, dim + 1)` and gives `(batch, units)`.
 
-    Example:
+    Examples:
         >>> tuple(keras.layers.RNN(AGRUCell(4))(ops.ones((2, 5, 8 + 1))).shape)
         (2, 4)
     """

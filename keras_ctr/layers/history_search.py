@@ -28,7 +28,7 @@ class HistorySearch(keras.Layer):
         keys: The one of them to search in.
         candidate: `(batch,)`, the encoded input of the column that `keys` is a history of.
 
-    Example:
+    Examples:
         >>> items, groups = ops.array([[4, 5, 6, 7]]), ops.array([[2, 3, 2, 3]])
         >>> HistorySearch(3)([items, groups], keys=groups, candidate=ops.array([2]))[0].numpy().tolist()
         [[4, 6, 0]]

@@ -34,7 +34,7 @@ class InterestExtractor(WeightOptions, Layer):
         mask: Optional boolean `(batch, time)`.
         negatives: Optional `(batch, time, dim)` to use in place of the draws; entry t stands against event t.
 
-    Example:
+    Examples:
         >>> tuple(InterestExtractor()(ops.ones((2, 5, 8))).shape)
         (2, 5, 8)
     """

@@ -27,7 +27,7 @@ class Linear(SchemaTable):
         l2: As for `FeatureEmbedding`.
         minibatch_l2: As for `FeatureEmbedding`.
 
-    Example:
+    Examples:
         >>> from keras_ctr import Categorical
         >>> schema = Schema({"item": Categorical(hash_bins=100)})
         >>> Linear(schema)(schema.inputs()).shape

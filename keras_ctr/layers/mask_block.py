@@ -27,7 +27,7 @@ class MaskBlock(WeightOptions):
         embeddings: `x`, the joined raw embeddings, of shape `(batch, any)`.
         hidden: `v`, of shape `(batch, dim)`. The result is `(batch, units)`.
 
-    Example:
+    Examples:
         >>> tuple(MaskBlock(5)(ops.ones((2, 8)), ops.ones((2, 3))).shape)
         (2, 5)
     """

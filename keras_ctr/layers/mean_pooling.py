@@ -14,7 +14,7 @@ class MeanPooling(Layer):
     `sum_t m_t k_t / sum_t m_t`, as in DIN's base model (Zhou et al., https://arxiv.org/abs/1706.06978).
     An empty sequence gives zeros, where Keras's `GlobalAveragePooling1D` gives NaN.
 
-    Example:
+    Examples:
         >>> import keras
         >>> history, mask = keras.ops.array([[[1.0], [3.0], [9.0]]]), keras.ops.array([[True, True, False]])
         >>> float(MeanPooling()(history, mask=mask)[0, 0])

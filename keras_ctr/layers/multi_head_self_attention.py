@@ -37,7 +37,7 @@ class MultiHeadSelfAttention(WeightOptions, Layer):
         mask: Optional boolean `(batch, fields)`. A masked field is not attended to, and its result is zero.
         return_attention_scores: Also return `a`, of shape `(batch, heads, fields, fields)`, before dropout.
 
-    Example:
+    Examples:
         >>> tuple(MultiHeadSelfAttention(num_heads=2, head_dim=4)(ops.ones((2, 5, 16))).shape)
         (2, 5, 8)
     """

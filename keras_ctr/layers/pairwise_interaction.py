@@ -19,7 +19,7 @@ class PairwiseInteraction(Layer):
     (0, 2), ..., (1, 2), ... One field gives no pairs. If the fields have a Keras mask, a pair is masked
     unless both of its fields are real.
 
-    Example:
+    Examples:
         >>> fields = ops.array([[[2.0], [3.0], [5.0]]])
         >>> ops.convert_to_numpy(PairwiseInteraction()(fields)).ravel().tolist()
         [6.0, 10.0, 15.0]

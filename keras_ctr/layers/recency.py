@@ -31,7 +31,7 @@ class Recency(WeightOptions, Layer):
         inputs: `(batch, time, dim)`, oldest first. The result has this shape, with zeros as padding.
         mask: Optional boolean `(batch, time)`, with the real events first.
 
-    Example:
+    Examples:
         >>> Recency(decay=1.0)(ops.ones((1, 3, 1)))[0, :, 0].numpy().tolist()
         [0.25, 0.5, 1.0]
     """

@@ -24,7 +24,7 @@ class Repeats(keras.Layer):
         history: `(batch, time)`, the encoded input of a `History` of it. The result is `(batch, 4)`.
         mask: Boolean `(batch, time)`, as from `schema.mask`, with the real events first.
 
-    Example:
+    Examples:
         >>> history = ops.array([[7, 5, 7, 0]])
         >>> round(float(Repeats()(ops.array([7]), history, mask=history != 0)[0, 0]), 4)  # log(1 + 2)
         1.0986

@@ -19,7 +19,7 @@ class StackFields(Layer):
     Args:
         columns: The columns to take, in order.
 
-    Example:
+    Examples:
         >>> embedded = {"user": ops.ones((2, 8)), "item": ops.ones((2, 8)), "price": ops.ones((2, 8))}
         >>> tuple(StackFields(["user", "item"])(embedded).shape)
         (2, 2, 8)

@@ -37,7 +37,7 @@ class TargetAttention(WeightOptions, Layer):
         value_mask: Optional boolean `(batch, time)`. Padding gets weight 0; an empty history gives zeros.
         return_attention_scores: Also return `a`, of shape `(batch, time)`.
 
-    Example:
+    Examples:
         >>> candidate, history = ops.ones((2, 8)), ops.ones((2, 5, 8))
         >>> interest, scores = TargetAttention()(candidate, history, return_attention_scores=True)
         >>> tuple(interest.shape), tuple(scores.shape)

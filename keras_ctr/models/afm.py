@@ -33,7 +33,7 @@ def AFM(
         dropout: The share of the pair products' dimensions dropped in training. The attention network sees
             them all.
 
-    Example:
+    Examples:
         >>> AFM(Schema.infer({"user": ["ann", "bo"], "item": ["tea", "jam"]})).output_shape
         (None, 1)
     """

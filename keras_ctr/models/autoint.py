@@ -46,7 +46,7 @@ def AutoInt(
         hidden_units: The widths of a tower beside the attention, which makes this AutoInt+.
         dropout: The share of the embeddings, and of each tower layer's outputs, dropped in training.
 
-    Example:
+    Examples:
         >>> AutoInt(Schema.infer({"user": ["ann", "bo"], "item": ["tea", "jam"]})).output_shape
         (None, 1)
     """

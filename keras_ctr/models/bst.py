@@ -44,7 +44,7 @@ def BST(
         num_layers: The number of transformer blocks.
         num_heads: The heads of each.
 
-    Example:
+    Examples:
         >>> from keras_ctr import Categorical, History
         >>> BST(Schema({"item": Categorical(hash_bins=9), "seen": History(of="item")})).output_shape
         (None, 1)

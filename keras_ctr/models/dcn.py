@@ -40,7 +40,7 @@ def DCN(
         rank: The rank of each `W_l`. With None they are full, as in the paper.
         structure: "parallel" or "stacked".
 
-    Example:
+    Examples:
         >>> DCN(Schema.infer({"user": ["ann", "bo"], "item": ["tea", "jam"]}), rank=4).output_shape
         (None, 1)
     """

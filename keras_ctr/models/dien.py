@@ -55,7 +55,7 @@ def DIEN(
             embeddings so small that gates and attention would hardly vary.
         use_recency: Tell each event how far back it lies; see `layers.Recency`.
 
-    Example:
+    Examples:
         >>> from keras_ctr import Categorical, History
         >>> DIEN(Schema({"item": Categorical(hash_bins=9), "seen": History(of="item")})).output_shape
         (None, 1)

@@ -44,7 +44,7 @@ def DIN(
             the tower's input.
         use_recency: Tell each event how far back it lies; see `layers.Recency`.
 
-    Example:
+    Examples:
         >>> from keras_ctr import Categorical, History
         >>> DIN(Schema({"item": Categorical(hash_bins=9), "seen": History(of="item")})).output_shape
         (None, 1)

@@ -42,7 +42,7 @@ def DRN(
         click_model: A trained click model on this schema to start from. A frozen copy's probability joins
             `A`, and both towers start at zero, so the network first ranks exactly as that model does.
 
-    Example:
+    Examples:
         >>> schema = Schema.infer({"user": ["ann", "bo"], "item": ["tea", "jam"]})
         >>> DRN(schema, candidate_columns=["item"]).output_shape
         (None, 1)

@@ -35,7 +35,7 @@ def ESMM(
     `x` joins the embeddings, with histories pooled by DIN's attention.
     `keras_ctr.models` describes the arguments that the models share.
 
-    Example:
+    Examples:
         >>> schema = Schema.infer({"user": ["ann", "bo"], "item": ["tea", "jam"]})
         >>> sorted(ESMM(schema, tasks=["clicked", "bought"]).output)
         ['bought', 'bought_given_clicked', 'clicked']

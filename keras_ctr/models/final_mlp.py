@@ -43,7 +43,7 @@ def FinalMLP(
         hidden_units: The widths of the first tower.
         second_hidden_units: The widths of the second.
 
-    Example:
+    Examples:
         >>> schema = Schema.infer({"user": ["ann", "bo"], "item": ["tea", "jam"]})
         >>> FinalMLP(schema, first_context=["user"]).output_shape
         (None, 1)

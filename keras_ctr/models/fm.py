@@ -26,7 +26,7 @@ def FM(
     Args:
         dropout: The share of the summed pair products' dimensions dropped in training.
 
-    Example:
+    Examples:
         >>> FM(Schema.infer({"user": ["ann", "bo"], "item": ["tea", "jam"]})).output_shape
         (None, 1)
     """

@@ -41,7 +41,7 @@ def MaskNet(
         structure: "serial" or "parallel".
         hidden_units: The widths of the tower. The paper has none after serial blocks.
 
-    Example:
+    Examples:
         >>> MaskNet(Schema.infer({"user": ["ann", "bo"], "item": ["tea", "jam"]})).output_shape
         (None, 1)
     """

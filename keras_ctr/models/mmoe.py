@@ -38,7 +38,7 @@ def MMoE(
         num_experts: How many experts the tasks share.
         expert_units: The widths of each.
 
-    Example:
+    Examples:
         >>> schema = Schema.infer({"user": ["ann", "bo"], "item": ["tea", "jam"]})
         >>> sorted(MMoE(schema, tasks=["clicked", "bought"]).output)
         ['bought', 'clicked']

@@ -32,7 +32,7 @@ def NFM(
     Args:
         dropout: The share of the tower's inputs and of each layer's outputs dropped in training.
 
-    Example:
+    Examples:
         >>> NFM(Schema.infer({"user": ["ann", "bo"], "item": ["tea", "jam"]})).output_shape
         (None, 1)
     """

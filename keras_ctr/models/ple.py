@@ -43,7 +43,7 @@ def PLE(
         num_experts: How many experts each stream has at each level.
         expert_units: The widths of each.
 
-    Example:
+    Examples:
         >>> schema = Schema.infer({"user": ["ann", "bo"], "item": ["tea", "jam"]})
         >>> sorted(PLE(schema, tasks=["clicked", "bought"]).output)
         ['bought', 'clicked']

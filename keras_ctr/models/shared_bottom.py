@@ -35,7 +35,7 @@ def SharedBottom(
     Args:
         bottom_units: The widths of the shared MLP.
 
-    Example:
+    Examples:
         >>> schema = Schema.infer({"user": ["ann", "bo"], "item": ["tea", "jam"]})
         >>> sorted(SharedBottom(schema, tasks=["clicked", "bought"]).output)
         ['bought', 'clicked']

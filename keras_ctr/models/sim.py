@@ -42,7 +42,7 @@ def SIM(
             categorical column with the fewest values.
         searched_events: The most events that the search keeps.
 
-    Example:
+    Examples:
         >>> from keras_ctr import Categorical, History
         >>> SIM(Schema({"item": Categorical(hash_bins=9), "seen": History("item", 2000)})).output_shape
         (None, 1)

@@ -40,7 +40,7 @@ def TwoTower(
     Returns:
         A functional model, which saves and loads like any other. Train it with `retrieval.fit`.
 
-    Example:
+    Examples:
         >>> from keras_ctr import Categorical
         >>> schema = Schema({"user": Categorical(hash_bins=9), "item": Categorical(hash_bins=9)})
         >>> TwoTower(schema, candidate_columns=["item"]).output.shape

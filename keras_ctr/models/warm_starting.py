@@ -19,7 +19,7 @@ def warm_start(new_model: keras.Model, old_model: keras.Model) -> None:
     rows. Other layers are matched by class and order, also inside nested models and a `DiceTower`. A warning
     names each layer or column that was not copied, such as AFM's attention when starting from an FM.
 
-    Example:
+    Examples:
         >>> import keras_ctr as ctr
         >>> monday = ctr.Schema({"item": ctr.Categorical()}).adapt({"item": ["a", "b"]})
         >>> tuesday = monday.extend({"item": ["b", "c"]})

@@ -28,7 +28,7 @@ def WideDeep(
 
     It gives `(batch, 1)`. `keras_ctr.models` describes the arguments that the models share.
 
-    Example:
+    Examples:
         >>> WideDeep(Schema.infer({"user": ["ann", "bo"], "item": ["tea", "jam"]})).output_shape
         (None, 1)
     """

@@ -26,7 +26,7 @@ class LazyAdam(LazyOptimizer):
         **kwargs: The other arguments of Keras optimizers. With `use_ema` or `gradient_accumulation_steps`
             each step passes over whole tables. Clipping and `loss_scale_factor` keep it sparse.
 
-    Example:
+    Examples:
         >>> LazyAdam(3e-3, clipnorm=1.0).clipnorm
         1.0
     """

@@ -82,7 +82,7 @@ def train(
         seed: Fixes splits, sampling and weights. The caller's own random state is left as it was.
         verbose: Print the schema and progress on standard error.
 
-    Example:
+    Examples:
         >>> import keras_ctr as ctr
         >>> log = ctr.datasets.generate_clicks(rows=1000)
         >>> events = ctr.Events(time="timestamp")

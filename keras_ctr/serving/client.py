@@ -54,7 +54,7 @@ class Client:
     Attributes:
         session: The `requests.Session`, for headers, certificates and authentication.
 
-    Example:
+    Examples:
         >>> Client("http://localhost:8501", "ctr", label="stable")
         Client('http://localhost:8501/v1/models/ctr/labels/stable')
     """

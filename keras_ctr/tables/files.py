@@ -50,7 +50,7 @@ class Files(Source):
     Raises:
         FileNotFoundError: No file matches.
 
-    Example:
+    Examples:
         >>> import pathlib, tempfile
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     path = pathlib.Path(folder, "clicks.csv")

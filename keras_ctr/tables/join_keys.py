@@ -29,7 +29,7 @@ class Join(View):
         on: The key's column, or a list of its columns. Where the two tables call it differently, a dict
             from the name in the rows to the name in the side table.
 
-    Example:
+    Examples:
         >>> artists = Join({"id": [51], "name": ["Duran Duran"]}, on={"artistID": "id"})
         >>> artists.keys
         ['artistID=id']

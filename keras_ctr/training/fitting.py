@@ -87,7 +87,7 @@ def fit(
     Returns:
         Keras's record of each epoch's loss, rate and validation metrics.
 
-    Example:
+    Examples:
         >>> import keras_ctr as ctr
         >>> log = ctr.datasets.generate_clicks(rows=1000)
         >>> model = ctr.models.FM(ctr.Schema.infer(log, exclude=["clicked", "timestamp"]))

@@ -20,7 +20,7 @@ def gpu_details() -> list[dict[str, Any]]:
 def choose_precision(precision: Precision = "auto") -> str:
     """The dtype policy for this machine: the 16-bit type that its GPUs have tensor cores for, or float32.
 
-    Example:
+    Examples:
         >>> import keras_ctr as ctr
         >>> ctr.choose_precision() in ("float32", "mixed_float16", "mixed_bfloat16")
         True

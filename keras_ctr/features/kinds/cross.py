@@ -40,7 +40,7 @@ class Cross(Derived, Indexed):
         max_size: Keep at most this many combinations, the most frequent first.
         hash_bins: Hash combinations into this many bins and keep no vocabulary.
 
-    Example:
+    Examples:
         >>> from keras_ctr import Categorical, Schema
         >>> schema = Schema({"user": Categorical(), "item": Categorical(), "pair": Cross(["user", "item"])})
         >>> schema.adapt({"user": ["a", "a", "b"], "item": ["x", "x", "x"]}).encoding("pair").counts.tolist()

@@ -166,7 +166,7 @@ class Rate(Derived):
         time: A column of times, which need not be in the schema. The tenths are then periods, and a training
             row counts only those that ended before it. Scoring counts all, and needs no time.
 
-    Example:
+    Examples:
         >>> from keras_ctr import Categorical, Schema
         >>> schema = Schema({"user": Categorical(), "item": Categorical(), "item_rate": Rate("item")})
         >>> table = {"user": ["a", "b", "c"], "item": ["x", "x", "y"], "clicked": [1, 0, 0]}

@@ -43,7 +43,7 @@ class Text(Indexed):
         max_size: Keep at most this many words, the most frequent first.
         hash_bins: Hash words into this many bins and keep no vocabulary.
 
-    Example:
+    Examples:
         >>> from keras_ctr import Schema
         >>> schema = Schema({"title": Text()}).adapt({"title": ["Red shoes, size 9", "RED hat"]})
         >>> schema.encoding("title").values

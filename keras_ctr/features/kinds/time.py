@@ -78,7 +78,7 @@ class Time(Column):
     or milliseconds, and -1 for a missing time. The date itself is not shown to the model, since every later
     one lies outside what it was trained on.
 
-    Example:
+    Examples:
         >>> from keras_ctr import Schema
         >>> Schema({"timestamp": Time()}).summary().splitlines()[-1]
         'timestamp  time  hour and weekday'

@@ -84,7 +84,7 @@ class Trend(Derived):
         columns: One to three `Categorical` or `Numeric` columns, as for `Rate`.
         time: The column of times, which need not be in the schema.
 
-    Example:
+    Examples:
         >>> from keras_ctr import Categorical, Schema
         >>> schema = Schema({"item": Categorical(), "lately": Trend("item", time="day")})
         >>> table = {"item": ["x", "x", "y"], "day": [1, 2, 3], "clicked": [1, 0, 1]}

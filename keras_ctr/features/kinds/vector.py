@@ -62,7 +62,7 @@ class Vector(Column):
     An item that training never saw is then still placed by its text or its picture. Cells are lists, arrays,
     or text such as `[0.25, -1]`. A vector with a missing element is missing, which has its own embedding.
 
-    Example:
+    Examples:
         >>> from keras_ctr import Schema
         >>> Schema({"title": Vector()}).adapt({"title": [[0.5, 1], [0, 2]]}).summary().splitlines()[-1]
         'title   vector  2 numbers'
