@@ -26,7 +26,10 @@ plugins:
         python:
           options:
             extensions: [docs/call_arguments.py]
-            filters: ["!^_", "!^(on_|compute_|from_config|get_config|build$|call$)"]
+            filters:  # Keras, TensorFlow or the package itself calls these.
+              - "!^(_|on_|compute_|from_config|get_config)"
+              - "!^(build|call|read|arrange|folds|like|reduce|record|project|stepper|run|embed|terms|mlp)$"
+              - "!^(outline|input_spec|only|without|describe|training_times|raw_columns|first_layer|remember)$"
             members_order: __all__
             merge_init_into_class: true
             inherited_members: [__init__]

@@ -8,8 +8,9 @@ from keras_ctr.events.timeline import Past
 from keras_ctr.features.dependence import Dependence, dependence_of
 from keras_ctr.runs.reader import RunReader
 from keras_ctr.runs.seen_rows import SEEN, sift
-from keras_ctr.runs.tables import CATALOG
+from keras_ctr.runs.tables import CATALOG, open_like
 from keras_ctr.tables import Source, Table
+from keras_ctr.tables.parsed import parsed_once
 
 
 def later_rows(
@@ -17,7 +18,8 @@ def later_rows(
 ) -> tuple[TrainingRows, Source]:
     """The rows of `tables` that the run has not had, and its `SEEN` table once it has had them too."""
     recipe, schema = reader.recipe, reader.schema
-    given = {name: reader.open(each) for name, each in tables.items() if each is not None}
+    files = {name: open_like(each, recipe.file_options) for name, each in tables.items() if each is not None}
+    given = {name: reader.open(parsed_once(each)) for name, each in files.items()}
     past = reader.earlier(earlier, given["train"])
     given["train"], seen = sift(given["train"], recipe, schema, reader.tables)
     for name in given.keys() - {"train"}:
