@@ -84,6 +84,7 @@ class Lister:
         self.catalog = Catalog(catalog, self.schema, list(dict.fromkeys([self._item, *columns])))
         self.length, self.sources = min(length, len(self.catalog)), list[str]()
         self._propose = (proposer or self._own_sources)(self.catalog)
+        self._votes = [] if proposer else [source.vote.value for source in sources_of(model)]
         self._scorer = Scorer(model, self.schema, self.description)
         self._layout = guards.row_layout(self.description.user_columns)
         self._passed = None
@@ -140,7 +141,9 @@ class Lister:
 
         by_source = self._propose(users, counts)
         self.sources = list(by_source)
-        chosen = shortlist(list(by_source.values()), blocked, self.length)
+        chosen = shortlist(
+            list(by_source.values()), self._votes or [1.0] * len(by_source), blocked, self.length
+        )
         flat = tf.reshape(tf.maximum(chosen.items, 0), [-1])
         paired = self._scorer.encoder(self.catalog.raw(flat), raw, owners_of(shape))
         scores = self._scorer.score_candidates(users, self.catalog.encoded(flat) | paired, shape)

@@ -10,7 +10,7 @@ Tensor = Any
 
 LENGTH = 100
 NO_ITEM = -1
-_RANK_OFFSET = 20.0
+_RANK_OFFSET, _PRIOR_TARGETS = 20.0, 3.0
 
 
 class Shortlist(NamedTuple):
@@ -29,29 +29,38 @@ def shortlist_length(k: int) -> int:
     return max(LENGTH, 3 * k)
 
 
+def votes_for(found: np.ndarray) -> np.ndarray:
+    """From the baskets' worth of targets in each source's own shortlists. Few of those give equal votes.
+
+    With equal votes, several weak sources that agree would crowd out the best one's items.
+    """
+    return ((found + _PRIOR_TARGETS) / (found.max() + _PRIOR_TARGETS)) ** 2
+
+
 def proposals(scores: Tensor) -> Tensor:
     """A source's scores as `shortlist` takes them."""
     return tf.where(scores > 0, scores, -np.inf)
 
 
-def shortlist(scores: Sequence[Tensor], blocked: Tensor, length: int) -> Shortlist:
+def shortlist(scores: Sequence[Tensor], votes: Sequence[Tensor], blocked: Tensor, length: int) -> Shortlist:
     """The best of the sources' union, by reciprocal rank fusion (Cormack et al., SIGIR 2009).
 
-        worth(item) = sum over the sources of 1 / (offset + the item's rank there)
+        worth(item) = sum over the sources of the source's vote / (offset + the item's rank there)
 
-    Ranks need no common scale, so a new source needs no weight. The catalog's first items fill a short union.
+    Ranks need no common scale. The catalog's first items fill a short union.
 
     Args:
         scores: For each source `(users, catalog)`, with -inf for an item that it does not propose.
+        votes: Each source's weight.
         blocked: Boolean `(users, catalog)`: the items that must not be recommended.
         length: The size of the shortlist, at most the catalog's.
     """
     users, by_source = tf.shape(blocked)[0], []
     worth, rows = tf.where(blocked, -1.0, 0.0), tf.broadcast_to(tf.range(users)[:, None], [users, length])
-    for each in scores:
+    for each, vote in zip(scores, votes, strict=True):
         best, positions = tf.math.top_k(tf.where(blocked, -np.inf, each), length)
-        votes = tf.where(best > -np.inf, 1 / (_RANK_OFFSET + np.arange(length, dtype=np.float32)), 0.0)
-        worth = tf.tensor_scatter_nd_add(worth, tf.stack([rows, positions], axis=-1), votes)
+        shares = tf.where(best > -np.inf, vote / (_RANK_OFFSET + np.arange(length, dtype=np.float32)), 0.0)
+        worth = tf.tensor_scatter_nd_add(worth, tf.stack([rows, positions], axis=-1), shares)
         by_source.append(tf.where(best > -np.inf, positions, NO_ITEM))
     best, positions = tf.math.top_k(worth, length)
     return Shortlist(tf.where(best >= 0, positions, NO_ITEM), tf.stack(by_source, axis=1))

@@ -96,7 +96,7 @@ def train_recommender(
     say("\n".join(["", items.schema.summary(), "", *notes, ""]))
 
     sources, start = _sources(items, settings, earlier)
-    lists = training_lists(timeline, choices, rounds, sources, items)
+    lists = training_lists(timeline, choices, rounds, sources, items, sets_votes=start is None)
     sources, (ranker, records) = _ranker(lists, sources, items, settings, start, timeline.recipe.seed)
     why = [] if records else [_FEW_SEQUENCES if choices.has_sequences() else _NO_SEQUENCES]
     for sentence in why:
@@ -139,7 +139,11 @@ def _sources(
     old = sources_of(earlier.model) if earlier and earlier.has_ranker else []
     kinds = {source.name: type(source) for source in old} or settings.sources
     sources = [source for name, kind in kinds.items() if (source := kind.for_items(items, name))]
-    return sources, earlier if len(old) == len(sources) else None
+    if len(old) != len(sources):
+        return sources, None
+    for source, before in zip(sources, old, strict=True):
+        source.vote.assign(before.vote)
+    return sources, earlier
 
 
 def _ranker(

@@ -12,10 +12,11 @@ from keras_ctr.features.encoder import batch_encoder, stack
 from keras_ctr.features.tracing import traced
 from keras_ctr.recommend.holding_out import Choices, Round
 from keras_ctr.recommend.ranker import history_of
-from keras_ctr.recommend.shortlist import LENGTH, NO_ITEM, proposals, shortlist
+from keras_ctr.recommend.shortlist import LENGTH, NO_ITEM, proposals, shortlist, votes_for
 from keras_ctr.recommend.sources.base import Items, Source
 
 _CELLS_AT_ONCE, _MOST_AT_ONCE = 4_000_000, 256  # users times items, and users
+_BASKETS_FOR_VOTES = 1_000
 _ONE_IN = 5  # users, whose lists validate the ranker
 
 
@@ -46,15 +47,26 @@ class TrainingLists:
 
 
 def training_lists(
-    timeline: Timeline, choices: Choices, rounds: Sequence[Round], sources: Sequence[Source], items: Items
+    timeline: Timeline,
+    choices: Choices,
+    rounds: Sequence[Round],
+    sources: Sequence[Source],
+    items: Items,
+    sets_votes: bool,
 ) -> TrainingLists | None:
-    """Fits the sources anew for each round. It returns None if no shortlist holds its target."""
+    """Fits the sources anew for each round. It returns None if no shortlist holds its target.
+
+    With `sets_votes`, a sample of the first baskets first settles each source's weight in a shortlist.
+    """
     schema, length = items.schema, min(LENGTH, items.size - FIRST_VALUE_INDEX)
     history = history_of(schema, items.column)
     columns = tuple(name for name in schema if name not in items.encoded)
     histories = tf.TensorSpec([None, None], tf.int32)
+    votes = [source.vote.value for source in sources]
     propose = traced(
-        lambda encoded, blocked: shortlist([proposals(s.scores(encoded)) for s in sources], blocked, length),
+        lambda encoded, blocked: shortlist(
+            [proposals(s.scores(encoded)) for s in sources], votes, blocked, length
+        ),
         histories,
         tf.TensorSpec([None, items.size], tf.bool),
     )
@@ -73,6 +85,17 @@ def training_lists(
         if not len(rows := np.unique(block.basket_start[is_target])):
             continue
         inputs = batch_encoder(schema, columns)(block.batch(rows, columns))
+        if sets_votes and not hits:
+            found, sample = (
+                np.zeros(len(sources)),
+                np.arange(len(rows))[:: 1 + len(rows) // _BASKETS_FOR_VOTES],
+            )
+            for some in np.array_split(sample, 1 + (len(sample) - 1) // at_once):
+                blocked, baskets = _had_and_taken(block, rows[some], is_target, items)
+                by_source = np.asarray(propose(inputs[schema.input_name(history)][some], blocked)[1])
+                found += _among(baskets, by_source).sum(axis=2).T @ (1 / baskets.sum(axis=1))
+            for source, vote in zip(sources, votes_for(found), strict=True):
+                source.vote.assign(vote)
         for start in range(0, len(rows), at_once):
             part = slice(start, start + at_once)
             encoded = inputs[schema.input_name(history)][part]

@@ -54,6 +54,9 @@ def test_the_default_finds_what_follows_and_drops_a_source_of_noise(run):
     assert not run.metrics["sources"]["similar_categories"]["used"]
     assert list(run.metrics["models"]) == ["dnn", "dnn_with_columns"]
     assert "follows alone" in run.report
+    assert (
+        run.model.get_layer("follows").vote.numpy() > 0.9 > 0.2 > run.model.get_layer("popular").vote.numpy()
+    )
 
 
 def test_a_list_holds_nothing_that_its_user_has_had_even_if_only_the_run_remembers_it(run):

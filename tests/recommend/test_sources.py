@@ -215,10 +215,11 @@ def test_a_shortlist_is_the_best_of_the_union_and_never_holds_a_blocked_item(see
     random = np.random.default_rng(seed)
     scores = np.where(random.random((3, 9)) < 0.4, -np.inf, random.random((3, 9))).astype("float32")
     blocked, worth = random.random(9) < 0.3, np.zeros(9)
-    for each in scores:
+    votes = 1 / np.arange(1, len(scores) + 1)
+    for each, vote in zip(scores, votes, strict=True):
         proposed = [item for item in np.argsort(-each) if each[item] > -np.inf and not blocked[item]]
-        worth[proposed[:length]] += 1 / (20 + np.arange(len(proposed[:length])))
-    found = shortlist(list(scores[:, None]), blocked[None], length).items.numpy()[0]
+        worth[proposed[:length]] += vote / (20 + np.arange(len(proposed[:length])))
+    found = shortlist(list(scores[:, None]), votes.tolist(), blocked[None], length).items.numpy()[0]
     found = found[found != NO_ITEM]
     assert len(set(found)) == len(found) == min(length, np.sum(~blocked))
     assert not blocked[found].any()

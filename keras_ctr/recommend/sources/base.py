@@ -124,6 +124,7 @@ class Source(keras.Layer):
         self.items = items
         self.center = self._table("center", (self.signal_count,))
         self.spread = self._table("spread", (self.signal_count,), initializer="ones")
+        self.vote = self._table("vote", (), initializer="ones")  # its weight in a shortlist
         self.built = True
 
     @classmethod
