@@ -10,7 +10,7 @@ from keras_ctr._common.messages import say
 from keras_ctr.cli.console import import_tensorflow_quietly
 from keras_ctr.cli.options import Xla, option, split_commas
 from keras_ctr.model_choice import MODELS, SEVERAL_TASKS
-from keras_ctr.options import Precision
+from keras_ctr.options import Precision, Task
 
 _NAMES = [*MODELS, "drn"]
 _LINE = "{:<14}{:<16}{:<5}{:>12}{:>15}{:>13}  {}"
@@ -38,9 +38,10 @@ def check(
     print(_LINE.format("model", "precision", "XLA", "first step", "rows a second", "score error", "result"))
     failures = 0
     for name in names:
+        task: Task = "regression" if name == "drn" else "binary"  # DRN gives a value, and no probability.
         for policy in dict.fromkeys(["float32", hardware.choose_precision(precision)]):
             try:
-                found = device_check.check_model(partial(_build, name, schema), rows, policy, xla)
+                found = device_check.check_model(partial(_build, name, schema), rows, policy, xla, task)
             except Exception as error:  # The other models may still work.
                 cells, faults = [""] * 4, [f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"]
             else:

@@ -1,11 +1,13 @@
 """Writes signatures as a SavedModel, checks it as the server would load it, and publishes it."""
 
+import contextlib
 import errno
 import json
+import logging
 import os
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +51,7 @@ def write_version(
     with tempfile.TemporaryDirectory(prefix=".staging-", dir=base) as staging:
         folder = Path(staging, "written")
         try:
-            with _saving:
+            with _saving, _quiet_about_names():
                 tf.saved_model.save(root, str(folder), functions)
         except tf.errors.ResourceExhaustedError as error:  # It would pass for a lack of memory.
             if (reason := os.strerror(errno.ENOSPC)) in error.message:
@@ -75,6 +77,21 @@ def tables_of(*models: keras.Model) -> list[object]:
         for value in vars(layer).values()
         if isinstance(value, tf.saved_model.experimental.TrackableResource | tf.lookup.StaticHashTable)
     ]
+
+
+@contextlib.contextmanager
+def _quiet_about_names() -> Iterator[None]:
+    """TensorFlow warns that it renames an input such as `user-id`, though the signature keeps that name."""
+
+    def is_worth_saying(record: logging.LogRecord) -> bool:
+        return "not a valid tf.function parameter name" not in record.getMessage()
+
+    logger = logging.getLogger("absl")
+    logger.addFilter(is_worth_saying)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_worth_saying)
 
 
 def _check(folder: Path, signatures: Mapping[str, Signature]) -> None:

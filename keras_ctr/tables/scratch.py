@@ -37,7 +37,9 @@ def write_parquet(tables: Iterable[pa.Table], path: Path) -> None:
     """Streams tables with the same columns into one file."""
     tables = iter(tables)
     first = next(tables)
-    with pyarrow.parquet.ParquetWriter(path, first.schema) as writer:
+    # Not lists: a dictionary of one long list's distinct values takes 25 times the memory of the list.
+    flat = [field.name for field in first.schema if not pa.types.is_nested(field.type)]
+    with pyarrow.parquet.ParquetWriter(path, first.schema, use_dictionary=flat) as writer:
         writer.write_table(first, _ROWS_A_GROUP)
         for table in tables:
             writer.write_table(table.cast(writer.schema), _ROWS_A_GROUP)

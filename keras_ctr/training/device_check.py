@@ -14,6 +14,7 @@ from keras_ctr.data import add_history, encode
 from keras_ctr.datasets import generate_clicks
 from keras_ctr.features import Schema
 from keras_ctr.layers.graph import named_outputs
+from keras_ctr.options import Task
 from keras_ctr.training.fitting import fit
 from keras_ctr.training.hardware import dtype_policy
 
@@ -42,7 +43,7 @@ def generated_rows(batch_size: int) -> tuple[pd.DataFrame, Schema]:
 
 
 def check_model(
-    build: Callable[[], keras.Model], rows: pd.DataFrame, precision: str, xla: bool | None
+    build: Callable[[], keras.Model], rows: pd.DataFrame, precision: str, xla: bool | None, task: Task
 ) -> Checked:
     keras.utils.set_random_seed(0)
     with dtype_policy(precision):
@@ -52,6 +53,7 @@ def check_model(
         model,
         rows,
         label=LABELS if named_outputs(model) else LABELS[0],
+        task=task,
         valid=scored,
         epochs=_EPOCHS,
         patience=_EPOCHS,
