@@ -13,8 +13,8 @@ from keras_ctr.features.selection import out_of_fold, quantile_bins
 
 _FEWEST_ROWS = 20  # of each outcome. In fewer, these patterns arise by chance.
 _TOO_GOOD = 0.98
-# The least share of an outcome's rows that a column must mark. One that is empty but for the rarer outcome is
-# plainly written after it. Any other may be a fact that rightly settles some rows, as "out of stock" does.
+# The least share of an outcome's rows that a column must mark. One that is empty but for positives, or for
+# the rarer outcome, is written after it. Any other may rightly settle some rows, as "out of stock" does.
 _MARKED_WHEN_FILLED, _MARKED_OTHERWISE = 0.2, 0.8
 
 
@@ -73,7 +73,8 @@ def _marks_an_outcome(values: np.ndarray, labels: np.ndarray) -> str | None:
         marked = codes != np.bincount(codes[~has_outcome]).argmax()
         is_filled = not np.nan_to_num(values[~marked][0])
         own, others = marked[has_outcome].mean(), marked[~has_outcome].mean()
-        least = _MARKED_WHEN_FILLED if is_filled and has_outcome.mean() <= 0.5 else _MARKED_OTHERWISE
+        is_event = outcome == 1 or has_outcome.mean() <= 0.5
+        least = _MARKED_WHEN_FILLED if is_filled and is_event else _MARKED_OTHERWISE
         is_pure = others <= (1 - _TOO_GOOD) * own and marked.sum() * _TOO_GOOD <= marked[has_outcome].sum()
         if own >= least and is_pure and marked.sum() >= _FEWEST_ROWS:
             return (

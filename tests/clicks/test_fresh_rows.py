@@ -179,6 +179,14 @@ def test_a_leak_is_left_out_unless_its_kind_is_named():
     assert "seconds" in prepared(table, columns=ctr.Columns(kinds={"seconds": ctr.Numeric()})).schema
 
 
+@pytest.mark.parametrize("rate", [0.1, 0.52, 0.9])
+def test_a_column_filled_for_some_clicks_alone_is_a_leak_at_any_click_rate(rate):
+    random = np.random.default_rng(0)
+    table = independent(random, 2000, 0).assign(clicked=random.random(2000) < rate)
+    table["seconds"] = np.where(table["clicked"] & (random.random(2000) < 0.4), random.random(2000), np.nan)
+    assert list(prepared(table).left_out) == ["seconds"]
+
+
 def test_a_unique_id_in_a_log_without_labels_is_no_leak():
     log = ctr.datasets.generate_clicks(1500)[["user_id", "item_id", "timestamp"]]
     events = ctr.Events(user="user_id", item="item_id", time="timestamp")

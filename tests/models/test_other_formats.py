@@ -55,7 +55,7 @@ def test_litert(case, tmp_path):
     import tensorflow as tf
 
     model, inputs, expected = case
-    fixed = [{name: tf.TensorSpec(each.shape, each.dtype) for name, each in inputs.items()}]
+    fixed = [{name: tf.TensorSpec(each.shape, each.dtype, name) for name, each in inputs.items()}]
     signature = fixed if model.name == "dien" else None  # LiteRT's loops need a fixed batch.
     model.export(path := str(tmp_path / "model.tflite"), "litert", verbose=False, input_signature=signature)
     outputs = tf.lite.Interpreter(path).get_signature_runner()(**inputs)
