@@ -176,6 +176,7 @@ tf.config.set_logical_device_configuration(
 import keras_ctr as ctr
 from encoded_arrays import make_batch, make_schema
 
+keras.utils.set_random_seed(0)
 keras.mixed_precision.set_global_policy("mixed_float16")
 schema = make_schema()
 for build, cls, options in [
@@ -187,7 +188,7 @@ for build, cls, options in [
         optimizer = cls(weight_decay=0.1, **options)
         model.compile(optimizer, "binary_crossentropy", metrics=[keras.metrics.AUC()], jit_compile=True)
         before = model.get_layer("embedding").embeddings.numpy()
-        for _ in range(6):
+        for _ in range(20):  # The loss scale first halves until no gradient overflows.
             model.train_on_batch(*make_batch(schema))
     assert model.jit_compile
     variables = [*model.variables, *model.optimizer.variables, *model.metrics_variables]
