@@ -73,7 +73,8 @@ def training_lists(
     describe = traced(lambda *tensors: [source.signals(*tensors) for source in sources], histories, histories)
     at_once = int(np.clip(_CELLS_AT_ONCE // items.size, 1, _MOST_AT_ONCE))
     parts: list[list[np.ndarray]] = []
-    hits, sizes = [], []
+    hits: list[np.ndarray] = []
+    sizes = []
 
     def blocks() -> Iterator[tuple[UserBlock, np.ndarray]]:
         for hidden, targets in rounds:
