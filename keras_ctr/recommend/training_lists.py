@@ -103,7 +103,7 @@ def training_lists(
             blocked, baskets = _had_and_taken(block, rows[part], is_target, items)
             candidates, by_source = (np.asarray(each) for each in propose(encoded, blocked))
             taken = _among(baskets, candidates)
-            hits.append(_among(baskets, by_source).any(axis=2))
+            hits.append(np.asarray(_among(baskets, by_source).any(axis=2)))
             sizes.append(baskets.sum(axis=1))
             if (kept := taken.any(axis=1)).any():
                 candidates, users = candidates[kept].clip(0), block.first + block.user_start[rows[part]]

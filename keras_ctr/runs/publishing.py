@@ -98,15 +98,15 @@ class Gate:
         return save_with(
             run.model,
             self._base,
-            columns or None,
-            None,
-            settings.negative_sample_rate,
-            run.recipe.task,
-            settings.score,
-            recommend,
-            record,
-            admit,
-            settings.tables,
+            candidate_columns=columns or None,
+            sample=None,
+            negative_sample_rate=settings.negative_sample_rate,
+            task=run.recipe.task,
+            score=settings.score,
+            recommend=recommend,
+            origin=record,
+            admit=admit,
+            tables=settings.tables,
         )
 
     def _follow(self, live: Live) -> None:

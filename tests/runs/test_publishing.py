@@ -210,8 +210,7 @@ def test_a_failure_at_any_step_leaves_the_run_and_the_server_in_step(folder, tmp
     """From the chosen step on, every change to the disk fails, so no clean-up helps: that is a kill."""
     run, exported = changed(folder), shutil.copytree(folder / "serving/1", tmp_path / "exported")
 
-    def quick_export(model, base, *arguments):
-        *_, origin, admit = arguments
+    def quick_export(model, base, origin, admit, **_):
         staged = shutil.copytree(exported, base / ".staging", copy_function=os.link, dirs_exist_ok=True)
         (record := staged / "assets.extra/version.json").unlink()
         record.write_text(json.dumps({**origin, "weights": fingerprint(model)}))

@@ -213,8 +213,12 @@ def test_a_run_scores_as_if_it_were_given_the_whole_log(run, later, again, earli
     np.testing.assert_allclose(run.predict(rows, earlier=earlier), expected, atol=1e-6)
 
 
-def test_a_run_remembers_each_users_latest_clicks_and_no_more(run):
-    expected = LOG.query("clicked == 1").groupby("user").tail(LENGTH).sort_values(["user", "time"])
+@pytest.mark.parametrize(("top_k", "length"), [(0, LENGTH), (10, 6)])
+def test_a_run_remembers_each_users_latest_clicks_and_more_of_them_to_recommend(monkeypatch, top_k, length):
+    monkeypatch.setattr("keras_ctr.runs.memory.EVENTS_TO_RECOMMEND_BY", 6)
+    events = ctr.Events(**EVENTS, max_history=LENGTH, top_k=top_k, sources=["popular"])
+    run = trained(LOG, label="clicked", events=events, model="fm")
+    expected = LOG.query("clicked == 1").groupby("user").tail(length).sort_values(["user", "time"])
     remembered = pickle.loads(pickle.dumps(run.tables[LATEST_EVENTS])).to_frame()
     columns = ["user", "item", "brand"]
     assert remembered[columns].to_numpy().tolist() == expected[columns].to_numpy().tolist()
@@ -293,7 +297,7 @@ def test_a_saved_run_scores_as_its_export_does_and_an_update_moves_its_memory_on
 
     new = later[later["user"] < "030"]
     newer = updated(loaded, new.astype({"user": int}), earlier=LOG[-20:])
-    expected = pd.concat([LOG, new]).query("clicked == 1").groupby("user").tail(LENGTH)
+    expected = pd.concat([LOG, new]).query("clicked == 1")
     remembered = newer.tables[LATEST_EVENTS].to_frame().sort_values("time")
     assert remembered[["user", "item"]].to_numpy().tolist() == expected[["user", "item"]].to_numpy().tolist()
 
