@@ -244,10 +244,12 @@ class RunFolder:
             self._settle()
             yield
         finally:
-            with contextlib.suppress(OSError):  # The next writer tries again.
-                self._settle()
-                self.unfinished.rmdir()  # It stays if it holds a checkpoint.
-            lock.release()
+            try:
+                with contextlib.suppress(OSError):  # The next writer tries again.
+                    self._settle()
+                    self.unfinished.rmdir()  # It stays if it holds a checkpoint.
+            finally:
+                lock.release()  # Also after an interrupt, whose traceback a notebook keeps.
             if is_new and set(os.listdir(self.path)) <= {".lock"}:
                 shutil.rmtree(self.path)
 

@@ -111,7 +111,12 @@ def with_tape_in_loss():
 
 def with_tape_in_regularizer():
     pooling = built_pooling()
-    return build(kernel_regularizer=lambda kernel: slope_of(pooling, (kernel + tf.eye(3))[None])), "mse"
+
+    class Slope(keras.Regularizer):
+        def __call__(self, kernel):
+            return slope_of(pooling, (kernel + tf.eye(3))[None])
+
+    return build(kernel_regularizer=Slope()), "mse"
 
 
 @pytest.mark.parametrize(

@@ -136,6 +136,13 @@ def test_the_end_of_time_is_a_date_like_any_other(cells):
     assert numbers({"x": cells}) == seconds((2024, 2, 13), (9999, 12, 31))
 
 
+@pytest.mark.parametrize("year", [1, 1677, 2262, 2999])
+@pytest.mark.parametrize("zone", ["", "Z"])
+def test_a_year_that_nanoseconds_cannot_reach_does_not_overflow(year, zone):
+    cells = [f"2024-02-13 00:00:00.0000000{zone}", f"{year:04}-06-01 00:00:00.0000000{zone}"]
+    assert numbers({"x": cells}) == seconds((2024, 2, 13), (year, 6, 1))
+
+
 @pytest.mark.parametrize("separator", ";\t")
 def test_points_that_may_mark_thousands_are_refused(save, separator):
     path = save(["950", "1.200", "12.500"], separator=separator)
