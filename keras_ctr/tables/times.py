@@ -114,6 +114,8 @@ def parse_dates(text: pa.Array, notation: Notation) -> pa.Array:
     if (times := _parse_iso(text)) is not None:
         return times
     text = pc.if_else(matches(text, r"^0000-00-00"), None, text)  # As MySQL writes a missing date.
+    if matches(text, r"^(9999|0001)-").any():  # Nanoseconds do not reach these years in pandas either.
+        text = _without_nanoseconds(text)
     present = np.asarray(text.is_valid())
     refuse(present & ~matches(text, f"{DATE}|{_YEAR_LAST}"), TIME_ADVICE)
     text = _in_iso_order(_with_plain_offsets(text), notation)
@@ -174,8 +176,12 @@ def _parse_iso(text: pa.Array) -> pa.Array | None:
         return times
     first, last = pc.min_max(text).as_py().values()
     if first < "1678" or last >= "2262":  # As nanoseconds, older Arrow lets these years overflow.
-        return _cast_to_times(pc.replace_substring_regex(text, r"(\.\d{6})\d+", r"\1"), "us")
+        return _cast_to_times(_without_nanoseconds(text), "us")
     return _cast_to_times(text, "ns")
+
+
+def _without_nanoseconds(text: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(text, r"(\.\d{6})\d+", r"\1")
 
 
 def _cast_to_times(text: pa.Array, unit: str) -> pa.Array | None:

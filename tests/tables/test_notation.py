@@ -136,6 +136,13 @@ def test_the_end_of_time_is_a_date_like_any_other(cells):
     assert numbers({"x": cells}) == seconds((2024, 2, 13), (9999, 12, 31))
 
 
+@pytest.mark.skipif(pd.__version__ < "3", reason="Before 3, pandas reads mixed spellings as nanoseconds.")
+@pytest.mark.parametrize("first", ["2024-02-13 00:00:00Z", "13 Feb 2024"])
+def test_the_end_of_time_is_read_among_other_spellings(first):
+    cells = [first, "9999-12-31 00:00:00.0000000"]
+    assert numbers({"x": cells}) == seconds((2024, 2, 13), (9999, 12, 31))
+
+
 @pytest.mark.parametrize("year", [1, 1677, 2262, 2999])
 @pytest.mark.parametrize("zone", ["", "Z"])
 def test_a_year_that_nanoseconds_cannot_reach_does_not_overflow(year, zone):
