@@ -28,6 +28,14 @@ CANDIDATES: dict[str, dict[str, Any]] = {
     "dcn": _SMALL_TOWER | {"num_layers": 2, "minibatch_l2": 10.0},
     "widedeep": _SMALL_TOWER | {"embedding_dim": 8, "dropout": 0.3, "minibatch_l2": 50.0},
 }
+# With a log of behavior they are pooling, DIN and DIEN. An event joins several columns, so each is narrow.
+_NARROW = _SMALL_TOWER | {"embedding_dim": 8}
+_ATTENDING = _NARROW | {"use_repeats": False, "use_recency": False}
+BEHAVIOR_CANDIDATES: dict[str, dict[str, Any]] = {
+    "dnn": _NARROW,
+    "din": _ATTENDING | {"attention_units": (32, 16)},
+    "dien": _ATTENDING,
+}
 
 Builder = Callable[..., Any]
 
@@ -37,11 +45,12 @@ def is_auto(model: Any) -> bool:
     return [str(name).strip().lower() for name in names] == [AUTO]
 
 
-def builders(model: Any, tasks: Mapping[str, str], arguments: Mapping[str, Any]) -> dict[str, Builder]:
+def builders(model: Any, tasks: Mapping[str, str], arguments: Mapping[str, Any], behavior: bool = False) -> dict[str, Builder]:
     """For each model that the user chose, its name and a function from a schema to it."""
     from keras_ctr import models
 
-    given = _listed(model, tasks)
+    candidates = BEHAVIOR_CANDIDATES if behavior else CANDIDATES
+    given = _listed(model, tasks, list(candidates))
     chosen: dict[str, Builder] = {}
     known: set[str] = set()
     for each in given:
@@ -51,7 +60,7 @@ def builders(model: Any, tasks: Mapping[str, str], arguments: Mapping[str, Any])
             chosen[name] = each
         elif built_in:
             _check_tasks(name, tasks)
-            preset = CANDIDATES.get(name, {}) if is_auto(model) else {}
+            preset = candidates.get(name, {}) if is_auto(model) else {}
             chosen[name] = _configured(built_in, tasks, preset, arguments)
             known.update(_defaults(built_in))
     if not chosen or len(chosen) < len(given):
@@ -72,9 +81,9 @@ def counts_repeats(models: Mapping[str, Builder]) -> bool:
     return any(_defaults(build).get("use_repeats") is True for build in models.values())
 
 
-def _listed(model: Any, tasks: Mapping[str, str]) -> Sequence[Any]:
+def _listed(model: Any, tasks: Mapping[str, str], candidates: list[str]) -> Sequence[Any]:
     if is_auto(model):
-        return ["mmoe"] if len(tasks) > 1 else list(CANDIDATES)
+        return ["mmoe"] if len(tasks) > 1 else candidates
     if isinstance(model, str):
         return model.split(",")
     return model if isinstance(model, Sequence) else [model]

@@ -62,6 +62,9 @@ class Events:
         user: The column of who acted. It adds GAUC to the metrics.
         item: The column of what was shown. It adds `rank` to the export.
         time: The column of when. The latest rows are then the held-out ones.
+        action: The column of `behavior` that says what the user did, such as a view or a purchase.
+        request: The column that names the rows which were shown together, such as a search's results. It adds
+            MRR and NDCG to the metrics, and `rank` takes its candidates as one such list.
         item_columns: The other columns that describe the item. By default, those that mostly follow it.
         max_history: The events in a history. By default 50, and up to 500 in a log with repeats. With a
             label, 0 builds no history and no recommender.
@@ -76,6 +79,8 @@ class Events:
     user: str | None = None
     item: str | None = None
     time: str | None = None
+    action: str | None = None
+    request: str | None = None
     item_columns: Sequence[str] | None = None
     max_history: int | None = None
     negatives: int | None = None

@@ -16,7 +16,6 @@ from keras_ctr.features import Schema
 from keras_ctr.model_choice import AUTO, NEED_HISTORY, Builder
 from keras_ctr.training.defaults import default_budget, small_batch_factor
 
-_ALWAYS = "afm"  # AFM is in every blend, so that `explain` always has pairs to show.
 _RATES_FOR_AFM = 8  # Its work grows with the square of its fields.
 _EPOCHS_TO_CATCH_UP = 3
 # With many rows, more members add little and cost most. A budget that the user gives brings them back.
@@ -33,6 +32,7 @@ def search(
 ) -> tuple[keras.Model, list[Result]]:
     """Returns the blend, and the results of the candidates, the trained `linear` model and the blend."""
     names = [name for name in candidates if schema.sequences or name not in NEED_HISTORY]
+    always = "afm" if "afm" in names else "din"  # It stays, so that `explain` has something to show.
     if budget is None and trainer.rows >= _MANY_ROWS:
         names = [name for name in names if name not in _FOR_FEW_ROWS]
     deadline = time.monotonic() + (budget or default_budget(trainer.rows))
@@ -41,12 +41,12 @@ def search(
     seconds = 0.0
     for name in names:
         left = trainer.devices.gather(deadline - time.monotonic())[0]
-        if _ALWAYS in models and left < seconds:
+        if always in models and left < seconds:
             say(f"The budget leaves no time for {', '.join(names[len(models) :])}.")
             break
         best = max((selection_score(result.valid) for result in results.values()), default=-math.inf)
         stop = _GiveUp(time.monotonic() + left / min(2, len(names) - len(models)), best, trainer)
-        chosen = schema.without(rates[_RATES_FOR_AFM:]) if name == _ALWAYS else schema
+        chosen = schema.without(rates[_RATES_FOR_AFM:]) if name == "afm" else schema
         factor = small_batch_factor(trainer.batch_size)
         models[name], results[name] = trainer.fit(
             name, candidates[name], chosen, callbacks=[stop], keep=False, rate_factor=factor
@@ -55,9 +55,9 @@ def search(
 
     models["linear"], results["linear"] = linear
     outcomes = {name: result.valid_outcomes for name, result in results.items()}
-    weights = blend_weights(outcomes, trainer.recipe.task, _ALWAYS)
+    weights = blend_weights(outcomes, trainer.recipe.task, always)
     say(f"The blend is {' + '.join(f'{weight:.2f} {name}' for name, weight in weights.items())}.")
-    model, heaviest = blend(models, weights, AUTO, _ALWAYS), results[max(weights, key=weights.__getitem__)]
+    model, heaviest = blend(models, weights, AUTO, always), results[max(weights, key=weights.__getitem__)]
     result = trainer.measure(AUTO, model, heaviest.epochs, sum(each.seconds for each in results.values()))
     return model, [*results.values(), dataclasses.replace(result, blend=weights)]
 

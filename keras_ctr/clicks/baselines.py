@@ -12,11 +12,13 @@ from keras_ctr.evaluation.metrics import summarize
 from keras_ctr.evaluation.results import Result
 from keras_ctr.features import Schema
 from keras_ctr.layers import Linear
-from keras_ctr.model_choice import builders
+from keras_ctr.model_choice import AUTO, builders
+from keras_ctr.training.defaults import small_batch_factor
 
 # Once a linear model's validation score has fallen, it does not recover.
 _LINEAR_SETTINGS = {"patience": 1, "verbose": False}
 _LINEAR_EPOCHS = 20
+WITHOUT_BEHAVIOR = "dnn without behavior"
 
 
 def _linear_model(schema: Schema, task: str) -> keras.Model:
@@ -64,6 +66,19 @@ def _calibrated(result: Result, task: str) -> Result:
     return dataclasses.replace(result, valid_outcomes=valid, outcomes=test, **figures)  # type: ignore[arg-type]
 
 
+def without_behavior(trainer: Trainer, schema: Schema) -> dict[str, Result]:
+    """What the rows tell by themselves, if the run has a log of behavior."""
+    recipe = trainer.recipe
+    if not recipe.behavior:
+        return {}
+    events = recipe.histories.keys()
+    blind = schema.only(name for name in schema if not events & {name, *schema[name].sources})
+    build = builders(AUTO, recipe.tasks, {}, behavior=True)["dnn"]
+    factor = small_batch_factor(trainer.batch_size)
+    _, result = trainer.fit("blind", build, blind, keep=False, rate_factor=factor, patience=1, verbose=False)
+    return {WITHOUT_BEHAVIOR: _calibrated(result, recipe.task)}
+
+
 def single_task_baselines(trainer: Trainer, schema: Schema) -> dict[str, dict[str, Result]]:
     """For each of several labels: the simple baselines, and a model that learns that label alone."""
     found = {}
@@ -71,5 +86,6 @@ def single_task_baselines(trainer: Trainer, schema: Schema) -> dict[str, dict[st
         alone = trainer.for_label(label)
         ((name, build),) = builders("din" if schema.sequences else "dnn", {label: task}, {}).items()
         found[label] = simple_baselines(alone, fit_linear(alone, schema)[1])
+        found[label] |= without_behavior(alone, schema)
         found[label][f"{name} for this label alone"] = alone.fit(name, build, schema, keep=False)[1]
     return found

@@ -93,9 +93,9 @@ def divide(
     given: dict[str, Source], recipe: Recipe, timeline: Timeline | None, split: str, dependence: Dependence
 ) -> dict[str, Part]:
     splitter = Splitter(recipe.tasks, split, recipe.weight, recipe.time, recipe.user, recipe.seed)
-    if timeline is not None:
-        return splitter.split_events(timeline, list(given))
-    return dataclasses.replace(splitter, dependence=dependence).split_rows(given)
+    if timeline is None or recipe.lists:
+        splitter = dataclasses.replace(splitter, dependence=dependence)
+    return splitter.split_rows(given) if timeline is None else splitter.split_events(timeline, list(given))
 
 
 def held_out_parts(given: Mapping[str, Source]) -> list[str]:

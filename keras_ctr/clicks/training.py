@@ -6,7 +6,7 @@ import keras
 
 from keras_ctr._common.messages import say
 from keras_ctr.clicks.auto import search
-from keras_ctr.clicks.baselines import fit_linear, simple_baselines, single_task_baselines
+from keras_ctr.clicks.baselines import fit_linear, simple_baselines, single_task_baselines, without_behavior
 from keras_ctr.clicks.preparation import Prepared
 from keras_ctr.clicks.trainer import Trainer
 from keras_ctr.clicks.verdict import with_verdict
@@ -26,7 +26,7 @@ def train_clicks(
         baselines = single_task_baselines(trainer, schema)
     else:
         schema, plain, linear = _with_helpful_rates(trainer, prepared, notes)
-        baselines = {recipe.label: simple_baselines(trainer, plain)}
+        baselines = {recipe.label: simple_baselines(trainer, plain) | without_behavior(trainer, schema)}
 
     def finished(model: keras.Model, result: Result) -> tuple[keras.Model, Result]:
         model, result = trainer.calibrated(model, result)

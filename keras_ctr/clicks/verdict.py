@@ -13,6 +13,8 @@ import numpy as np
 import pandas as pd
 
 from keras_ctr._common.messages import to_json
+from keras_ctr.clicks.baselines import WITHOUT_BEHAVIOR
+from keras_ctr.clicks.order_shown import order_shown
 from keras_ctr.clicks.preparation import Prepared
 from keras_ctr.clicks.waiting_rows import WAITING, waiting_table
 from keras_ctr.evaluation.importance import permutation_importance
@@ -58,12 +60,20 @@ def with_verdict(
             "baselines": {name: result.to_record() for name, result in baselines[label].items()},
             "importance": importance[label],
         }
+        if "mrr" in own.test:
+            by_label[label]["order_shown"] = order_shown(prepared, prepared.encoded.held_out.test, label)
         simple = dict(itertools.islice(baselines[label].items(), 2))
         warnings += _shortfalls(whose, own, simple, task)
         doubts += concerns(own.test, label)
         # An update has few test rows, and the model before it to stand on.
         doubts += [] if "update" in extra else _uncertainty(own.test, label)
         gains.append(_gain_sentence(whose, own, simple, task))
+        if shown := by_label[label].get("order_shown"):
+            gains.append(f"Its MRR is {own.test['mrr']:.4f}, and that of the order shown {shown['mrr']:.4f}.")
+        if blind := baselines[label].get(WITHOUT_BEHAVIOR):
+            by_label[label]["behavior_gain"], sentence = _behavior_gain(own, blind, task)
+            notes = [*notes, sentence]
+            gains.append(sentence)
     against = [*extra.get("update", {}).get("objections", ()), *warnings, *doubts]
     summary = by_label[recipe.label]
     if winner.others:
@@ -111,6 +121,17 @@ def _gain_sentence(name: str, result: Result, simple: Mapping[str, Result], task
     )
     ratio = test.get("predicted_over_observed")
     return sentence if ratio is None else f"{sentence} It predicts {ratio:.2f} times the observed rate."
+
+
+def _behavior_gain(result: Result, blind: Result, task: str) -> tuple[dict[str, float], str]:
+    metric = "auc" if task == "binary" else "rmse"
+    better, error = gain(metric, result.outcomes, blind.outcomes)
+    figures = {metric: better, f"{metric}_low": better - Z * error, f"{metric}_high": better + Z * error}
+    sentence = "The behavior gains {:+.4f} of {}, from {:+.4f} to {:+.4f}".format(better, METRIC_NAMES[metric], *[*figures.values()][1:])
+    if "mrr" in result.test:
+        figures["mrr"] = result.test["mrr"] - blind.test["mrr"]
+        sentence += f", and {figures['mrr']:+.4f} of MRR"
+    return figures, f"{sentence}."
 
 
 def _uncertainty(test: Mapping[str, float], label: str) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from keras_ctr.data.row_hashes import columns_read, plain_tables
+from keras_ctr.events.event_rows import LIST
 from keras_ctr.events.recipe import Recipe
 from keras_ctr.features import Schema
 from keras_ctr.tables import Batch, Source
@@ -13,7 +14,7 @@ WAITING = "waiting"
 
 def waiting_table(parts: Sequence[Source], recipe: Recipe, schema: Schema) -> Source:
     """A copy of the rows as the model reads them, with any histories."""
-    columns = columns_read(parts[0], recipe, schema)
+    columns = [*columns_read(parts[0], recipe, schema), *([LIST] if recipe.lists else [])]
     tables = (table for part in parts for table in plain_tables(part, columns, recipe, schema))
     copy = stored_copy(tables, "the rows that were held out")
     assert copy is not None

@@ -11,6 +11,8 @@ import pandas as pd
 import tensorflow as tf
 
 from keras_ctr.data.spool import Spool
+from keras_ctr.events.event_log import run_starts
+from keras_ctr.events.event_rows import LIST
 from keras_ctr.features import Schema
 from keras_ctr.features.encoder import Encoded, encoded_batches
 from keras_ctr.tables import Batch, Source
@@ -27,12 +29,14 @@ class EncodedBatch(NamedTuple):
         labels: By label. An empty cell of one of several labels is NaN.
         weights: The row weights, if there are any.
         groups: The `group_keys`, if there are groups.
+        lists: The same for the lists that rows were shown in. A list's rows are consecutive.
     """
 
     inputs: Encoded
     labels: dict[str, np.ndarray]
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
+    lists: np.ndarray | None = None
 
     def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "EncodedBatch":
         return tf.nest.map_structure(lambda array: None if array is None else function(array), self)
@@ -53,8 +57,16 @@ class EncodedRows:
         batches = iter(batches)
         first = next(batches)
         self.example = first.map(lambda array: array[:1].copy())
-        self.spool = Spool(batch.arrays() for batch in chain([first], batches))
+        lists: list[np.ndarray] = []
+
+        def arrays(batch: EncodedBatch) -> list[np.ndarray]:
+            lists.extend([] if batch.lists is None else [batch.lists.copy()])
+            return batch.arrays()
+
+        self.spool = Spool(map(arrays, chain([first], batches)))
         self.example = self._unpacked([np.zeros((1, width), np.int32) for width in self.spool.widths])
+        if lists:
+            self.spool.keep_together(np.unique(run_starts(np.concatenate(lists))))
 
     def __len__(self) -> int:
         return self.spool.rows
@@ -120,7 +132,7 @@ def encode_rows(
     """Reads, checks and encodes a table in one pass.
 
     Args:
-        source: The rows.
+        source: The rows. If it has the column `LIST`, each list's rows stay together.
         schema: An adapted schema.
         tasks: The task of each label, or None to tell it from the labels.
         weight: A column of row weights.
@@ -132,7 +144,8 @@ def encode_rows(
     """
     _check_labels_are_no_inputs(source, schema, tasks)
     readers = {label: LabelReader(label, task, len(tasks) > 1) for label, task in tasks.items()}
-    columns = [*tasks, *filter(None, (weight, group)), *(extra.columns if extra else ())]
+    request = LIST if source.has(LIST) else None
+    columns = [*tasks, *filter(None, (weight, group, request)), *(extra.columns if extra else ())]
     if adapted:
         columns += getattr(schema, "training_times", [])
 
@@ -145,6 +158,7 @@ def encode_rows(
                 {label: reader.read(batch)[:, 0] for label, reader in readers.items()},
                 batch.weights(weight) if weight else None,
                 group_keys(batch, group) if group else None,
+                group_keys(batch, request) if request else None,
             )
 
     rows = EncodedRows(batches())

@@ -13,8 +13,8 @@ import pandas as pd
 import pyarrow as pa
 
 from keras_ctr._common.messages import option, options
-from keras_ctr.events.event_log import EventLog, SortedEvents
-from keras_ctr.events.event_rows import EventRows
+from keras_ctr.events.event_log import EventLog, SortedEvents, run_starts
+from keras_ctr.events.event_rows import LIST, EventRows
 from keras_ctr.events.splits import periods
 from keras_ctr.events.timeline import Timeline
 from keras_ctr.features.dependence import Dependence
@@ -99,7 +99,7 @@ class Splitter:
             parts = self._by_time(whole, count)
         elif self.split == "last":
             parts = self._by_last_baskets(whole, count)
-        elif (groups := self.dependence.keys(whole)) is not None:
+        elif (groups := self._groups(whole)) is not None:
             is_first = np.zeros(len(groups), bool)
             is_first[np.unique(groups, return_index=True)[1]] = True
             parts = self._at_random(whole.subset(is_first.__getitem__), count)[0][groups]
@@ -115,6 +115,15 @@ class Splitter:
                     f"Pass more rows, or rows of your own with {option(name if number else held_out[0])}."
                 )
         return parts
+
+    def _groups(self, source: Source) -> np.ndarray | None:
+        """A list joins the group of its first row, if rows have groups."""
+        groups = self.dependence.keys(source)
+        if LIST not in source.columns:
+            return groups
+        keys = np.concatenate([batch.cells[LIST].to_numpy() for batch in source.batches([LIST])])
+        firsts = run_starts(keys)
+        return pd.factorize(firsts if groups is None else groups[firsts])[0]
 
     def _by_time(self, source: Source, held_out: int) -> np.ndarray:
         assert self.time

@@ -5,6 +5,7 @@ import os
 import random
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from keras_ctr.tables.labels import by_label
 
 # AutoGraph would spend a second rewriting functions that have no control flow on tensors.
 _as_written = tf.autograph.experimental.do_not_convert
+
+Arrange = Callable[[EncodedBatch], Any]  # from a batch to what Keras takes
 
 
 def make_dataset(
@@ -79,11 +82,16 @@ def dataset_of(
     batch_size: int,
     shuffle: bool = False,
     seed: int | None = None,
+    with_lists: bool = False,
 ) -> tf.data.Dataset:
-    """Batches as `make_dataset` describes them, with only the named `inputs`."""
+    """Batches as `make_dataset` describes them, with only the named `inputs`.
+
+    `with_lists` gives the one label a second column, as `ListLoss` takes it.
+    """
+    arrange = partial(_for_keras, names=inputs, with_lists=with_lists)
     # TensorFlow 2.21 never frees a Python callback, so the dataset owns the rows and callbacks do not.
     borrowed = weakref.proxy(rows)
-    pools = _shuffled_pools(borrowed, inputs, seed) if shuffle else _ordered_pools(borrowed, inputs)
+    pools = _shuffled_pools(borrowed, arrange, seed) if shuffle else _ordered_pools(borrowed, arrange)
     pools._rows = rows
     dataset = pools.prefetch(1).rebatch(int(batch_size))
     dataset = dataset.apply(tf.data.experimental.assert_cardinality(-(-len(rows) // batch_size)))
@@ -111,26 +119,28 @@ def in_one_shape(dataset: tf.data.Dataset, batch_size: int) -> tf.data.Dataset:
     return dataset.map(_as_written(filled)).prefetch(2)
 
 
-def _for_keras(batch: EncodedBatch, names: Collection[str]) -> Any:
+def _for_keras(batch: EncodedBatch, names: Collection[str], with_lists: bool) -> Any:
     inputs = {name: batch.inputs[name] for name in names}
     labels = {label: values[:, None] for label, values in batch.labels.items()}
     if not labels:
         return inputs
     if len(labels) == 1:
         (values,) = labels.values()
+        if with_lists and batch.lists is not None:  # A float32 holds 24 bits of a key.
+            values = np.column_stack([values, (batch.lists >> 40).astype(np.float32)])
         return (inputs, values) if batch.weights is None else (inputs, values, batch.weights)
     scale = np.float32(1) if batch.weights is None else batch.weights
     weights = {label: ~np.isnan(values) * scale for label, values in batch.labels.items()}
     return inputs, {label: np.nan_to_num(values) for label, values in labels.items()}, weights
 
 
-def _ordered_pools(rows: EncodedRows, inputs: Collection[str]) -> tf.data.Dataset:
+def _ordered_pools(rows: EncodedRows, arrange: Arrange) -> tf.data.Dataset:
     if rows.spool.pools == 1:  # An epoch then starts at once, which is felt when it has few steps.
-        return tf.data.Dataset.from_tensors(_for_keras(rows.pool(0), inputs))
-    return _pools(rows, inputs, lambda number: rows.pool(number))
+        return tf.data.Dataset.from_tensors(arrange(rows.pool(0)))
+    return _pools(rows, arrange, lambda number: rows.pool(number))
 
 
-def _shuffled_pools(rows: EncodedRows, inputs: Collection[str], seed: int | None) -> tf.data.Dataset:
+def _shuffled_pools(rows: EncodedRows, arrange: Arrange, seed: int | None) -> tf.data.Dataset:
     if seed is None:
         # Workers split each batch among them, so they must shuffle alike.
         seed = 0 if "TF_CONFIG" in os.environ else random.getrandbits(32)
@@ -138,20 +148,20 @@ def _shuffled_pools(rows: EncodedRows, inputs: Collection[str], seed: int | None
 
     def pools_of_next_epoch(_: tf.Tensor) -> tf.data.Dataset:
         epoch = tf.numpy_function(lambda: np.int64(next(epochs)), [], tf.int64)
-        return _pools(rows, inputs, lambda number, at: rows.shuffled_pool(number, entropy, at), epoch)
+        return _pools(rows, arrange, lambda number, at: rows.shuffled_pool(number, entropy, at), epoch)
 
     return tf.data.Dataset.range(1).flat_map(_as_written(pools_of_next_epoch))
 
 
 def _pools(
-    rows: EncodedRows, inputs: Collection[str], read: Callable[..., EncodedBatch], *others: tf.Tensor
+    rows: EncodedRows, arrange: Arrange, read: Callable[..., EncodedBatch], *others: tf.Tensor
 ) -> tf.data.Dataset:
     """Each `read(number, *others)`, as tensors."""
-    example = _for_keras(rows.example, inputs)
+    example = arrange(rows.example)
     likes = tf.nest.flatten(example)
 
     def arrays(*numbers: np.ndarray) -> list[np.ndarray]:
-        return tf.nest.flatten(_for_keras(read(*map(int, numbers)), inputs))
+        return tf.nest.flatten(arrange(read(*map(int, numbers))))
 
     def pool(number: tf.Tensor) -> Any:
         dtypes = [like.dtype for like in likes]

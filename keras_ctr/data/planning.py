@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_ctr._common.messages import option, options
+from keras_ctr.data.signal_columns import with_signals
 from keras_ctr.events.event_log import EventLog
 from keras_ctr.events.item_columns import Following
 from keras_ctr.events.recipe import Recipe
@@ -44,6 +45,7 @@ def plan_columns(
     columns: Columns,
     events: Events,
     split: str | None = None,
+    behavior: Source | None = None,
 ) -> Plan:
     """`tasks` is by label, and empty for a log of positives."""
 
@@ -53,8 +55,8 @@ def plan_columns(
     def all_spelled(names: Iterable[str]) -> list[str]:
         return list(dict.fromkeys(map(spelled, [names] if isinstance(names, str) else names)))
 
-    weight, position, user, item, time = map(
-        spelled, (weight, position, events.user, events.item, events.time)
+    weight, position, user, item, time, request = map(
+        spelled, (weight, position, events.user, events.item, events.time, events.request)
     )
     outcomes = all_spelled(tasks)  # A comparison's column is as much the answer as the label is.
     tasks = {label if source.comparison(label) else spelled(label): task for label, task in tasks.items()}
@@ -63,8 +65,12 @@ def plan_columns(
         all_spelled(events.item_columns or ()),
     )
     _check_roles(source, bool(tasks), events)
+    _check_behavior(behavior, bool(tasks), events)
+    action = behavior.spelled(events.action) if behavior and events.action else None
+    if action and source.has(action):  # A row's own action is its outcome.
+        exclude.append(source.spelled(action))
     # A time that is found splits the rows and orders the rates. Only one that is named also builds histories.
-    roles = [*outcomes, weight, position, user, item, *item_columns]
+    roles = [*outcomes, weight, position, user, item, request, *item_columns]
     order = choose_time_column(source, time, split, roles, exclude)
     derived = {
         name: in_order_of(order, dataclasses.replace(kind, columns=all_spelled(kind.sources)))  # type: ignore[type-var]
@@ -77,7 +83,8 @@ def plan_columns(
         if name not in derived
     }
     outputs = {option("label"): outcomes, option("weight"): [weight], option("position"): [position]}
-    keys = {**outputs, option("user"): [user], option("time"): [time]}
+    keys = {**outputs, option("user"): [user], option("time"): [time], option("action"): [action]}
+    check_distinct({**outputs, option("item"): [item], option("request"): [request]})
     check_distinct({**keys, option("item"): [item]})
     check_distinct({**keys, option("item_columns"): item_columns})
     check_distinct({**outputs, "a kind": given})
@@ -93,9 +100,10 @@ def plan_columns(
     given = {
         name: Categorical(min_count=least[name]) for name in (user, item) if name and name not in exclude
     } | given
-    given |= {time: Time()} if events.ages else {}
+    given |= {time: Time()} if events.ages and not behavior else {}
     given = {name: kind for each in given.values() for name, kind in each.companions().items()} | given
     # A model cannot use times that lie beyond all it was trained on, so time only orders the rows.
+    exclude += [request] if request and request not in (*given, order) else []
     unused = all_spelled(
         filter(None, [*outcomes, weight, position, *exclude, None if order in {*given, *fixed} else order])
     )
@@ -128,7 +136,7 @@ def plan_columns(
         _check_copied(following.partly_of_item({n: copied[n] for n in copied if n in kinds}), item)
     item_columns = [name for name in item_columns if name != item]
     histories = {}
-    if user and item and time and length:
+    if user and item and time and length and not behavior:
         collected = [name for name in (item, *item_columns) if isinstance(kinds.get(name), Categorical)]
         histories = {unused_name(f"{name}_history", source.columns): name for name in collected}
         sequence = unused_name("events", {kind.sequence or "" for kind in kinds.values()})
@@ -140,6 +148,9 @@ def plan_columns(
     negatives = 0 if tasks else events.negatives or 1
     recipe = Recipe(label, task, weight, user, item, order, item_columns, histories, length, negatives)
     recipe = dataclasses.replace(recipe, other_labels=dict(later), position=position)
+    if behavior or request:
+        recipe = dataclasses.replace(recipe, behavior=behavior is not None, action=action, request=request)
+        recipe, kinds = with_signals(source, behavior, recipe, kinds, given)
     kinds = (with_knots(kinds, given) if columns.derive else kinds) | derived
     if order and not time:
         notes.append(
@@ -184,6 +195,28 @@ def _check_roles(source: Source, labelled: bool, events: Events) -> None:
         raise ValueError(f"{option('item_columns')} describe an item, so name it too, with {option('item')}.")
     if events.ages and not whole:
         raise ValueError(f"{option('ages')} is for histories, which need {options('user', 'item', 'time')}.")
+
+
+def _check_behavior(behavior: Source | None, labelled: bool, events: Events) -> None:
+    if events.request and not (labelled and events.item):
+        raise ValueError(f"{option('request')} names lists of items, so it needs {options('label', 'item')}.")
+    if behavior is None:
+        if events.action:
+            raise ValueError(f"{option('action')} is a column of {option('behavior')}. Pass that log too.")
+        return
+    if not (labelled and events.user and events.item and events.time):
+        raise ValueError(
+            f"{option('behavior')} gives labelled rows their users' earlier events, so it needs "
+            f"{options('label', 'user', 'item', 'time')}."
+        )
+    if events.max_history == 0:
+        raise ValueError(f"{option('max_history', 0)} leaves {option('behavior')} no use. Drop one of them.")
+    for role, name in {"user": events.user, "item": events.item, "time": events.time}.items():
+        if not behavior.has(name):
+            raise ValueError(
+                f"The {role} column {name!r} is missing from {behavior.name}, whose columns are "
+                f"{', '.join(behavior.columns[:30])}.\nGive it the same name in both tables."
+            )
 
 
 def _check_unlabelled(

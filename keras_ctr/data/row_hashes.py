@@ -19,7 +19,7 @@ from keras_ctr.tables.labels import labels_or_nan
 
 def columns_read(source: Source, recipe: Recipe, schema: Schema) -> list[str]:
     """Those of the table's columns that a run learns from."""
-    roles = recipe.user, recipe.item, recipe.time, recipe.weight, recipe.position
+    roles = recipe.user, recipe.item, recipe.time, recipe.weight, recipe.position, recipe.request
     names = [*schema.raw_columns, *schema.training_times, *recipe.tasks, *filter(None, roles)]
     return [name for name in dict.fromkeys(names) if source.has(name)]
 

@@ -84,42 +84,57 @@ class Spool:
         self.pools = -(-self.rows // self._pool_rows)
         # Pools of equal size, or a small last one would be a poor sample.
         self._pool_rows = -(-self.rows // self.pools)
-        self._piece_rows = max(1, self._pool_rows // PIECES_PER_POOL)
+        piece_rows = max(1, self._pool_rows // PIECES_PER_POOL)
+        self._run_starts: np.ndarray | None = None
+        self._piece_starts = np.append(np.arange(0, self.rows, piece_rows), self.rows)
         self._order: tuple[tuple[int, int] | None, list[np.ndarray]] = (None, [])
+
+    def keep_together(self, starts: np.ndarray) -> None:
+        """From now on a shuffle moves whole runs of rows, each of which begins at one of the `starts`."""
+        self._run_starts = starts
+        pieces = np.unique(starts[np.searchsorted(starts, self._piece_starts[:-1], side="right") - 1])
+        self._piece_starts = np.append(pieces, self.rows) if len(pieces) >= self.pools else self._piece_starts
 
     def pool(self, number: int) -> list[np.ndarray]:
         """One pool of consecutive rows, as an int32 matrix for each array of a batch."""
-        rows = self._read([number * self._pool_rows], self._pool_rows)
+        start = number * self._pool_rows
+        rows = self._read(np.array([start]), np.array([min(start + self._pool_rows, self.rows)]))
         return _cut(rows, np.arange(len(rows)), self.widths)
 
     def shuffled_pool(self, number: int, seed: int, epoch: int) -> list[np.ndarray]:
         """One pool of a shuffled epoch. Together an epoch's pools hold each row once."""
         if self.pools == 1:
-            rows = self._read([0], self.rows)
+            starts, stops = np.array([0]), np.array([self.rows])
         else:
-            rows = self._read(self._pieces(seed, epoch)[number].tolist(), self._piece_rows)
+            pieces = self._pieces(seed, epoch)[number]
+            starts, stops = self._piece_starts[pieces], self._piece_starts[pieces + 1]
+        rows = self._read(starts, stops)
         order = np.random.default_rng([seed, epoch, number + 1]).permutation(len(rows))
+        if self._run_starts is not None:
+            places = np.concatenate(list(map(np.arange, starts, stops)))
+            _, runs = np.unique(np.searchsorted(self._run_starts, places, side="right"), return_inverse=True)
+            order = np.argsort(order[runs], kind="stable")
         return _cut(rows, order, self.widths)
 
     def _pieces(self, seed: int, epoch: int) -> list[np.ndarray]:
-        """For each pool, the first row of each of its pieces."""
+        """For each pool, the numbers of its pieces."""
         key, pieces = self._order
         if key != (seed, epoch):
-            starts = np.arange(0, self.rows, self._piece_rows)
-            np.random.default_rng([seed, epoch]).shuffle(starts)
-            pieces = [np.sort(part) for part in np.array_split(starts, self.pools)]  # Disks like order.
+            numbers = np.random.default_rng([seed, epoch]).permutation(len(self._piece_starts) - 1)
+            pieces = [np.sort(part) for part in np.array_split(numbers, self.pools)]  # Disks like order.
             self._order = (seed, epoch), pieces
         return pieces
 
-    def _read(self, starts: list[int], rows_each: int) -> np.ndarray:
+    def _read(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
         row_bytes = 4 * sum(self.widths)
-        rows = np.empty((len(starts) * rows_each, sum(self.widths)), np.int32)
+        rows = np.empty((int(np.sum(stops - starts)), sum(self.widths)), np.int32)
         filled = 0
         with self._lock:
-            for start in starts:
+            for start, count in zip(starts.tolist(), (stops - starts).tolist(), strict=True):
                 self._file.seek(start * row_bytes)
-                filled += self._file.readinto(rows[filled : filled + rows_each].data.cast("B")) // row_bytes
-        return rows[:filled]
+                self._file.readinto(rows[filled : filled + count].data.cast("B"))
+                filled += count
+        return rows
 
     def _widened(self, shapes: list[tuple[int, list[int]]]) -> Iterator[np.ndarray]:
         """Starts a new file, and yields the old one's batches at the final widths."""

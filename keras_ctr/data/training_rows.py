@@ -9,6 +9,7 @@ import numpy as np
 from keras_ctr._common.messages import option
 from keras_ctr.data.overlap import without_overlap
 from keras_ctr.data.planning import Plan
+from keras_ctr.events.behavior import check_behavior
 from keras_ctr.events.recipe import Recipe
 from keras_ctr.events.timeline import Past, Timeline
 from keras_ctr.features import Categorical, Column, Schema
@@ -28,12 +29,16 @@ class TrainingRows(NamedTuple):
     timeline: Timeline | None
 
 
-def first_rows(given: dict[str, Source], plan: Plan, events: Events, long_histories: bool) -> TrainingRows:
+def first_rows(given: dict[str, Source], plan: Plan, events: Events, long_histories: bool, behavior: Source | None = None) -> TrainingRows:
     """For a first training, which also settles whether users repeat items and how long a history is."""
     recipe, kinds = plan.recipe, plan.kinds
     labels = [] if recipe.negatives else list(recipe.tasks)
     given, notes = without_overlap(given, plan.content, labels, bool(plan.dependence.copies))
-    if timeline := timeline_of(given, recipe, Schema(kinds)):
+    timeline = timeline_of(given, recipe, Schema(kinds), Past(behavior))
+    if timeline and behavior:
+        share = check_behavior(timeline, behavior.name, training=True)
+        notes.append(f"{share:.0%} of the rows have an earlier event in {behavior.name}.")
+    if timeline and not recipe.scores_given_items:
         recipe = timeline.recipe = _with_repeats(timeline, events, long_histories)
         built = recipe.histories.keys() & kinds.keys()
         kinds = kinds | {n: dataclasses.replace(kinds[n], max_length=recipe.max_history) for n in built}  # type: ignore[type-var]
@@ -80,8 +85,13 @@ def _describe_events(recipe: Recipe) -> list[str]:
         described = ", ".join([recipe.item, *recipe.item_columns])
         notes.append(f"An item is described by {described}. {option('item_columns')} changes that.")
     if recipe.histories:
-        events = "clicks" if recipe.task == "binary" and not recipe.negatives else "events"
+        events = "clicks" if recipe.counts_clicks else "events"
         notes.append(f"A history holds the user's latest {recipe.max_history} earlier {events}.")
+    if recipe.resolution > 1000:
+        unit = {60_000: "minute", 3_600_000: "hour"}.get(recipe.resolution, "day")
+        notes.append(f"Events are logged by the {unit}, so a row sees none of its own {unit}.")
+    if recipe.request:
+        notes.append(f"The rows of one {recipe.request!r} are a list, and stay on one side of the split.")
     if recipe.repeats:
         notes.append("Users come back to items, so one that they have had can be recommended again.")
     return notes

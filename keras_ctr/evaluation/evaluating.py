@@ -27,6 +27,7 @@ def evaluate(
     *,
     label: Labels,
     group: str | None = None,
+    request: str | None = None,
     weight: str | None = None,
     task: Tasks = None,
     by: str | None = None,
@@ -42,6 +43,8 @@ def evaluate(
         label: The column of observed outcomes, or for a model of several tasks a list of them.
         group: A column, usually the user, to compute GAUC within. Intervals then allow for its rows being
             alike.
+        request: A column that names the rows which were shown together. It adds `mrr` and `ndcg`, as means
+            over the `lists` that have a click.
         weight: A column of row weights.
         task: "binary" if the model gives probabilities, or "regression". It is needed only where neither
             the model's last layers nor its compiled loss tell.
@@ -71,7 +74,7 @@ def evaluate(
     """
     tasks, watcher = tasks_of(model, by_label(label, task)), _Watcher(model, by)
     source = recognised(table, Schema.from_model(model), allow_unknown)
-    outcomes = collect_outcomes(model, source, tasks, group, weight, watcher.add, by)
+    outcomes = collect_outcomes(model, source, tasks, group, weight, watcher.add, by, request)
     check_weights(model)
     outcomes |= watcher.after_clicks(outcomes)
     results: dict[str, Any] = {}
@@ -119,7 +122,7 @@ class _Watcher:
                 rows, name = outcomes[funnel.conversion], funnel.conditional
                 labels = np.where(outcomes[funnel.click].labels == 1, rows.labels, np.nan)
                 scores = by_output(self._model, np.concatenate(self._scores), [name])[name]
-                found[name] = Outcomes(labels, scores, rows.weights, rows.groups)
+                found[name] = Outcomes(labels, scores, rows.weights, rows.groups, rows.lists)
         return found
 
     def by_slice(self, outcomes: Outcomes, task: str) -> pd.DataFrame:

@@ -27,10 +27,7 @@ def permutation_importance(
     under the name of the first, and so does the time that their ages are measured from.
     """
     schema = Schema.from_model(model)
-    groups = [
-        list(dict.fromkeys(with_time_columns(columns, schema))) for columns in schema.sequences.values()
-    ]
-    groups = [[name] for name in schema.raw_columns if not any(name in group for group in groups)] + groups
+    groups = _moved_together(schema)
     every = -(-count // min(_MOST_ROWS, max(_MOST_SCORES // len(groups), 200)))
     facts = filter(None, [*tasks, weight])
     sample = sample_rows(rows, every, {**dict.fromkeys(facts, Numeric()), **schema})
@@ -51,6 +48,14 @@ def permutation_importance(
         label: row.dropna().sort_values(ascending=False, kind="stable").to_dict()
         for label, row in rises.iterrows()
     }
+
+
+def _moved_together(schema: Schema) -> list[list[str]]:
+    raw = schema.raw_columns
+    sequences = [[name for name in names if name in raw] for names in schema.sequences.values()]
+    groups = [list(dict.fromkeys(with_time_columns(names, schema))) for names in sequences]
+    groups += [shown] if (shown := [name for name in raw if schema[name].is_shown]) else []
+    return [[name] for name in raw if not any(name in group for group in groups)] + groups
 
 
 def _derived_inputs(schema: Schema, sample: pd.DataFrame, shuffled: list[str], order: np.ndarray) -> Encoded:

@@ -9,6 +9,7 @@ from scipy.special import entr
 
 from keras_ctr.data.encoded_rows import NO_GROUP
 from keras_ctr.evaluation.intervals import METRICS, interval, mean
+from keras_ctr.evaluation.lists import list_metrics
 from keras_ctr.evaluation.outcomes import Outcomes
 
 _TOLERATED = 1.1  # The factor by which predicted clicks may miss the observed ones.
@@ -41,6 +42,8 @@ def summarize(outcomes: Outcomes, task: str, intervals: bool = False) -> dict[st
             )
         if outcomes.groups is not None:
             metrics["gauc"] = grouped_auc(outcomes)
+        if outcomes.lists is not None:
+            metrics |= list_metrics(outcomes)
         metrics["click_rate"] = rate
     metrics["rows"] = len(outcomes.labels)
     for name, estimate in estimates.items() if intervals else ():

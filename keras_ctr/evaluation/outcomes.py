@@ -24,15 +24,17 @@ class Outcomes:
         scores: The model's outputs.
         weights: Row weights, if any.
         groups: An integer key for each row's group, or `NO_GROUP`, if there are groups.
+        lists: The same for the list that each row was shown in.
     """
 
     labels: np.ndarray
     scores: np.ndarray
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
+    lists: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> "Outcomes":
-        others = (None if part is None else part[rows] for part in (self.weights, self.groups))
+        others = (None if part is None else part[rows] for part in (self.weights, self.groups, self.lists))
         return Outcomes(self.labels[rows], self.scores[rows], *others)
 
     def labelled(self) -> "Outcomes":
@@ -61,6 +63,7 @@ def collect_outcomes(
     weight: str | None = None,
     watch: Callable[[Batch, Any, np.ndarray], None] | None = None,
     watched: str | None = None,
+    request: str | None = None,
 ) -> dict[str, Outcomes]:
     """Scores `table` in one pass, keeping a few bytes a row. Of several outputs, a missing label is NaN.
 
@@ -68,9 +71,9 @@ def collect_outcomes(
     """
     read = labels_or_nan if named_outputs(model) else Batch.labels
     labels: dict[str, list[np.ndarray]] = {label: [] for label in tasks}
-    scores, weights, groups = [], [], []
+    scores, weights, groups, lists = [], [], [], []
     for batch, encoded, scored in scored_batches(
-        model, table, [*tasks, *filter(None, (group, weight, watched))]
+        model, table, [*tasks, *filter(None, (group, weight, watched, request))]
     ):
         if not (finite := np.isfinite(scored).reshape(len(batch), -1).all(axis=1)).all():
             raise ValueError(
@@ -82,9 +85,10 @@ def collect_outcomes(
             labels[label].append(read(batch, label, label_task(task)))
         weights += [] if weight is None else [batch.weights(weight)]
         groups += [] if group is None else [group_keys(batch, group)]
+        lists += [] if request is None else [group_keys(batch, request)]
         if watch:
             watch(batch, encoded, scored)
-    others = [np.concatenate(parts) if parts else None for parts in (weights, groups)]
+    others = [np.concatenate(parts) if parts else None for parts in (weights, groups, lists)]
     if others[0] is not None and not others[0].any():
         raise ValueError(f"Column {weight!r} is 0 in every row. Give some rows a weight above 0.")
     return {
@@ -95,8 +99,8 @@ def collect_outcomes(
 
 def observed(rows: EncodedRows) -> dict[str, Outcomes]:
     """By label, what happened in encoded rows. The scores are zeros until `with_scores` sets them."""
-    _, labels, weights, groups = rows.targets
-    return {label: Outcomes(each, np.zeros_like(each), weights, groups) for label, each in labels.items()}
+    _, labels, *others = rows.targets
+    return {label: Outcomes(each, np.zeros_like(each), *others) for label, each in labels.items()}
 
 
 def with_scores(

@@ -25,6 +25,8 @@ METRIC_NAMES = {
     "auc": "AUC",
     "log_loss": "log loss",
     "gauc": "GAUC",
+    "mrr": "MRR",
+    "ndcg": "NDCG",
     "predicted_over_observed": "predicted/observed",
     "rmse": "RMSE",
     "mae": "MAE",
@@ -179,6 +181,9 @@ def results_table(summary: Mapping[str, Any]) -> list[list[str]]:
             "n/a" if pd.isna(value := record["test"][metric]) else f"{value:.4f}" for metric in metrics
         ]
         table.append([name, *figures, *gain, f"{record['parameters']:,}", f"{record['seconds']:.0f}"])
+    if shown := summary.get("order_shown"):
+        figures = [f"{shown[metric]:.4f}" if shown.get(metric) else "" for metric in metrics]
+        table.append(["the order shown", *figures, *[""] * (len(gain_header) + 2)])
     return table
 
 

@@ -31,7 +31,7 @@ class SortedEvents:
     def __init__(self, users: np.ndarray, times: np.ndarray, counts: np.ndarray | None = None) -> None:
         self.times = times
         self.counts = np.ones(len(times), bool) if counts is None else counts
-        self.user_start, self.basket_start = _run_starts(users), _run_starts(users, times)
+        self.user_start, self.basket_start = run_starts(users), run_starts(users, times)
         self._counted_before = np.append(0, np.cumsum(self.counts))
 
     def __len__(self) -> int:
@@ -123,7 +123,7 @@ class EventLog:
         return [read(batch) for batch in self._source.batches([column], rows=2**22)]
 
 
-def _run_starts(*keys: np.ndarray) -> np.ndarray:
+def run_starts(*keys: np.ndarray) -> np.ndarray:
     """For sorted rows, the position at which each row's run of equal keys begins."""
     begins = np.zeros(len(keys[0]), bool)
     for key in keys:

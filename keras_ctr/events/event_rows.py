@@ -14,6 +14,7 @@ from keras_ctr.tables.source import find_columns
 
 # A header is stripped of its spaces, so no file has this column.
 PLACE = " place"
+LIST = " list number"
 
 # For each of some rows, its own item and then its negatives, of which some may be `MISSING_CODE`.
 Sampler = Callable[[UserBlock, np.ndarray], np.ndarray]
@@ -38,7 +39,7 @@ def uniform_negatives(block: UserBlock, rows: np.ndarray, paired: bool = False) 
 
 
 class EventRows(Source):
-    """Rows in the timeline's order. Column `PLACE` holds each one's place in the logs.
+    """Rows in the timeline's order. `PLACE` holds each one's place in the logs, and `LIST` numbers its list.
 
     With negatives, real rows take the item's columns from the catalog too, so that nothing tells them apart.
 
@@ -52,7 +53,8 @@ class EventRows(Source):
         self, timeline: Timeline, keep: np.ndarray | None = None, sampler: Sampler | None = None
     ) -> None:
         recipe = timeline.recipe
-        names = [*timeline.stored, recipe.time, *recipe.histories]
+        names = [*timeline.stored, *filter(None, [recipe.time]), *recipe.histories, *recipe.lists]
+        names += [LIST] if recipe.lists else []
         if sampler:
             names.append(recipe.label)
         super().__init__(timeline.name, dict.fromkeys(names))
@@ -88,7 +90,7 @@ class EventRows(Source):
     ) -> tuple[np.ndarray, np.ndarray | None, dict[str, np.ndarray]]:
         """For each row to make: its event, its item if that is drawn, and the columns that no log has."""
         if self._sampler is None:
-            return chosen, None, {PLACE: block.places[chosen]}
+            return chosen, None, {PLACE: block.places[chosen], LIST: block.lists[chosen]}
         items = self._sampler(block, chosen)
         events, turns = np.nonzero((items != MISSING_CODE) | (np.arange(items.shape[1]) == 0))
         extra = {

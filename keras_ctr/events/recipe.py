@@ -24,6 +24,12 @@ class Recipe:
         position: The column that is used in training only.
         repeats: Whether users come back to items that they have had.
         joins: The key of each side table.
+        behavior: Whether the histories come from a second log, and not from the rows' own clicks.
+        action: That log's column of what the user did.
+        resolution: The milliseconds to which that log rounds its times.
+        request: The column that names the list in which a row was shown.
+        lists: Each column to build from a row's list, with the column that it collects.
+        list_columns: The columns that differ within a list.
     """
 
     label: str
@@ -42,11 +48,27 @@ class Recipe:
     position: str | None = None
     repeats: bool = False
     joins: list[list[str]] = field(default_factory=list)
+    behavior: bool = False
+    action: str | None = None
+    resolution: int = 1
+    request: str | None = None
+    lists: dict[str, str] = field(default_factory=dict)
+    list_columns: list[str] = field(default_factory=list)
 
     @property
     def is_event_log(self) -> bool:
         """Whether rows are made from events, and not read as they stand."""
-        return bool(self.histories or self.negatives)
+        return bool(self.histories or self.negatives or self.lists)
+
+    @property
+    def scores_given_items(self) -> bool:
+        """Whether the run only orders the items that it is given, and so keeps no catalog."""
+        return self.behavior or self.request is not None
+
+    @property
+    def counts_clicks(self) -> bool:
+        """Whether only the rows with a click enter a history."""
+        return self.task == "binary" and not self.negatives and not self.behavior
 
     @property
     def tasks(self) -> dict[str, str]:
@@ -54,7 +76,7 @@ class Recipe:
 
     def lacks_clicks(self, log: Source) -> bool:
         """Whether histories are made of clicks, and this log does not say which events were."""
-        return self.task == "binary" and not self.negatives and not log.has(self.label)
+        return self.counts_clicks and not log.has(self.label)
 
 
 def sample_rows(source: Source, every: int, columns: Mapping[str, Column]) -> pd.DataFrame:

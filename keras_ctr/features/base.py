@@ -104,6 +104,7 @@ class Column:
     is_list: ClassVar[bool] = False  # in a request
     value_shape: ClassVar[tuple[None, ...]] = ()  # of one of the `distinct` values
     is_id: ClassVar[bool] = False
+    is_shown: ClassVar[bool] = False  # Whether a cell lists a column's values in the row's whole list.
     uses_label: ClassVar[bool] = False
     sequence: str | None = None
     learner: ClassVar[Callable[..., Any]]
@@ -112,6 +113,7 @@ class Column:
     read: ClassVar[Callable[..., dict[str, Any]]]
     request: ClassVar[Callable[..., np.ndarray]]
     shown: ClassVar[Callable[..., np.ndarray]]
+    compute: ClassVar[Callable[..., Tensor]]
     examples: ClassVar[Callable[..., list[Any]]]
 
     @property
@@ -128,6 +130,10 @@ class Column:
     def ordered_by(self) -> str | None:
         """A column of times that training rows must have for this one."""
         return None
+
+    def compared(self, name: str) -> tuple[str, ...]:
+        """The raw columns that `compute` makes the input of, if it is not encoded value by value."""
+        return ()
 
     def folds(self, cells: Any, batch: Any, encoding: Encoding) -> np.ndarray | None:
         """For a derived column that is learned from the label: what its encoder takes beside the keys."""

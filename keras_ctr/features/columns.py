@@ -5,10 +5,13 @@ from collections.abc import Mapping
 from keras_ctr.features.base import Column, Columns
 from keras_ctr.features.kinds.categorical import Categorical
 from keras_ctr.features.kinds.cross import Cross
+from keras_ctr.features.kinds.event_times import EventTimes, Now
 from keras_ctr.features.kinds.history import Ages, History
 from keras_ctr.features.kinds.multi_valued import MultiValued
 from keras_ctr.features.kinds.numeric import Numeric
 from keras_ctr.features.kinds.rate import Rate
+from keras_ctr.features.kinds.shown import ShownItems, ShownNumbers
+from keras_ctr.features.kinds.signal import EventSignal, LastAction, Signal
 from keras_ctr.features.kinds.text import Text
 from keras_ctr.features.kinds.time import Time
 from keras_ctr.features.kinds.trend import Trend
@@ -18,7 +21,10 @@ MAX_COLUMNS = 2_000
 
 KINDS = {
     kind.kind: kind
-    for kind in (Categorical, MultiValued, Text, Numeric, History, Cross, Rate, Trend, Time, Ages, Vector)
+    for kind in (
+        *(Categorical, MultiValued, Text, Numeric, History, Cross, Rate, Trend, Time, Ages, Vector),
+        *(Now, EventTimes, ShownItems, ShownNumbers, Signal, EventSignal, LastAction),
+    )
 }
 
 

@@ -28,6 +28,13 @@ def hashes(values: Tensor) -> Tensor:
     return tf.cast(tf.where(tf.abs(values) < MISSING_NUMBER, bits, -1), tf.int64)
 
 
+def id_keys(text: Tensor) -> Tensor:
+    """The `hashes` of canonically spelled ids, with 0 for a missing one."""
+    import tensorflow as tf
+
+    return tf.where(tf.equal(text, ""), tf.constant(0, tf.int64), hashes(text))
+
+
 def combine(parts: Iterable[Tensor]) -> Tensor:
     """One key from several columns' hashes, as arrays or as tensors. The products wrap around."""
     key = 0

@@ -24,8 +24,12 @@ def split_state_and_candidates(
             f"candidate_columns is {listed}, but must name some of {schema.raw_columns} and leave at least "
             "one for the state. List the columns that differ between the candidates of one request."
         )
+    compared = {other for name in schema for other in schema[name].compared(name)}
+    for column in (column for column in listed if column in compared and schema[column].is_list):
+        raise ValueError(f"All candidates of a request share {column!r}. Drop it from candidate_columns.")
     for columns in schema.sequences.values():
-        columns = list(dict.fromkeys(with_time_columns(columns, schema)))
+        raw = [column for column in columns if not schema[column].sources]
+        columns = list(dict.fromkeys(with_time_columns(raw, schema)))
         if len({column in chosen for column in columns}) > 1:
             raise ValueError(
                 f"Columns {columns} are parallel histories, but only some are in candidate_columns. "

@@ -256,7 +256,7 @@ class Schema(Mapping[str, Column]):
 
     def describe(self, name: str) -> str:
         """What `summary` says about a column's encoding."""
-        encoding = self._encodings.get(name)
+        encoding = self._encodings.get(self[name].owner(name))
         return self[name].describe(encoding) if encoding or self[name].sequence else "not adapted"
 
     def is_within(self, whole: Schema) -> bool:

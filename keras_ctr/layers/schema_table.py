@@ -107,7 +107,9 @@ class SchemaTable(WeightOptions, SchemaLayer):
         by_mask: dict[str, list[str]] = {}
         for column in (column for column in encoded if column not in singles):
             sequence = schema[column].sequence
-            by_mask.setdefault(schema.sequences[sequence][0] if sequence else column, []).append(column)
+            first = schema.sequences[sequence][0] if sequence else column
+            # In `rank`, the events' matches with a candidate come apart from the user's histories.
+            by_mask.setdefault(first if first in encoded else column, []).append(column)
         for first, columns in by_mask.items():
             events = events_of(encoded[first], ops.not_equal(encoded[first], 0))
             rows = ops.stack([events.pack(ops.cast(encoded[c], "int32")) + offsets[c] for c in columns], -1)

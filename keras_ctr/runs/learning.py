@@ -155,7 +155,7 @@ def _kinds_to_recommend_by(rows: TrainingRows, job: Job, schema: Schema) -> dict
     """A click model's user, item, item's columns and history of items, or nothing without that history."""
     recipe = rows.plan.recipe
     history = [name for name, of in recipe.histories.items() if of == recipe.item and name in schema]
-    if not (rows.timeline and history and _top_k(job)) or recipe.other_labels:
+    if not (rows.timeline and history and _top_k(job)) or recipe.other_labels or recipe.scores_given_items:
         return {}
     if not 0 < len(rows.timeline.catalog) <= MAX_CATALOG_ITEMS:
         messages.say(f"A catalog holds 1 to {MAX_CATALOG_ITEMS:,} items, so this run does not recommend.")

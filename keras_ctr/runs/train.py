@@ -10,6 +10,7 @@ import keras
 from keras_ctr._common.messages import option, options, say
 from keras_ctr.data.planning import plan_columns
 from keras_ctr.data.training_rows import first_rows
+from keras_ctr.events.recipe import Recipe
 from keras_ctr.features import Schema
 from keras_ctr.model_choice import AUTO, NEED_HISTORY, builders, counts_repeats, is_auto
 from keras_ctr.options import Columns, Events, Fitting, Split, Task, check_task_weights
@@ -20,6 +21,7 @@ from keras_ctr.runs.run import Run
 from keras_ctr.runs.seen_rows import SEEN, sift
 from keras_ctr.runs.tables import (
     join_sides,
+    open_behavior,
     open_like,
     open_sides,
     settled_options,
@@ -45,6 +47,7 @@ def train(
     weight: str | None = None,
     position: str | None = None,
     join: Table | Sequence[Table] = (),
+    behavior: Table | None = None,
     split: Split | None = None,
     columns: Columns | None = None,
     events: Events | None = None,
@@ -71,6 +74,8 @@ def train(
         position: The column of where a row was shown. It is used in training only, as in `fit`.
         join: Side tables, such as users and items. Each is joined on the columns that it shares with `table`,
             and the run keeps a copy.
+        behavior: A second log, of what users did, with the same user, item and time columns. Each row gets
+            its user's strictly earlier events from it, in place of their earlier clicks.
         split: Hold out "random" rows, the latest ("time"), or each user's "last" events. By default, the
             latest if a column says when the rows happened. Without `split` and `test`, a
             recommender's sources count the test events in the end.
@@ -99,7 +104,8 @@ def train(
             f"{option('negative_sample_rate')} is for a table with one label of clicks. Drop it."
         )
     devices, auto = Devices.named(fitting.strategy), is_auto(model) and len(tasks) < 2
-    builders(model, tasks or {"": "binary"}, fitting.model_options)  # refuses a wrong name before any reading
+    # Refuses a wrong name before any reading.
+    builders(model, tasks or {"": "binary"}, fitting.model_options, behavior is not None)
     folder = None if out is None else RunFolder(out)
     if folder is None and (fitting.resume or fitting.tensorboard):
         raise ValueError("`resume` and `tensorboard` need the run's folder. Name it with out=.")
@@ -116,9 +122,12 @@ def train(
         sides = open_sides(join, source.options)
         source, keys = join_sides(source, sides)
         file_options = settled_options(source)
-        plan = plan_columns(source, tasks, weight, position, columns, events, split)
+        tables = {side_name(number): side for number, side in enumerate(sides)}
+        joined = Recipe("", file_options=file_options, joins=keys)
+        log = None if behavior is None else with_sides(open_behavior(behavior, file_options), joined, tables)
+        plan = plan_columns(source, tasks, weight, position, columns, events, split, log)
         recipe = dataclasses.replace(plan.recipe, seed=seed, file_options=file_options, joins=keys)
-        models = builders(model, recipe.tasks, fitting.model_options)
+        models = builders(model, recipe.tasks, fitting.model_options, recipe.behavior)
         check_task_weights(fitting.task_weights, list(recipe.tasks))
         if (
             not auto
@@ -129,14 +138,13 @@ def train(
                 f"{needy[0]} attends over a user's history, but these rows have none. Pass "
                 f"{options('user', 'item', 'time')} to build one from the events, or mark a column as one."
             )
-        tables = {side_name(number): side for number, side in enumerate(sides)}
         held_out = {name: rows for name, rows in (("valid", valid), ("test", test)) if rows is not None}
         given = {
             name: with_sides(parsed_once(open_like(rows, file_options)), recipe, tables)
             for name, rows in held_out.items()
         }
         long_histories = bool(recipe.negatives) or counts_repeats(models)
-        rows = first_rows({"train": source, **given}, plan._replace(recipe=recipe), events, long_histories)
+        rows = first_rows({"train": source, **given}, plan._replace(recipe=recipe), events, long_histories, log)
         job = Job(fitting, folder, devices, models, auto, split, columns, events)
         run = Run._of(learn(rows, job, tables))
         run.recipe = dataclasses.replace(run.recipe, file_options=source.options)  # All rows are read by now.

@@ -92,6 +92,11 @@ class Batch:
             column, "is numeric", partial(numbers.to_numbers, notation=self.notation(column))
         )
 
+    def item_numbers(self, column: str, lists: Lists) -> np.ndarray:
+        """`numbers` for each distinct item of a column's `lists`."""
+        values = lists.items.values
+        return Batch({column: values}, np.full(len(values), "an item"), self.origin).numbers(column)
+
     def vectors(self, column: str) -> np.ndarray:
         """Float64 `(rows, size)`, with NaN throughout for a missing cell."""
         return self._read(column, "holds vectors", to_vectors, ",")

@@ -27,6 +27,7 @@ from keras_ctr.tables.parsed import parsed_once
 from keras_ctr.training.callbacks import AverageWeights, Checkpoint, KeepBest, ShowProgress, Validate
 from keras_ctr.training.defaults import default_batch_size, default_learning_rate
 from keras_ctr.training.hardware import Devices, gpu_details
+from keras_ctr.training.list_loss import ListLoss
 from keras_ctr.training.training_terms import TrainingTerms
 
 
@@ -157,7 +158,8 @@ def fit_encoded(
     with Devices.of(model).scope():
         given, model = model, terms.around(model, meanings)
         if getattr(given, "optimizer", None) is None:
-            _compile(model, meanings, _loss_weights(train, meanings, task_weights or {}), learning_rate, xla)
+            loss_weights = _loss_weights(train, meanings, task_weights or {})
+            _compile(model, _loss(train, meanings), loss_weights, learning_rate, xla)
         elif task_weights:
             raise ValueError("The model is compiled, so give its `loss_weights` to `compile`, and not here.")
         else:
@@ -167,7 +169,8 @@ def fit_encoded(
                 model.optimizer.learning_rate = learning_rate
     if model is not given:
         tasks = {label: label_task(meaning) for label, meaning in meanings.items()}
-    dataset = dataset_of(train, list(inputs_of(model)), batch_size, shuffle=True, seed=seed)
+    with_lists = isinstance(model.loss, ListLoss)
+    dataset = dataset_of(train, list(inputs_of(model)), batch_size, True, seed, with_lists)
     if model.jit_compile:
         dataset = in_one_shape(dataset, min(batch_size, len(train)))
     validate = Validate(valid, label=list(tasks), weight=weight, task=tasks, adapted=valid_is_adapted)
@@ -217,9 +220,19 @@ def _hold_out(
     return parts["train"].source, parts["valid"].source
 
 
+def _loss(rows: EncodedRows, meanings: Mapping[str, str]) -> Any:
+    if rows.example.lists is not None and list(meanings.values()) == ["binary"]:
+        return ListLoss()
+    losses = {
+        label: "binary_crossentropy" if meaning == "binary" else "mean_squared_error"
+        for label, meaning in meanings.items()
+    }
+    return losses if len(losses) > 1 else next(iter(losses.values()))
+
+
 def _compile(
     model: keras.Model,
-    meanings: Mapping[str, str],
+    loss: Any,
     loss_weights: dict[str, float] | None,
     learning_rate: float | None,
     xla: bool | None,
@@ -227,11 +240,6 @@ def _compile(
     optimizer = LazyAdam(learning_rate or default_learning_rate(model))
     if any(layer.compute_dtype == "float16" for layer in model.layers):
         optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
-    losses = {
-        label: "binary_crossentropy" if meaning == "binary" else "mean_squared_error"
-        for label, meaning in meanings.items()
-    }
-    loss = losses if len(losses) > 1 else next(iter(losses.values()))
     model.compile(
         optimizer, loss, loss_weights, jit_compile="auto" if xla is None else xla, auto_scale_loss=False
     )

@@ -33,7 +33,16 @@ class Indexed(Column):
         return self.vocabulary(hash_bins=self.hash_bins) if self.hash_bins else None
 
     def needs(self, name: str, columns: Columns) -> list[str]:
-        return [name, *(other for other in columns if other != name and columns[other].owner(other) == name)]
+        """The column and its histories, but none of behavior.
+
+        A clicked item is in all of its user's later behavior. If that earned it an embedding, training would
+        tell the clicked rows by their having one.
+        """
+        behavior = {kind.sequence for kind in columns.values() if kind.kind == "event_times"}
+        histories = [other for other, kind in columns.items() if other != name and kind.owner(other) == name]
+        import os
+        if os.environ.get("OLDV"): behavior = set()
+        return [name, *(other for other in histories if columns[other].sequence not in behavior)]
 
     def learner(self, name: str, columns: Columns, known: Vocabulary | None, label: str | None) -> Any:
         from keras_ctr.features.counting import BinCounter, ValueCounter

@@ -8,6 +8,7 @@ import numpy as np
 
 from keras_ctr.features.base import MISSING_INDEX, Column, Columns, Encode, Encoding, Tensor, unknown_column
 from keras_ctr.features.kinds.multi_valued import Listed
+from keras_ctr.features.kinds.signal import LastAction
 from keras_ctr.features.kinds.time import (
     EXAMPLE_TIME,
     MISSING_TIME,
@@ -71,7 +72,7 @@ class History(Listed):
                 f"Column {name!r} is a history of {self.of!r}, which is not in the schema. "
                 + unknown_column(self.of, (other for other in columns if other != name))
             )
-        if not (columns[self.of].is_id or (isinstance(self, Ages) and isinstance(columns[self.of], Time))):
+        if not (columns[self.of].is_id or isinstance(columns[self.of], Time if isinstance(self, Ages) else LastAction)):
             raise ValueError(
                 f"Column {name!r} is a history of {self.of!r}, which is "
                 f"{type(columns[self.of]).__name__}. A history must be of a Categorical column."
@@ -115,12 +116,22 @@ class History(Listed):
                     f"{batch.where(row)} are {lists[first].lengths()[row]} and {cells.lengths()[row]}.\n"
                     "Give each event an entry in both, or give the histories different sequence names."
                 )
-        keep = lists[first].items.present()
+        kinds = self._parallel(columns)
+        keep = kinds[first].real_events(lists, batch)
         if lengths.max() > self.max_length:
             before = np.concatenate([[0], np.cumsum(keep)])
             keep &= np.repeat(before[lists[first].offsets[1:]], lengths) - before[:-1] <= self.max_length
-        kinds = self._parallel(columns)
         return {name: kinds[name].events(cells.filter(keep), batch, name) for name, cells in lists.items()}
+
+    def real_events(self, lists: Mapping[str, Any], batch: Any) -> np.ndarray:
+        """The first column of a sequence tells its events from padding, in a table's lists."""
+        return next(iter(lists.values())).items.present()
+
+    def real_positions(self, encoded: list[Tensor]) -> Tensor:
+        """The same in a request's encoded tensors."""
+        import tensorflow as tf
+
+        return tf.not_equal(encoded[0], MISSING_INDEX)
 
     def events(self, lists: Any, batch: Any, name: str) -> Any:
         return lists
@@ -129,14 +140,14 @@ class History(Listed):
         """Moves the latest real events of each row to the front of `max_length` positions."""
         import tensorflow as tf
 
-        first, *others = self._parallel(columns)
+        first, *others = kinds = self._parallel(columns)
         shape, length = tf.shape(encoded[first]), self.max_length
         rule = "Columns {!r} and {!r} are parallel histories, so their lists must be equally long."
         checks = [
             tf.debugging.assert_equal(tf.shape(encoded[n]), shape, rule.format(first, n)) for n in others
         ]
         with tf.control_dependencies(checks):
-            real = tf.cast(tf.not_equal(encoded[first], MISSING_INDEX), tf.int32)
+            real = tf.cast(kinds[first].real_positions([encoded[n] for n in kinds]), tf.int32)
         dropped = tf.maximum(tf.reduce_sum(real, axis=1, keepdims=True) - length, 0)
         positions = tf.cumsum(real, axis=1, exclusive=True) - dropped
         sources = tf.cast(tf.where((real > 0) & (positions >= 0)), tf.int32)
@@ -156,12 +167,12 @@ class History(Listed):
         return values
 
     def _parallel(self, columns: Columns) -> dict[str, Any]:
-        return {name: column for name, column in columns.items() if column.sequence == self.sequence}
+        return {name: column for name, column in columns.items() if column.sequence == self.sequence and not column.sources}
 
 
-class _EventTimes(NamedTuple):
+class ReadTimes(NamedTuple):
     lists: Any
-    seconds: np.ndarray  # of each of the lists' distinct items
+    times: np.ndarray  # of each of the lists' distinct items, as a request holds them
     ages: np.ndarray  # of each event, or `MISSING_TIME`
 
 
@@ -174,11 +185,8 @@ class Ages(History):
     def describe(self, encoding: Encoding | None) -> str:
         return f"ages at {self.of} (sequence {self.sequence})"
 
-    def events(self, lists: Any, batch: Any, name: str) -> _EventTimes:
-        from keras_ctr.tables import Batch
-
-        texts = Batch({name: lists.items.values}, np.full(len(lists.items.values), "an event"), batch.origin)
-        seconds = whole_seconds(texts.numbers(name))
+    def events(self, lists: Any, batch: Any, name: str) -> ReadTimes:
+        seconds = whole_seconds(batch.item_numbers(name, lists))
         now, then = (
             np.repeat(whole_seconds(batch.numbers(self.of)), lists.lengths()),
             seconds[lists.items.codes],
@@ -189,7 +197,7 @@ class Ages(History):
                 f"Column {name!r} holds an event that is later than {self.of!r} in "
                 f"{batch.where(lists.rows()[future.argmax()])}. A history must not hold the future."
             )
-        return _EventTimes(lists, seconds, np.where(known, now - then, MISSING_TIME))
+        return ReadTimes(lists, seconds, np.where(known, now - then, MISSING_TIME))
 
     def encoder(self, of_owner: Encode) -> Encode:
         return age_rows
@@ -203,18 +211,18 @@ class Ages(History):
         with tf.control_dependencies([tf.debugging.Assert(~tf.reduce_any(known & (then > now)), [rule])]):
             return tf.where(known, now - then, MISSING_TIME)
 
-    def distinct(self, cells: _EventTimes) -> np.ndarray:
+    def distinct(self, cells: ReadTimes) -> np.ndarray:
         return cells.ages
 
-    def spread(self, cells: _EventTimes, encoded: np.ndarray) -> np.ndarray:
+    def spread(self, cells: ReadTimes, encoded: np.ndarray) -> np.ndarray:
         matrix = np.zeros((len(cells.lists.lengths()), self.max_length), np.int32)
         matrix[np.arange(self.max_length) < cells.lists.lengths()[:, None]] = encoded
         return matrix
 
-    def request(self, cells: _EventTimes) -> np.ndarray:
-        return cells.lists.padded(cells.seconds, fill=MISSING_TIME)
+    def request(self, cells: ReadTimes) -> np.ndarray:
+        return cells.lists.padded(cells.times, fill=MISSING_TIME)
 
-    def shown(self, cells: _EventTimes) -> np.ndarray:
+    def shown(self, cells: ReadTimes) -> np.ndarray:
         return super().shown(cells.lists)
 
     def examples(self, encoding: Encoding) -> list[Any]:

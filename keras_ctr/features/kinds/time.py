@@ -15,12 +15,41 @@ _FINER_UNITS = 3
 
 # The rows of a time's table. Hours run from 0 to 24, and the first age is the unknown one.
 _HOURS, _WEEKDAYS, _AGES, _END = np.cumsum([1, 25, 7, 33]).tolist()
+FIRST_AGE_ROW = _AGES + 1
+
+
+def _seconds(numbers: np.ndarray) -> np.ndarray:
+    for _ in range(_FINER_UNITS):
+        numbers = np.where(numbers >= _TOO_MANY_SECONDS, numbers / 1000, numbers)
+    return numbers
 
 
 def whole_seconds(numbers: np.ndarray) -> np.ndarray:
-    for _ in range(_FINER_UNITS):
-        numbers = np.where(numbers >= _TOO_MANY_SECONDS, numbers / 1000, numbers)
-    return np.where(np.abs(numbers) < _TOO_MANY_SECONDS, np.floor(numbers), MISSING_TIME).astype(np.int64)
+    seconds = _seconds(numbers)
+    return np.where(np.abs(seconds) < _TOO_MANY_SECONDS, np.floor(seconds), MISSING_TIME).astype(np.int64)
+
+
+def request_times(numbers: np.ndarray) -> np.ndarray:
+    """Whole milliseconds. A plain counter stays in whole seconds, since its milliseconds would read as such."""
+    milliseconds = np.floor(_seconds(numbers) * 1000 + 1e-3)  # A float64 is off by less than a microsecond.
+    is_date = (milliseconds >= _TOO_MANY_SECONDS) & (milliseconds < 1000 * _TOO_MANY_SECONDS)
+    return np.where(is_date, milliseconds, whole_seconds(numbers)).astype(np.int64)
+
+
+def as_request_times(milliseconds: np.ndarray) -> np.ndarray:
+    return np.where(milliseconds >= _TOO_MANY_SECONDS, milliseconds, milliseconds // 1000)
+
+
+def request_to_milliseconds(times: np.ndarray) -> np.ndarray:
+    return np.where(times >= _TOO_MANY_SECONDS, times, times * 1000)
+
+
+def in_milliseconds(times: Tensor) -> Tensor:
+    import tensorflow as tf
+
+    for _ in range(_FINER_UNITS - 1):
+        times = tf.where(times >= 1000 * _TOO_MANY_SECONDS, times // 1000, times)
+    return tf.where(times >= _TOO_MANY_SECONDS, times, times * 1000)
 
 
 def in_seconds(times: Tensor) -> Tensor:
