@@ -45,7 +45,9 @@ def is_auto(model: Any) -> bool:
     return [str(name).strip().lower() for name in names] == [AUTO]
 
 
-def builders(model: Any, tasks: Mapping[str, str], arguments: Mapping[str, Any], behavior: bool = False) -> dict[str, Builder]:
+def builders(
+    model: Any, tasks: Mapping[str, str], arguments: Mapping[str, Any], behavior: bool = False
+) -> dict[str, Builder]:
     """For each model that the user chose, its name and a function from a schema to it."""
     from keras_ctr import models
 

@@ -10,7 +10,7 @@ from keras_ctr._common.messages import say
 from keras_ctr.cli import options
 from keras_ctr.cli.console import import_tensorflow_quietly, print_table
 from keras_ctr.cli.options import option, split_commas
-from keras_ctr.cli.score import open_run
+from keras_ctr.cli.score import behavior_of, open_run
 from keras_ctr.cli.train import print_results, printing_refused_run
 
 
@@ -18,6 +18,7 @@ def update(
     run: options.RunDirectory,
     files: options.TableFiles,
     out: Annotated[Path | None, option("The folder to publish in. By default, DIR.", metavar="DIR")] = None,
+    behavior: options.Behavior = None,
     earlier: options.Earlier = None,
     allow_unknown: options.AllowUnknown = None,
     join: options.Join = None,
@@ -43,6 +44,7 @@ def update(
     with printing_refused_run():
         newer = loaded.update(
             source,
+            behavior=behavior_of(behavior, source),
             earlier=before,
             forget_after=forget_after,
             fitting=fitting,
@@ -57,6 +59,7 @@ def compare(
     first: options.RunDirectory,
     second: Annotated[Path, typer.Argument(metavar="DIR", help="The run to set beside it.")],
     files: options.TableFiles,
+    behavior: options.Behavior = None,
     earlier: options.Earlier = None,
     allow_unknown: options.AllowUnknown = None,
     separator: options.Separator = None,
@@ -70,7 +73,11 @@ def compare(
     """Measure two runs on the same rows, with a 95% interval for the second's figure less the first's."""
     loaded, source, before = open_run(first, files, earlier, None, options.file_options(locals()))
     table = loaded.compare(
-        ctr.Run.load(second), source, earlier=before, allow_unknown=split_commas(allow_unknown)
+        ctr.Run.load(second),
+        source,
+        behavior=behavior_of(behavior, source),
+        earlier=before,
+        allow_unknown=split_commas(allow_unknown),
     )
     rows = [["metric", str(first), str(second), "difference", "95% interval", "better"]]
     for metric, (old, new, difference, low, high) in table.iterrows():

@@ -49,7 +49,11 @@ def check_not_run_data(out: Path | None, run: "ctr.Run") -> None:
         return
     recipe, schema = run.recipe, ctr.Schema.from_model(run.model)
     sides = [run.tables[side_name(number)] for number in range(len(recipe.joins))]
-    needed = [n for n in schema.raw_columns if n not in recipe.histories and not any(s.has(n) for s in sides)]
+    needed = [
+        n
+        for n in schema.raw_columns
+        if n not in {*recipe.histories, *recipe.lists} and not any(s.has(n) for s in sides)
+    ]
     needed += filter(None, (recipe.user, recipe.item))
     without_names = {name: value for name, value in recipe.file_options.items() if name != "names"}
     for options in (without_names, recipe.file_options):

@@ -52,6 +52,9 @@ Earlier = Annotated[
     list[str] | None,
     option("For a run on an event log: events that it has not seen, for the histories.", metavar="FILE"),
 ]
+Behavior = Annotated[
+    list[str] | None, option("A second log, of what users did. Rows get its earlier events.", metavar="FILE")
+]
 AllowUnknown = Annotated[
     list[str] | None, option("Columns whose values are meant to be new to the model.", metavar="A,B")
 ]

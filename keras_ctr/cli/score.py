@@ -28,6 +28,7 @@ def evaluate(
         int | None,
         option("Measure lists of this length against each user's next basket.", metavar="K", min=1),
     ] = None,
+    behavior: options.Behavior = None,
     earlier: options.Earlier = None,
     join: options.Join = None,
     allow_unknown: options.AllowUnknown = None,
@@ -49,7 +50,12 @@ def evaluate(
         )
     else:
         metrics = loaded.evaluate(
-            source, group=group, earlier=before, by=by, allow_unknown=split_commas(allow_unknown)
+            source,
+            group=group,
+            behavior=behavior_of(behavior, source),
+            earlier=before,
+            by=by,
+            allow_unknown=split_commas(allow_unknown),
         )
     print(to_json(_plain(metrics)))
 
@@ -69,6 +75,7 @@ def predict(
     keep: Annotated[
         list[str] | None, option("The columns to copy beside the score. By default, all.", metavar="A,B")
     ] = None,
+    behavior: options.Behavior = None,
     earlier: options.Earlier = None,
     join: options.Join = None,
     allow_unknown: options.AllowUnknown = None,
@@ -84,12 +91,17 @@ def predict(
     from keras_ctr.cli.destination import check_destination, check_not_run_data
     from keras_ctr.cli.score_file import write_scores
 
-    check_destination(out, [*files, *(join or ()), *(earlier or ())])
+    check_destination(out, [*files, *(join or ()), *(behavior or ()), *(earlier or ())])
     loaded, source, before = open_run(run, files, earlier, join, options.file_options(locals()))
     check_not_run_data(out, loaded)
     kept = source.columns if keep is None else split_commas(keep)
     next(source.batches(kept or None, rows=1))  # Refuses a misspelled column before the long part.
-    scores = loaded.predict(source, earlier=before, allow_unknown=split_commas(allow_unknown))
+    scores = loaded.predict(
+        source,
+        behavior=behavior_of(behavior, source),
+        earlier=before,
+        allow_unknown=split_commas(allow_unknown),
+    )
     name = "probability" if loaded.recipe.task == "binary" else "prediction"
     columns = (
         {name: scores}
@@ -160,3 +172,9 @@ def open_run(
         say(f"Reading with the run's {', '.join('--' + name.replace('_', '-') for name in remembered)}.")
     before = ctr.Files(earlier, **reading).like(kept) if earlier else None
     return run, ctr.Files(files, **reading).like(kept), before
+
+
+def behavior_of(files: list[str] | None, rows: "Source") -> "Source | None":
+    from keras_ctr.runs.tables import open_behavior
+
+    return open_behavior(files, rows.options) if files else None

@@ -45,6 +45,7 @@ def train(
     join: Annotated[
         Texts, option("A side table. To name its key: artists.csv:artistID=id.", metavar="FILE")
     ] = None,
+    behavior: options.Behavior = None,
     force: options.Force = False,
     categorical: Annotated[Texts, option("Read these as categories.", COLUMNS, "A,B")] = None,
     numeric: Annotated[Texts, option("Read these as numbers.", COLUMNS, "A,B")] = None,
@@ -66,6 +67,8 @@ def train(
     user: Annotated[Text, option("Who acted. Adds GAUC to the metrics.", LOGS, "COL")] = None,
     item: Annotated[Text, option("What was shown. Adds `rank` to the export.", LOGS, "COL")] = None,
     time: Annotated[Text, option("When. With --user and --item, adds histories.", LOGS, "COL")] = None,
+    action: Annotated[Text, option("The column of --behavior that says what was done.", LOGS, "COL")] = None,
+    request: Annotated[Text, option("Names the rows shown together. Adds MRR and NDCG.", LOGS, "COL")] = None,
     item_columns: Annotated[
         Texts, option("What describes the item. By default, columns that mostly follow it.", LOGS, "A,B")
     ] = None,
@@ -200,6 +203,7 @@ def train(
             weight=weight,
             position=position,
             join=join or (),
+            behavior=options.one_or_all(behavior),
             split=split,
             columns=ctr.Columns(
                 kinds=kinds, exclude=split_commas(exclude), min_count=min_count, derive=derive
@@ -208,6 +212,8 @@ def train(
                 user=user,
                 item=item,
                 time=time,
+                action=action,
+                request=request,
                 item_columns=None if item_columns is None else split_commas(item_columns),
                 max_history=max_history,
                 negatives=negatives,
@@ -259,7 +265,10 @@ def print_results(run: "ctr.Run") -> None:
     by_label = {} if run.recipe.negatives else run.metrics.get("labels", {"": run.metrics})
     for label, summary in by_label.items():
         say(f"\nOn {summary['test']['rows']:,} test rows{label and f' of {label}'}:")
-        print_table(results_table(summary), asides=0 if label else len(summary["baselines"]))
+        print_table(
+            results_table(summary),
+            asides=0 if label else len(summary["baselines"]) + ("order_shown" in summary),
+        )
     if top := run.metrics.get("top_k"):
         say(f"\nOn the whole catalog, for {top[run.metrics['model']]['users']:,} held-out users:")
         print_table(top_table(top), asides=0 if run.recipe.negatives else len(top) + 1)

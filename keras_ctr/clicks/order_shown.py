@@ -19,7 +19,9 @@ def order_shown(prepared: Prepared, test: EncodedRows, label: str) -> dict[str, 
     column, positions = None, np.arange(len(outcomes.labels), dtype=float)
     for name in filter(None, [recipe.position, *(of for of in recipe.lists.values() if of != recipe.item)]):
         try:
-            numbers = np.concatenate([batch.numbers(name) for batch in prepared.parts["test"].source.batches([name])])
+            numbers = np.concatenate(
+                [batch.numbers(name) for batch in prepared.parts["test"].source.batches([name])]
+            )
         except ValueError:  # Positions may be words, which have no order.
             continue
         if name == recipe.position or counts_rows(numbers, lists):

@@ -127,7 +127,9 @@ def _behavior_gain(result: Result, blind: Result, task: str) -> tuple[dict[str, 
     metric = "auc" if task == "binary" else "rmse"
     better, error = gain(metric, result.outcomes, blind.outcomes)
     figures = {metric: better, f"{metric}_low": better - Z * error, f"{metric}_high": better + Z * error}
-    sentence = "The behavior gains {:+.4f} of {}, from {:+.4f} to {:+.4f}".format(better, METRIC_NAMES[metric], *[*figures.values()][1:])
+    sentence = "The behavior gains {:+.4f} of {}, from {:+.4f} to {:+.4f}".format(
+        better, METRIC_NAMES[metric], *[*figures.values()][1:]
+    )
     if "mrr" in result.test:
         figures["mrr"] = result.test["mrr"] - blind.test["mrr"]
         sentence += f", and {figures['mrr']:+.4f} of MRR"

@@ -8,6 +8,7 @@ import numpy as np
 
 from keras_ctr._common.messages import option, options
 from keras_ctr.data.signal_columns import with_signals
+from keras_ctr.events.behavior import check_columns
 from keras_ctr.events.event_log import EventLog
 from keras_ctr.events.item_columns import Following
 from keras_ctr.events.recipe import Recipe
@@ -211,12 +212,7 @@ def _check_behavior(behavior: Source | None, labelled: bool, events: Events) -> 
         )
     if events.max_history == 0:
         raise ValueError(f"{option('max_history', 0)} leaves {option('behavior')} no use. Drop one of them.")
-    for role, name in {"user": events.user, "item": events.item, "time": events.time}.items():
-        if not behavior.has(name):
-            raise ValueError(
-                f"The {role} column {name!r} is missing from {behavior.name}, whose columns are "
-                f"{', '.join(behavior.columns[:30])}.\nGive it the same name in both tables."
-            )
+    check_columns(behavior, {"user": events.user, "item": events.item, "time": events.time})
 
 
 def _check_unlabelled(

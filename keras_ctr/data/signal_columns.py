@@ -20,11 +20,15 @@ from keras_ctr.tables.source import unused_name
 
 _SAMPLED_ROWS = 100_000
 _NEARLY_ALL = 0.9
-_MOST_LISTED_NUMBERS = 8  # Each adds four fields.
+_MOST_LISTED_NUMBERS = 8  # Each adds up to five fields.
 
 
 def with_signals(
-    source: Source, behavior: Source | None, recipe: Recipe, kinds: Mapping[str, Column], given: Collection[str]
+    source: Source,
+    behavior: Source | None,
+    recipe: Recipe,
+    kinds: Mapping[str, Column],
+    given: Collection[str],
 ) -> tuple[Recipe, dict[str, Column]]:
     """`given` names the columns whose kinds the user has chosen."""
     if behavior and recipe.time:
@@ -62,7 +66,7 @@ class _AddedColumns:
         self.lists: dict[str, str] = {}
 
     def add_behavior(self, behavior: Source) -> None:
-        """A sequence of events, and how often, how lately and how the row's item and its columns are in it."""
+        """The events, and how often, how lately and how the row's item and its columns are in them."""
         recipe, length = self._recipe, self._recipe.max_history
         assert recipe.user and recipe.time  # noqa: PT018
         sequence = unused_name("behavior", {kind.sequence or "" for kind in self.kinds.values()})
@@ -83,7 +87,9 @@ class _AddedColumns:
             self._add(f"{name}_steps", Signal("match_steps", [name, history, times]))
             if action:
                 self._add(f"{name}_action", Signal("match_action", [name, history, actions], of=action))
-            each = EventSignal("event_matches", [name, history, times], count, sequence=sequence, max_length=length)
+            each = EventSignal(
+                "event_matches", [name, history, times], count, sequence=sequence, max_length=length
+            )
             self._add(f"{name}_matches", each)
 
     def add_lists(self, numbers: list[str]) -> None:
@@ -93,12 +99,17 @@ class _AddedColumns:
         items = self._add_list(ShownItems(self._item, by=recipe.request, user=recipe.user))
         of = {column: name for name, column in self.histories.items()}
         if recipe.behavior:
-            self._add("list_visit", Signal("list_visit", [items, of[self._item], of[recipe.time or ""]]))
+            visit, times = [items, of[self._item]], of[recipe.time or ""]
+            self._add("visit_steps", Signal("visit_steps", [*visit, times]))
+            self._add("visit_age", Signal("visit_age", [*visit, times]))
+            if action := recipe.action:
+                self._add("visit_action", Signal("visit_action", [*visit, of[action]], of=action))
         for name in numbers:
             compared = [name, self._add_list(ShownNumbers(name, items=items)), items]
             self._add(f"{name}_over_median", Signal("over_median", compared))
             self._add(f"{name}_rank", Signal("list_rank", compared))
             if recipe.behavior:
+                self._add(f"{name}_over_visit", Signal("over_visit", [*compared, of[self._item]]))
                 self._add(f"{name}_from_visit", Signal("rank_from_visit", [*compared, of[self._item]]))
 
     def _add(self, name: str, kind: Column) -> str:
@@ -136,7 +147,9 @@ def _sample_lists(source: Source, recipe: Recipe, kinds: Mapping[str, Column]) -
     batch = next(source.batches([*keys, *names, recipe.label], _SAMPLED_ROWS))
     batch = batch.take(np.flatnonzero(batch.ids(recipe.request).present()))
     if not len(batch):
-        raise ValueError(f"Column {recipe.request!r} is empty, so it names no list. Drop {option('request')}.")
+        raise ValueError(
+            f"Column {recipe.request!r} is empty, so it names no list. Drop {option('request')}."
+        )
     lists = pd.MultiIndex.from_arrays([batch.users(name).codes for name in keys]).factorize()[0]
     values = pd.DataFrame({name: codes_of(comparable(batch, name, kinds[name])) for name in names})
     varying = [name for name, most in values.groupby(lists).nunique().max().items() if most > 1]

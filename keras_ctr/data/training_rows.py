@@ -29,7 +29,9 @@ class TrainingRows(NamedTuple):
     timeline: Timeline | None
 
 
-def first_rows(given: dict[str, Source], plan: Plan, events: Events, long_histories: bool, behavior: Source | None = None) -> TrainingRows:
+def first_rows(
+    given: dict[str, Source], plan: Plan, events: Events, long_histories: bool, behavior: Source | None = None
+) -> TrainingRows:
     """For a first training, which also settles whether users repeat items and how long a history is."""
     recipe, kinds = plan.recipe, plan.kinds
     labels = [] if recipe.negatives else list(recipe.tasks)

@@ -13,12 +13,14 @@ from keras_ctr.evaluation.tracing import event_counts, trace
 from keras_ctr.evaluation.unknown_values import recognised
 from keras_ctr.features import Schema
 from keras_ctr.features.encoder import encoded_batches
+from keras_ctr.features.kinds.event_times import EventTimes
+from keras_ctr.features.kinds.signal import LastAction
 from keras_ctr.features.reading import read_cells
 from keras_ctr.tables import Batch, Table
 
 MAX_LINES = 20_000_000
 _COLUMNS = [
-    *("row", "kind", "layer", "task", "head", "column", "value", "events_ago"),
+    *("row", "kind", "layer", "task", "head", "column", "value", "events_ago", "action", "seconds_ago"),
     *("other_column", "other_value", "other_events_ago", "weight", "contribution", "importance"),
 ]
 
@@ -48,6 +50,7 @@ def explain(
           own models may add `"pooled"` (pooling over fields) and `"event"` (self-attention over a history).
         - `layer`, `head`: where in the model.
         - `column`, `value`, `events_ago` (1 is the latest), and the same with `other_`.
+        - `action`, `seconds_ago`: for an event from a log of behavior, what the user did and how long before.
         - `weight`: the attention weight.
         - `contribution`: the signed share of the logit. A row's shares add up to its logit.
         - `importance`: in averages, the contribution's standard deviation, so that a constant has none.
@@ -64,7 +67,9 @@ def explain(
     chunks = _chunks(model, recognised(table, Schema.from_model(model), allow_unknown))
     frame = _averages(chunks) if average else _lines(chunks)
     frame = frame[[column for column in _COLUMNS if column in frame]].reset_index(drop=True)
-    whole_numbers = [column for column in ("head", "events_ago", "other_events_ago") if column in frame]
+    whole_numbers = [
+        column for column in ("head", "events_ago", "seconds_ago", "other_events_ago") if column in frame
+    ]
     return frame.astype(dict.fromkeys(whole_numbers, "Int64"))
 
 
@@ -100,6 +105,22 @@ class _Chunk:
                     self._values[column] = self._schema[column].shown(cells[column])
                 values[:, index] = self._values[column][:, (events_ago or 0)]
         return values
+
+    def details(self, slots: list[Slot]) -> dict[str, np.ndarray]:
+        """The `(rows, N)` actions and ages at slots that are events of behavior."""
+        schema, column = self._schema, slots[0].column if slots else ""
+        if column not in schema or not (sequence := schema[column].sequence):
+            return {}
+        found, ago = {}, np.array([slot.events_ago or 1 for slot in slots])
+        for name in (name for name in schema.sequences[sequence] if not schema[name].sources):
+            if isinstance(schema[schema[name].owner(name)], LastAction):
+                found["action"] = self.values([Slot(name, slot.events_ago) for slot in slots])
+            elif isinstance(schema[name], EventTimes):
+                times = read_cells(self._batch, schema, [name])[name]
+                found["seconds_ago"] = np.append(times.ages, 0)[
+                    (times.lists.offsets[1:, None] - ago).clip(min=0)
+                ]
+        return found
 
 
 def _chunks(model: keras.Model, table: Table) -> Iterator[_Chunk]:
@@ -143,7 +164,8 @@ def _lines(chunks: Iterator[_Chunk]) -> pd.DataFrame:
             for name, slots in (("value", terms.slots), ("other_value", terms.other_slots)):
                 if slots:
                     columns[name] = pd.Series(chunk.values(slots)[rows, lines], dtype=object)
-            columns |= {name: values[rows, lines] for name, values in _figures(terms).items()}
+            facts = chunk.details(terms.slots) | _figures(terms)
+            columns |= {name: values[rows, lines] for name, values in facts.items()}
             frames.append(pd.DataFrame(columns))
             count += len(rows)
         first_row += chunk.rows

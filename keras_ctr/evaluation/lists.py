@@ -18,8 +18,12 @@ def list_metrics(outcomes: Outcomes) -> dict[str, float]:
     ranks, lists = lists.groupby(lists).cumcount()[clicked] + 1, lists[clicked]
     if not len(lists):
         return {"mrr": np.nan, "ndcg": np.nan, "lists": 0}
-    gains, best = ((1 / np.log2(1 + each)).groupby(lists).sum() for each in (ranks, lists.groupby(lists).cumcount() + 1))
-    weights = None if outcomes.weights is None else pd.Series(outcomes.weights[rows])[clicked].groupby(lists).mean()
+    gains, best = (
+        (1 / np.log2(1 + each)).groupby(lists).sum() for each in (ranks, lists.groupby(lists).cumcount() + 1)
+    )
+    weights = (
+        None if outcomes.weights is None else pd.Series(outcomes.weights[rows])[clicked].groupby(lists).mean()
+    )
     weights = weights if weights is not None and weights.any() else None
     return {
         "mrr": float(np.average(1 / ranks.groupby(lists).min(), weights=weights)),

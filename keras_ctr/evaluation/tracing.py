@@ -14,6 +14,7 @@ import numpy as np
 from keras_ctr.evaluation.shares import ShareTracker, to_numpy
 from keras_ctr.evaluation.terms import Slot, Terms
 from keras_ctr.features import Schema
+from keras_ctr.features.kinds.event_times import EventTimes
 from keras_ctr.layers import HistorySearch
 from keras_ctr.layers.graph import replay
 
@@ -137,7 +138,9 @@ class _Tracer:
             searched = any(tensor is found for tensor in inputs for found in self._searched)
             for column, tensor in result.items():
                 if len(tensor.shape) == 3 and not searched:
-                    events: Axis = [(Slot(column, ago + 1),) for ago in range(tensor.shape[1])]
+                    events: Axis = [
+                        (Slot(_named(self._schema, column), ago + 1),) for ago in range(tensor.shape[1])
+                    ]
                     self._axes[id(tensor)] = (tensor, events)
             return
         output = keras.tree.flatten(result)[0]
@@ -157,6 +160,12 @@ class _Tracer:
             return [position for axis in axes for position in axis]
         keeps_order = getattr(operation, "keeps_positions", type(operation).__name__ in _KEEP_ORDER)
         return axes[0] if keeps_order and len(axes[0]) == length else None
+
+
+def _named(schema: Schema, column: str) -> str:
+    """A sequence of behavior starts with its times, but its items say more."""
+    sequence = schema.sequences.get(schema[column].sequence or "", []) if column in schema else []
+    return sequence[1] if len(sequence) > 1 and isinstance(schema[column], EventTimes) else column
 
 
 def _numbered(length: int) -> Axis:

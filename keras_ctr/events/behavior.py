@@ -1,5 +1,6 @@
 """Checks that a log of behavior is about the same users as the rows, and on the same clock."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -22,12 +23,23 @@ _NEAR = 2 * _MINUTE
 _ROWS_TO_ALIGN, _FEWEST_ALIGNED, _CLEARLY_MORE = 5_000, 20, 3
 
 
+def check_columns(behavior: Source, roles: Mapping[str, str | None]) -> None:
+    for role, name in roles.items():
+        if name and not behavior.has(name):
+            raise ValueError(
+                f"The {role} column {name!r} is missing from {behavior.name}, whose columns are "
+                f"{', '.join(behavior.columns[:30])}.\nGive it the same name in both tables."
+            )
+
+
 def resolution_of(behavior: Source, time: str) -> int:
     """The milliseconds to which a log has rounded its times."""
     times = np.unique(next(behavior.batches([time])).times(time))
     if times[-1] < _FIRST_DATE:
         return 1000
-    allowed = _RESOLUTIONS if len(times) >= _TIMES_TO_TELL or not (times % (1440 * _MINUTE)).any() else (1000, 1)
+    allowed = (
+        _RESOLUTIONS if len(times) >= _TIMES_TO_TELL or not (times % (1440 * _MINUTE)).any() else (1000, 1)
+    )
     return next((unit for unit in allowed if not (times % (unit * 10**6)).any()), 1)
 
 
@@ -52,7 +64,9 @@ class _Side:
     def __str__(self) -> str:
         if self.last < _FIRST_DATE:
             return f"from {self.first // _SECOND:,} to {self.last // _SECOND:,}"
-        return "from {} to {}".format(*np.array([self.first, self.last], "datetime64[ns]").astype("datetime64[s]"))
+        return "from {} to {}".format(
+            *np.array([self.first, self.last], "datetime64[ns]").astype("datetime64[s]")
+        )
 
 
 def check_behavior(timeline: Timeline, name: str, training: bool, new_users: bool = False) -> float:
@@ -79,17 +93,17 @@ def check_behavior(timeline: Timeline, name: str, training: bool, new_users: boo
             f"({', '.join(map(repr, ours.examples))}), so no row gets an event.\nWrite the ids alike in "
             f"both.{way_out}"
         )
-    if shared and (_other_unit(ours, theirs, training) or (training and not informed)):
-        raise ValueError(
-            f"The times of {name} run {theirs}, and those of {timeline.name} {ours}, so the events "
-            f"{'seem to be in another unit' if informed else 'come too late for every row'}.\nWrite "
-            f"{recipe.time!r} in the same unit and time zone in both."
-        )
     if hours := _shift_in_hours(aligned) if ours.last >= _FIRST_DATE else 0:
         raise ValueError(
             f"The times of {name} seem to be in another time zone: users act {abs(hours):g} hour(s) "
             f"{'after' if hours > 0 else 'before'} their rows of {timeline.name}, and hardly at the same "
             f"time.\nWrite {recipe.time!r} in the same zone in both, or with its offset from UTC."
+        )
+    if shared and (_other_unit(ours, theirs, training) or (training and not informed)):
+        raise ValueError(
+            f"The times of {name} run {theirs}, and those of {timeline.name} {ours}, so the events "
+            f"{'seem to be in another unit' if informed else 'come too late for every row'}.\nWrite "
+            f"{recipe.time!r} in the same unit and time zone in both."
         )
     return informed / rows
 
@@ -103,7 +117,7 @@ def _other_unit(ours: _Side, theirs: _Side, training: bool) -> bool:
 
 
 def _aligned(block: UserBlock, rows: np.ndarray, events: np.ndarray) -> np.ndarray:
-    """For each shift, how many of the rows have an event of their user near their own time plus that shift."""
+    """For each shift, how many of the rows have an event of their user near their time plus that shift."""
     seconds = (block.times // _SECOND).clip(0, 2**34)
     keys = (block.user_start << 35) + seconds
     wanted = keys[rows, None] + _SHIFTS // _SECOND

@@ -67,6 +67,9 @@ class EventRows(Source):
             if kept.any():
                 yield block, np.flatnonzero(kept)
 
+    def places(self) -> np.ndarray:
+        return np.concatenate([batch.cells[PLACE].to_numpy() for batch in self.batches([PLACE])])
+
     def _batches(self, columns: list[str], rows: int) -> Iterator[Batch]:
         known = [*self.columns, PLACE]
         spelled = {name: known[at] for name, at in find_columns(columns, known, self.name).items()}

@@ -97,9 +97,12 @@ class Timeline:
     ) -> None:
         assert recipe.item
         self.recipe, self.name, self._labelled = recipe, logs[0].name, labelled
-        self._item, self._keys = recipe.item, [name for name in (recipe.user, recipe.item, recipe.time) if name]
+        self._item, self._keys = (
+            recipe.item,
+            [name for name in (recipe.user, recipe.item, recipe.time) if name],
+        )
         skipped = {recipe.user, recipe.item, *recipe.histories, *recipe.lists}
-        skipped |= {recipe.time} if recipe.scores_given_items else set()
+        skipped |= {recipe.time} if recipe.scores_given_items else set()  # A list's rows share one.
         self._kinds = {n: kind for n, kind in columns.items() if n not in skipped and not kind.sources}
         self._kinds |= {recipe.action: Categorical()} if recipe.action in recipe.histories.values() else {}
         labels = [] if recipe.negatives or not labelled else list(recipe.tasks)
@@ -112,9 +115,16 @@ class Timeline:
         self._path, staged = self._scratch.folder / "sorted.parquet", self._scratch.folder / "staged"
         staged.mkdir()
         for number, log in enumerate(logs):
-            write_parquet(self._read(log, number, [name for name in self.stored if name != recipe.action]), staged / f"log{number}.parquet")
+            write_parquet(
+                self._read(log, number, [name for name in self.stored if name != recipe.action]),
+                staged / f"log{number}.parquet",
+            )
         if past.events is not None:
-            events = self._behavior(past.events) if recipe.behavior else self._read(past.events, EARLIER, described)
+            events = (
+                self._behavior(past.events)
+                if recipe.behavior
+                else self._read(past.events, EARLIER, described)
+            )
             write_parquet(events, staged / "earlier.parquet")
         with self._scratch.connect() as database:
             if past.remembered is not None:
@@ -132,7 +142,9 @@ class Timeline:
             stored = "".join(f", {self.stored[name]}" for name in described)
             usual = "count(*) DESC," if recipe.negatives else ""
             wanted = not recipe.scores_given_items
-            database.execute(_CATALOG.format(wanted=wanted, described=stored, usual=usual, remembered=_REMEMBERED))
+            database.execute(
+                _CATALOG.format(wanted=wanted, described=stored, usual=usual, remembered=_REMEMBERED)
+            )
             database.execute(_LISTS)
             self._check_lengths(database.sql(_TOO_LONG).fetchall())
             items = pa.table(database.sql("SELECT * EXCLUDE (code) FROM items ORDER BY code"))
@@ -149,7 +161,7 @@ class Timeline:
         for length, row in too_long:
             raise ValueError(
                 f"Row {row} of {self.name} is in a list of {length:,} rows, and the limit is "
-                f"{MAX_LIST_LENGTH:,}. Check that {self.recipe.request!r} names the rows that were shown together."
+                f"{MAX_LIST_LENGTH:,}. Check that {self.recipe.request!r} names the rows shown together."
             )
 
     def _read(self, log: Source, number: int, names: list[str]) -> Iterator[pa.Table]:
@@ -216,7 +228,11 @@ class Timeline:
         self._places += len(batch)
         row_names = np.asarray(batch.row_names)
         cells = {"who": users, "what": _text(batch.ids(self._item)), "at_time": times, "counts": counts}
-        cells |= {"log": np.full(len(batch), log, np.int8), "place": places, "list": np.zeros(len(batch), np.int64)}
+        cells |= {
+            "log": np.full(len(batch), log, np.int8),
+            "place": places,
+            "list": np.zeros(len(batch), np.int64),
+        }
         cells["row_name"] = row_names.astype(np.int64) if row_names.dtype.kind in "iu" else places
         if self.recipe.action in self.stored:  # The column must exist even if no event has come yet.
             cells[self.stored[self.recipe.action]] = pa.nulls(len(batch), pa.string())

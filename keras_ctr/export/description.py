@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass
 
 from keras_ctr._common.checks import check_format
 from keras_ctr.features.columns import KINDS
+from keras_ctr.features.kinds.categorical import Categorical
 from keras_ctr.features.quantiles import MISSING_NUMBER
 from keras_ctr.features.schema import Schema
 
@@ -22,7 +23,7 @@ MAX_REQUEST_ROWS = 100_000
 # Each user of a `recommend` request costs a pass over the catalog and a ranked shortlist.
 MAX_RECOMMEND_USERS, RECOMMEND_USERS_AT_ONCE = 10_000, 64
 
-_LIST_OPTIONS = ("separator", "of", "max_length", "sequence")
+_LIST_OPTIONS = ("separator", "of", "max_length", "sequence", "user", "resolution", "by", "items")
 _VALID_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.\-/]*")
 # TensorFlow passes inputs as Python keyword arguments, and the server reads {"b64": ...} as one value.
 _RESERVED_NAMES = {*keyword.kwlist, "self", "b64"}
@@ -40,10 +41,18 @@ class ServedColumn:
     of: str | None = None
     max_length: int | None = None
     sequence: str | None = None
+    user: str | None = None
+    resolution: int | None = None
+    by: str | None = None
+    items: str | None = None
 
     @property
     def is_list(self) -> bool:
         return KINDS[self.kind].is_list
+
+    @property
+    def is_shown(self) -> bool:
+        return KINDS[self.kind].is_shown
 
     @property
     def dtype(self) -> str:
@@ -85,7 +94,12 @@ class Description:
 
     @property
     def user_columns(self) -> list[ServedColumn]:
-        return [column for column in self.columns if not column.candidate]
+        """`rank` takes no column of the row's list, since its candidates are that list."""
+        return [column for column in self.columns if not column.candidate and not column.is_shown]
+
+    @property
+    def shown_columns(self) -> list[ServedColumn]:
+        return [column for column in self.columns if column.is_shown]
 
     @property
     def candidate_columns(self) -> list[ServedColumn]:
@@ -99,7 +113,10 @@ class Description:
             if max_length and column.max_length:
                 options["max_length"] = max_length
             columns[column.name] = KINDS[column.kind](**options)
-        return Schema(columns)
+        actions = {
+            column.of: Categorical() for column in self.columns if column.of and column.of not in columns
+        }
+        return Schema(columns | actions)
 
     def to_json(self) -> str:
         return json.dumps(
@@ -125,10 +142,10 @@ class Description:
 
 
 def parallel_histories(columns: Iterable[ServedColumn]) -> list[list[ServedColumn]]:
-    """The history columns of each sequence. The first of each decides which events are real."""
-    sequences: dict[str, list[ServedColumn]] = {}
+    """The columns of each sequence, and those of the row's list. The first of each marks the padding."""
+    sequences: dict[str | None, list[ServedColumn]] = {}
     for column in columns:
-        if column.sequence is not None:
+        if column.sequence is not None or column.is_shown:
             sequences.setdefault(column.sequence, []).append(column)
     return list(sequences.values())
 

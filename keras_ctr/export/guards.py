@@ -20,7 +20,11 @@ def row_layout(columns: Iterable[ServedColumn]) -> Layout:
 
 
 def rank_layout(columns: Iterable[ServedColumn]) -> Layout:
-    return {column: ("users", "candidates") if column.candidate else ("users",) for column in columns}
+    return {
+        column: ("users", "candidates") if column.candidate else ("users",)
+        for column in columns
+        if not column.is_shown
+    }
 
 
 def input_specs(layout: Layout) -> list[tf.TensorSpec]:
@@ -47,7 +51,8 @@ def guard(
         checks += _require_equal(along, f"must have the same number of {axis}")
     for histories in parallel_histories(layout):
         lengths = {column: shapes[column][-1] for column in histories}
-        checks += _require_equal(lengths, "are parallel histories and must be padded to one length")
+        what = "describe one list" if histories[0].is_shown else "are parallel histories"
+        checks += _require_equal(lengths, f"{what} and must be padded to one length")
     checks += [_require_size(size, axis, limit) for axis, size in sizes.items()]
     with tf.control_dependencies(checks):
         passed = {column.name: tf.identity(tensor) for column, tensor in ranked.items()}

@@ -138,6 +138,7 @@ class Scorer:
     def _rank_users(self, raw: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         shape = tf.unstack(tf.shape(raw[self._description.candidate_columns[0].name]))[:2]
         users = {column.name: raw[column.name] for column in self._description.user_columns}
+        users |= {column.name: raw[column.of or ""] for column in self._description.shown_columns}
         candidates, owners = {}, owners_of(shape)
         for column in self._description.candidate_columns:
             length = [tf.shape(raw[column.name])[2]] if column.is_list else []
@@ -187,13 +188,15 @@ class Scorer:
 
     def _rank_signature(self, sample: Sample) -> Signature:
         """The sample's first two users, each with the candidates of every row."""
-        columns = self._description.columns
+        columns = [column for column in self._description.columns if not column.is_shown]
         user_rows, candidate_rows = np.indices((min(2, len(sample.rows)), len(sample.rows)))
         inputs, pairs = {}, {}
         for column in columns:
             rows = candidate_rows if column.candidate else user_rows
             inputs[column.input] = sample.raw[column.name][rows if column.candidate else rows[:, 0]]
             pairs[column.name] = sample.rows[column.name].take(rows.ravel()).reset_index(drop=True)
+        for column in self._description.shown_columns:
+            pairs[column.name] = [sample.rows[column.of].tolist()] * user_rows.size
         function = trace(self._rank, guards.input_specs(guards.rank_layout(columns)))
         expected = {
             name: s.reshape(user_rows.shape) for name, s in self._offline(pd.DataFrame(pairs)).items()

@@ -61,13 +61,19 @@ class Encoder(tf.Module):
 
         @cache
         def hashed(name: str) -> tf.Tensor:
-            return hashes(own.spelled[name]) if name in raw else tf.gather(hashes(theirs.spelled[name]), owners)
+            return (
+                hashes(own.spelled[name]) if name in raw else tf.gather(hashes(theirs.spelled[name]), owners)
+            )
 
         def compared(name: str) -> tf.Tensor:
             if name not in raw:
                 return theirs.compared(name)
             rows = tf.shape(next(iter((users or raw).values())))[0]
-            return own.compared(name) if self._schema[name].is_list else tf.reshape(own.compared(name), [rows, -1])
+            return (
+                own.compared(name)
+                if self._schema[name].is_list
+                else tf.reshape(own.compared(name), [rows, -1])
+            )
 
         for name, column in self._schema.items():
             sources = column.compared(name) or column.sources
@@ -127,7 +133,9 @@ class _Side:
 
 def _read_with(schema: Schema, name: str) -> list[str]:
     sequence = schema[name].sequence
-    return [other for other in schema.sequences[sequence] if not schema[other].sources] if sequence else [name]
+    return (
+        [other for other in schema.sequences[sequence] if not schema[other].sources] if sequence else [name]
+    )
 
 
 def _is_compared_encoded(columns: Columns, name: str) -> bool:
@@ -183,7 +191,9 @@ def batch_encoder(schema: Schema, names: tuple[str, ...]) -> Callable[[Batch], E
     )
 
     def encode_batch(batch: Batch) -> Encoded:
-        cells = read_cells(batch, schema, [*raw, *compared, *(name for name in needed if name in batch.cells)])
+        cells = read_cells(
+            batch, schema, [*raw, *compared, *(name for name in needed if name in batch.cells)]
+        )
         with tf.device("CPU"):
             results = zip(raw, run(*(schema[name].distinct(cells[name]) for name in raw)), strict=True)
             encoded = {name: schema[name].spread(cells[name], result.numpy()) for name, result in results}

@@ -28,7 +28,11 @@ def fit_encodings(
     needed = {other for name in known for other in columns[name].needs(name, columns)}
     # A history is read with its whole sequence.
     sequences = {columns[name].sequence for name in needed} - {None}
-    names = [name for name, column in columns.items() if name in needed or (column.sequence in sequences and not column.sources)]
+    names = [
+        name
+        for name, column in columns.items()
+        if name in needed or (column.sequence in sequences and not column.sources)
+    ]
     source, times = open_table(table), {columns[name].ordered_by or "" for name in learners} - {""}
     for time in times:
         ordered = np.sort(np.concatenate([times_of(batch, time) for batch in source.batches([time])]))

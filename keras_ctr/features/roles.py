@@ -17,6 +17,7 @@ def split_state_and_candidates(
         raise ValueError(f"candidate_columns is {candidate_columns!r}. Pass a list, such as ['item_id'].")
     listed = list(candidate_columns)
     chosen = [column for column in listed if not schema._column(column).sources]  # refuses an unknown name
+    chosen += [kind.of for kind in schema.values() if kind.is_shown]  # type: ignore[attr-defined]
     chosen += [column for column in schema if set(schema[column].sources) & set(chosen)]
     state = [column for column in schema if column not in chosen]
     if not chosen or not state:

@@ -14,7 +14,7 @@ from keras_ctr.features.base import Tensor
 from keras_ctr.features.kinds.time import FIRST_AGE_ROW
 from keras_ctr.features.quantiles import MISSING_NUMBER
 
-_RATIO_STEPS = 8
+_STEPS = 8
 
 
 def event_count(times: Tensor) -> Tensor:
@@ -72,34 +72,46 @@ def list_rank(own: Tensor, numbers: Tensor, items: Tensor) -> Tensor:
     """The share of the list that is lower, with ties as half."""
     ordered, count = _ordered(numbers, items)
     share = _rank(ordered, own) / tf.cast(tf.maximum(count, 1), tf.float32)
-    return tf.where(_is_number(own) & (count > 0), 1 + _RATIO_STEPS * share, 0.0)
+    return tf.where(_is_number(own) & (count > 0), 1 + _STEPS * share, 0.0)
 
 
-def list_visit(items: Tensor, history: Tensor, times: Tensor) -> Tensor:
-    """How many events came after the latest on any item of the list."""
-    return _steps_back(_places_in_list(items, history)[:, None] >= 0, times)
+def visit_steps(items: Tensor, history: Tensor, times: Tensor) -> Tensor:
+    """A visit is the user's latest event on any item of the list."""
+    return _steps_back(_in_list(items, history), times)
+
+
+def visit_age(items: Tensor, history: Tensor, times: Tensor) -> Tensor:
+    return _age(_at_latest(times, _in_list(items, history)))
+
+
+def visit_action(items: Tensor, history: Tensor, actions: Tensor) -> Tensor:
+    return _at_latest(actions, _in_list(items, history))
+
+
+def over_visit(own: Tensor, numbers: Tensor, items: Tensor, history: Tensor) -> Tensor:
+    """As `over_median`, against the number of the visited item."""
+    return _ratio(own, _visited(numbers, items, history))
 
 
 def rank_from_visit(own: Tensor, numbers: Tensor, items: Tensor, history: Tensor) -> Tensor:
-    """How many places the number lies above or below that of the list's item which the user last acted on."""
-    (ordered, _), visited = _ordered(numbers, items), _last_visited(numbers, items, history)
+    """How many places of the list the number lies above or below that of the visited item."""
+    (ordered, _), visited = _ordered(numbers, items), _visited(numbers, items, history)
     distance = _rank(ordered, own) - _rank(ordered, visited)
-    position = 9 + tf.sign(distance) * tf.minimum(1.5 * _log2(1 + tf.abs(distance)), 8)
+    position = 1 + _STEPS + tf.sign(distance) * tf.minimum(1.5 * _log2(1 + tf.abs(distance)), _STEPS)
     return tf.where(_is_number(own) & _is_number(visited), position, 0.0)
 
 
-def _last_visited(numbers: Tensor, items: Tensor, history: Tensor) -> Tensor:
-    places = _places_in_list(items, history)
-    place = _at_latest(places + 1, places[:, None] >= 0) - 1
-    return tf.where(place >= 0, tf.gather(numbers, tf.maximum(place, 0), batch_dims=1), MISSING_NUMBER)
+def _visited(numbers: Tensor, items: Tensor, history: Tensor) -> Tensor:
+    """The lowest, if the item is in the list twice."""
+    item = _at_latest(history, _in_list(items, history))
+    known = _matches(item, items)[:, 0] & _is_number(numbers)
+    return tf.reduce_min(tf.where(known, numbers, MISSING_NUMBER), axis=1, keepdims=True)
 
 
-def _places_in_list(items: Tensor, history: Tensor) -> Tensor:
-    """For each event, where its item stands in the list, or -1."""
-    ordered, order = _sorted(items)
-    found = tf.minimum(tf.searchsorted(ordered, history), tf.shape(items)[1] - 1)
-    is_there = tf.equal(tf.gather(ordered, found, batch_dims=1), history) & tf.not_equal(history, 0)
-    return tf.where(is_there, tf.gather(order, found, batch_dims=1), -1)
+def _in_list(items: Tensor, history: Tensor) -> Tensor:
+    ordered = _sorted(items)
+    below, up_to = (tf.searchsorted(ordered, history, side) for side in ("left", "right"))
+    return ((up_to > below) & tf.not_equal(history, 0))[:, None]
 
 
 def _matches(own: Tensor, history: Tensor) -> Tensor:
@@ -127,13 +139,11 @@ def _age(rows: Tensor) -> Tensor:
 def _ordered(numbers: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
     """A list's numbers in rising order, and their count. A place without an item is padding."""
     known = _is_number(numbers) & tf.not_equal(items, 0)
-    ordered, _ = _sorted(tf.where(known, numbers, MISSING_NUMBER))
-    return ordered, _count(known)[:, None]
+    return _sorted(tf.where(known, numbers, MISSING_NUMBER)), _count(known)[:, None]
 
 
-def _sorted(values: Tensor) -> tuple[Tensor, Tensor]:
-    negated, order = tf.math.top_k(-values, tf.shape(values)[1])
-    return -negated, order
+def _sorted(values: Tensor) -> Tensor:
+    return -tf.math.top_k(-values, tf.shape(values)[1]).values
 
 
 def _rank(ordered: Tensor, values: Tensor) -> Tensor:
@@ -146,7 +156,7 @@ def _ratio(own: Tensor, other: Tensor) -> Tensor:
     known = _is_number(own) & _is_number(other)
     own, other = (tf.cast(tf.where(known, each, 0.0), tf.float64) for each in (own, other))
     ratio = tf.cast((own - other) / tf.maximum(tf.abs(own) + tf.abs(other), 1e-300), tf.float32)
-    return tf.where(known, 1 + _RATIO_STEPS * (1 + ratio), 0.0)
+    return tf.where(known, 1 + _STEPS * (1 + ratio), 0.0)
 
 
 def _is_number(values: Tensor) -> Tensor:
@@ -170,6 +180,7 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     for function in (
         *(event_count, idle_time, last_action),
         *(match_count, match_age, match_steps, match_action, event_matches),
-        *(list_length, list_spread, over_median, list_rank, list_visit, rank_from_visit),
+        *(list_length, list_spread, over_median, list_rank),
+        *(visit_steps, visit_age, visit_action, over_visit, rank_from_visit),
     )
 }

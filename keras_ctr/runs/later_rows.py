@@ -27,5 +27,7 @@ def later_rows(
     if CATALOG in reader.tables or recipe.negatives:  # A recommender counts the whole log afresh.
         past = (past or Past())._replace(stock=reader.tables.get(CATALOG), everyone=True)
     timeline = timeline_of(given, recipe, schema, past)
+    if timeline:
+        reader.check_fit(timeline, past)
     dependence = Dependence() if timeline else dependence_of(given["train"], schema, recipe.label)
     return TrainingRows(given, Plan(recipe, dict(schema), [], {}, set(), dependence, {}), timeline), seen

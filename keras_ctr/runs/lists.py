@@ -41,7 +41,11 @@ class RunParts(Protocol):
 
 def item_columns_of(recipe: Recipe, schema: Schema) -> list[str]:
     """The item and its columns, if the model reads the item and something else."""
-    columns = [name for name in dict.fromkeys((recipe.item, *recipe.item_columns, *recipe.list_columns)) if name and name in schema]
+    columns = [
+        name
+        for name in dict.fromkeys((recipe.item, *recipe.item_columns, *recipe.list_columns))
+        if name and name in schema
+    ]
     return columns if 0 < len(columns) < len(schema.raw_columns) else []
 
 

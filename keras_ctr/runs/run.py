@@ -23,7 +23,7 @@ from keras_ctr.clicks.updating import FITTING
 from keras_ctr.evaluation.results import outcomes_of, paired_table
 from keras_ctr.evaluation.scoring import as_prediction, scored_batches
 from keras_ctr.evaluation.unknown_values import allowed_columns
-from keras_ctr.events.event_rows import PLACE, EventRows
+from keras_ctr.events.event_rows import LIST, PLACE, EventRows
 from keras_ctr.events.recipe import Recipe
 from keras_ctr.events.timeline import EARLIER, Timeline
 from keras_ctr.export.live import ExportSettings
@@ -248,17 +248,24 @@ class Run:
         return run
 
     def predict(
-        self, table: Table, *, earlier: Table | None = None, allow_unknown: Collection[str] | bool = False
+        self,
+        table: Table,
+        *,
+        behavior: Table | None = None,
+        earlier: Table | None = None,
+        allow_unknown: Collection[str] | bool = False,
     ) -> np.ndarray | pd.DataFrame:
         """Scores a table of the kind that was trained on, in row order, as `ctr.predict` does.
 
         Args:
             table: The rows. A path is read with the CSV options of the training file.
+            behavior: For a run that was trained with one, the log of what users did. Its events join those
+                that the run remembers, and one that is in both counts once.
             earlier: For a run on an event log, events that fill the histories beside those it remembers.
                 Rows may instead carry their histories, as a request does.
             allow_unknown: As for `ctr.predict`.
         """
-        rows = self._reader.allowing(allow_unknown).rows(table, earlier, labelled=False)
+        rows = self._reader_of(behavior, allow_unknown).rows(table, earlier, labelled=False)
         if not isinstance(rows, EventRows):
             return evaluation.predict(self.model, rows)
         batches = (
@@ -268,23 +275,42 @@ class Run:
         places, scores = map(np.concatenate, zip(*batches, strict=True))
         return as_prediction(self.model, scores[np.argsort(places)])
 
+    def explain(
+        self,
+        table: Table,
+        *,
+        behavior: Table | None = None,
+        earlier: Table | None = None,
+        average: bool = False,
+        allow_unknown: Collection[str] | bool = False,
+    ) -> pd.DataFrame:
+        """As `ctr.explain`, on the rows that `predict` would score. The other arguments are `predict`'s."""
+        rows = self._reader_of(behavior, allow_unknown).rows(table, earlier, labelled=False)
+        lines = evaluation.explain(self.model, rows, average=average)
+        if isinstance(rows, EventRows) and not average:
+            lines["row"] = rows.places()[lines["row"]]
+            lines = lines.sort_values("row", kind="stable", ignore_index=True)
+        return lines
+
     def evaluate(
         self,
         table: Table,
         *,
         group: str | None = None,
+        behavior: Table | None = None,
         earlier: Table | None = None,
         by: str | None = None,
         allow_unknown: Collection[str] | bool = False,
     ) -> Any:
         """As `ctr.evaluate`, with the run's labels, weight and user. The other arguments are `predict`'s."""
-        recipe, reader = self.recipe, self._reader.allowing(allow_unknown)
+        recipe, reader = self.recipe, self._reader_of(behavior, allow_unknown)
         rows = reader.rows(table, earlier, labelled=True, extra=list(filter(None, (group, by))))
         return evaluation.evaluate(
             self.model,
             rows,
             label=list(recipe.tasks) if recipe.other_labels else recipe.label,
             group=group or recipe.user,
+            request=next((name for name in (LIST, recipe.request) if name and rows.has(name)), None),
             weight=recipe.weight,
             task=recipe.tasks,
             by=by,
@@ -295,6 +321,7 @@ class Run:
         other: "Run",
         table: Table,
         *,
+        behavior: Table | None = None,
         earlier: Table | None = None,
         allow_unknown: Collection[str] | bool = False,
     ) -> pd.DataFrame:
@@ -313,16 +340,22 @@ class Run:
         other = copy.copy(other)  # It draws the same negatives, and weighs rows alike.
         other.recipe = dataclasses.replace(theirs, seed=ours.seed, repeats=ours.repeats, weight=ours.weight)
         allowed = allowed_columns(allow_unknown, [*self._reader.columns, *other._reader.columns])
-        first, second = (run._in_order(table, earlier, allowed) for run in (self, other))
+        first, second = (run._in_order(table, behavior, earlier, allowed) for run in (self, other))
         return paired_table(first, second, ours.tasks)
 
-    def _in_order(self, table: Table, earlier: Table | None, allowed: Sequence[str]) -> Any:
-        reader = dataclasses.replace(self._reader, allowed=allowed)
-        rows = reader.rows(table, earlier if self.recipe.is_event_log else None, labelled=True, paired=True)
+    def _in_order(
+        self, table: Table, behavior: Table | None, earlier: Table | None, allowed: Sequence[str]
+    ) -> Any:
+        """Of two runs, each takes the events that it has a use for."""
+        recipe = self.recipe
+        reader = dataclasses.replace(
+            self._reader, allowed=allowed, behavior=behavior if recipe.behavior else None
+        )
+        takes_earlier = (recipe.histories or recipe.negatives) and not recipe.behavior
+        rows = reader.rows(table, earlier if takes_earlier else None, labelled=True, paired=True)
         if not isinstance(rows, EventRows):
-            return outcomes_of(self.model, rows, self.recipe)
-        places = np.concatenate([batch.cells[PLACE].to_numpy() for batch in rows.batches([PLACE])])
-        return outcomes_of(self.model, rows, self.recipe, np.argsort(places, kind="stable"))
+            return outcomes_of(self.model, rows, recipe)
+        return outcomes_of(self.model, rows, recipe, np.argsort(rows.places(), kind="stable"))
 
     def recommend(
         self,
@@ -379,6 +412,7 @@ class Run:
         self,
         table: Table,
         *,
+        behavior: Table | None = None,
         earlier: Table | None = None,
         valid: Table | None = None,
         test: Table | None = None,
@@ -398,6 +432,7 @@ class Run:
         Args:
             table: The new rows. Any that the run has been given before are skipped. The latest are held out,
                 as `train` does, and the next update learns them.
+            behavior: As for `predict`.
             earlier: As for `predict`.
             valid: As for `train`.
             test: As for `train`.
@@ -418,7 +453,7 @@ class Run:
                     "and the update would undo that. Open the folder again, and update that run."
                 )
             tables = {"train": table, "valid": valid, "test": test}
-            rows, seen = later_rows(self._reader.allowing(allow_unknown), tables, earlier)
+            rows, seen = later_rows(self._reader_of(behavior, allow_unknown), tables, earlier)
             job = Job(fitting, folder, earlier=self, forget_after=forget_after)
             run = Run._of(learn(rows, job, {**self.tables, SEEN: seen}))
             run._exported_with = settings_of(self)
@@ -431,8 +466,11 @@ class Run:
         if CATALOG not in self.tables:
             raise ValueError(
                 "This run has no catalog to recommend from. Train on an event log with one label at most, "
-                f"with {options('user', 'item', 'time')}."
+                f"with {options('user', 'item', 'time')}, and without {options('behavior', 'request')}."
             )
+
+    def _reader_of(self, behavior: Table | None, allow_unknown: Collection[str] | bool) -> RunReader:
+        return self._reader.allowing(allow_unknown).with_behavior(behavior)
 
     @property
     def _reader(self) -> RunReader:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from keras_ctr._common.messages import say
 from keras_ctr.events.recipe import Recipe
-from keras_ctr.tables import Files, Join, Source, open_table
+from keras_ctr.tables import Join, Source, open_table
 from keras_ctr.tables.join_keys import find_keys, split_key
 from keras_ctr.tables.joining import Joined, added_columns
 from keras_ctr.tables.source import View, fold
@@ -32,7 +32,7 @@ def open_behavior(table: Any, file_options: Mapping[str, Any]) -> Source:
     """A log of behavior is read as the rows are, but has columns of its own."""
     shared = {name: value for name, value in file_options.items() if name != "names"}
     source = open_like(table, shared)
-    return source if isinstance(table, str | os.PathLike | Files | list) else View(source, "the behavior")
+    return source if isinstance(table, str | os.PathLike | Source | list) else View(source, "the behavior")
 
 
 def settled_options(source: Source) -> dict[str, Any]:

@@ -144,7 +144,9 @@ def train(
             for name, rows in held_out.items()
         }
         long_histories = bool(recipe.negatives) or counts_repeats(models)
-        rows = first_rows({"train": source, **given}, plan._replace(recipe=recipe), events, long_histories, log)
+        rows = first_rows(
+            {"train": source, **given}, plan._replace(recipe=recipe), events, long_histories, log
+        )
         job = Job(fitting, folder, devices, models, auto, split, columns, events)
         run = Run._of(learn(rows, job, tables))
         run.recipe = dataclasses.replace(run.recipe, file_options=source.options)  # All rows are read by now.

@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, TypeVar
 from urllib.parse import quote, urlsplit
 
@@ -13,6 +13,8 @@ from urllib3.util import Retry
 
 from keras_ctr.export.description import MAX_REQUEST_ROWS, Description
 from keras_ctr.export.payload import request_parts, user_parts
+from keras_ctr.features.kinds.shown import MAX_LIST_LENGTH
+from keras_ctr.serving.rows import with_events_and_lists, with_own_events
 from keras_ctr.tables import Table
 
 # A full queue, a gateway without a server behind it, or a deadline: the request itself may be fine.
@@ -109,26 +111,32 @@ class Client:
     def __exit__(self, *exception: object) -> None:
         self.session.close()
 
-    def predict(self, table: Table) -> np.ndarray | pd.DataFrame:
+    def predict(self, table: Table, *, behavior: Table | None = None) -> np.ndarray | pd.DataFrame:
         """Returns a float32 score for each row of a table, in row order. Other columns are ignored.
 
         An export with several outputs gives a DataFrame, with a column for each.
+
+        Args:
+            table: The rows. If the model reads lists, each row is sent with the others of its request.
+            behavior: For a model that was trained with one, the log that each row's events are taken from.
         """
 
         def ask(model: Description) -> Any:
-            parts = request_parts(table, model.schema(), model.columns, self._batch_size)
-            return _joined(self._call_all("serving_default", parts), model)
+            rows, order = with_events_and_lists(table, behavior, model)
+            parts = request_parts(rows, model.schema(), model.columns, self._batch_size)
+            return _joined(self._call_all("serving_default", parts), model, order)
 
         return self._with_description(ask)
 
     def rank(
-        self, user: Mapping[str, Any] | pd.Series | Table, candidates: Table
+        self, user: Mapping[str, Any] | pd.Series | Table, candidates: Table, *, behavior: Table | None = None
     ) -> np.ndarray | pd.DataFrame:
         """Scores candidates for one user, whose columns are sent and computed once.
 
         Args:
             user: The user's cells by column name, or a table with one row.
-            candidates: A table with the export's candidate columns.
+            candidates: A table with the export's candidate columns. If the model reads lists, they are one.
+            behavior: This user's events, in any order, with the columns of the log that was trained on.
 
         Returns:
             A float32 score for each candidate, in the order given, or a DataFrame as from `predict`.
@@ -142,8 +150,10 @@ class Client:
                 )
             if isinstance(candidates, pd.DataFrame) and not len(candidates):
                 return _joined([], model)
-            of_user = _user_tensors(user, model)
-            parts = request_parts(candidates, model.schema(), model.candidate_columns, self._batch_size)
+            of_user = _user_tensors(user, behavior, model)
+            rows = MAX_LIST_LENGTH + 1 if model.shown_columns else self._batch_size
+            parts = request_parts(candidates, model.schema(), model.candidate_columns, rows)
+            parts = _one_list(parts) if model.shown_columns else parts
             bodies = ({**of_user, **{name: values[None] for name, values in part.items()}} for part in parts)
             return _joined(self._call_all("rank", bodies), model)
 
@@ -235,9 +245,9 @@ class Client:
         raise ServingError(f"{url} answered {response.status_code}: {reason}", response.status_code)
 
 
-def _joined(replies: list[Any], model: Description) -> np.ndarray | pd.DataFrame:
+def _joined(replies: list[Any], model: Description, order: Any = slice(None)) -> np.ndarray | pd.DataFrame:
     def scores(parts: Iterable[Any]) -> np.ndarray:
-        return np.concatenate([[], *map(np.ravel, parts)], dtype=np.float32)
+        return np.concatenate([[], *map(np.ravel, parts)], dtype=np.float32)[order]
 
     if len(model.outputs) == 1 and not any(isinstance(reply, dict) for reply in replies):
         return scores(replies)
@@ -246,7 +256,17 @@ def _joined(replies: list[Any], model: Description) -> np.ndarray | pd.DataFrame
     return pd.DataFrame({name: scores(reply[name] for reply in replies) for name in model.outputs})
 
 
-def _user_tensors(user: Any, model: Description) -> dict[str, np.ndarray]:
+def _one_list(parts: Iterable[dict[str, np.ndarray]]) -> Iterator[dict[str, np.ndarray]]:
+    """A list goes in one request, since its scores depend on each other."""
+    first, *later = parts
+    if later or len(next(iter(first.values()))) > MAX_LIST_LENGTH:
+        raise ValueError(
+            f"This model ranks its candidates as one list, which holds {MAX_LIST_LENGTH:,} at most."
+        )
+    yield first
+
+
+def _user_tensors(user: Any, behavior: Table | None, model: Description) -> dict[str, np.ndarray]:
     """From a table with one row, or from a dict or Series of one user's cells."""
     columns = model.user_columns
     if isinstance(user, Mapping) or getattr(user, "ndim", None) == 1:
@@ -254,6 +274,8 @@ def _user_tensors(user: Any, model: Description) -> dict[str, np.ndarray]:
         needed = {column.name: cells[column.name] for column in columns if column.name in cells}
         is_table = needed and all(_is_one_row(cell) for cell in needed.values())
         user = needed if is_table else {name: [cell] for name, cell in cells.items()}
+    if behavior is not None:
+        user = with_own_events(user, behavior, model)
     tensors = next(request_parts(user, model.schema(), columns, rows=2))
     if len(tensors[columns[0].input]) > 1:
         raise ValueError("rank takes one user, but got a table with several rows. Call it once for each.")

@@ -101,6 +101,9 @@ class Source(abc.ABC):
         if empty:
             raise ValueError(f"There are no rows in {self.name}. Pass a table with at least one row.")
 
+    def is_empty(self) -> bool:
+        return not self.columns or not any(map(len, self._batches(self.columns[:1], BATCH_ROWS)))
+
     def comparison(self, name: str) -> Comparison | None:
         """What a name such as `rating>=4` compares, unless the table has a column of that very name."""
         found = Comparison.parse(name)

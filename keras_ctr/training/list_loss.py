@@ -29,4 +29,7 @@ class ListLoss(keras.losses.Loss):
         numbers, scores = ops.cumsum(ops.cast(begins, "int32")), y_pred[:, 0] + keras.config.epsilon()
         totals = ops.take(ops.segment_sum(scores, numbers, ops.shape(scores)[0]), numbers)
         import os
-        return keras.losses.binary_crossentropy(y_true[:, :1], y_pred) - float(os.environ.get("LW", 1)) * labels * ops.log(scores / totals)
+
+        return keras.losses.binary_crossentropy(y_true[:, :1], y_pred) - float(
+            os.environ.get("LW", 1)
+        ) * labels * ops.log(scores / totals)

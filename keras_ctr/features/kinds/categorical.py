@@ -40,8 +40,6 @@ class Indexed(Column):
         """
         behavior = {kind.sequence for kind in columns.values() if kind.kind == "event_times"}
         histories = [other for other, kind in columns.items() if other != name and kind.owner(other) == name]
-        import os
-        if os.environ.get("OLDV"): behavior = set()
         return [name, *(other for other in histories if columns[other].sequence not in behavior)]
 
     def learner(self, name: str, columns: Columns, known: Vocabulary | None, label: str | None) -> Any:

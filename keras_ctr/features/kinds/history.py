@@ -72,7 +72,10 @@ class History(Listed):
                 f"Column {name!r} is a history of {self.of!r}, which is not in the schema. "
                 + unknown_column(self.of, (other for other in columns if other != name))
             )
-        if not (columns[self.of].is_id or isinstance(columns[self.of], Time if isinstance(self, Ages) else LastAction)):
+        if not (
+            columns[self.of].is_id
+            or isinstance(columns[self.of], Time if isinstance(self, Ages) else LastAction)
+        ):
             raise ValueError(
                 f"Column {name!r} is a history of {self.of!r}, which is "
                 f"{type(columns[self.of]).__name__}. A history must be of a Categorical column."
@@ -167,7 +170,11 @@ class History(Listed):
         return values
 
     def _parallel(self, columns: Columns) -> dict[str, Any]:
-        return {name: column for name, column in columns.items() if column.sequence == self.sequence and not column.sources}
+        return {
+            name: column
+            for name, column in columns.items()
+            if column.sequence == self.sequence and not column.sources
+        }
 
 
 class ReadTimes(NamedTuple):

@@ -12,9 +12,9 @@ from keras_ctr.features.kinds.categorical import Indexed
 _COUNT, _AGE, _RATIO = 11, 32, 17
 # The knots of each function in `signals.py` that gives a position among some.
 _KNOTS = {
-    **dict.fromkeys(("event_count", "match_count", "match_steps", "list_length", "list_visit"), _COUNT),
-    **dict.fromkeys(("idle_time", "match_age"), _AGE),
-    **dict.fromkeys(("list_spread", "over_median", "rank_from_visit"), _RATIO),
+    **dict.fromkeys(("event_count", "match_count", "match_steps", "list_length", "visit_steps"), _COUNT),
+    **dict.fromkeys(("idle_time", "match_age", "visit_age"), _AGE),
+    **dict.fromkeys(("list_spread", "over_median", "over_visit", "rank_from_visit"), _RATIO),
     "list_rank": 9,
 }
 
@@ -81,7 +81,7 @@ class Measured(Column):
 
 @dataclass(frozen=True)
 class Signal(Measured):
-    """A measure of some raw columns. With `of`, it is one of that column's values and shares its embeddings."""
+    """A measure of some raw columns. With `of`, it gives that column's values and shares its embeddings."""
 
     measure: str
     columns: Sequence[str]
@@ -132,7 +132,7 @@ class EventSignal(Signal):
 
 @dataclass(frozen=True, kw_only=True)
 class LastAction(Signal, Indexed):
-    """What the user did last. Rows have no action of their own, so this column holds the actions' vocabulary."""
+    """What the user did last. Rows have no action of their own, so this holds the actions' vocabulary."""
 
     kind = "last_action"
 

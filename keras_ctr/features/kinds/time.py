@@ -30,7 +30,7 @@ def whole_seconds(numbers: np.ndarray) -> np.ndarray:
 
 
 def request_times(numbers: np.ndarray) -> np.ndarray:
-    """Whole milliseconds. A plain counter stays in whole seconds, since its milliseconds would read as such."""
+    """Whole milliseconds. A plain counter stays in seconds, which its milliseconds would be taken for."""
     milliseconds = np.floor(_seconds(numbers) * 1000 + 1e-3)  # A float64 is off by less than a microsecond.
     is_date = (milliseconds >= _TOO_MANY_SECONDS) & (milliseconds < 1000 * _TOO_MANY_SECONDS)
     return np.where(is_date, milliseconds, whole_seconds(numbers)).astype(np.int64)

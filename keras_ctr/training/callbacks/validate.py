@@ -58,7 +58,9 @@ class Validate(keras.callbacks.Callback):
                 open_table(self._table), schema, tasks, self._weight, adapted=self._adapted
             )
         # An epoch's figures need no groups or lists, whose metrics would take longer than the rest.
-        self._outcomes = {n: dataclasses.replace(o, groups=None, lists=None) for n, o in observed(self._rows).items()}
+        self._outcomes = {
+            n: dataclasses.replace(o, groups=None, lists=None) for n, o in observed(self._rows).items()
+        }
         for label, task in tasks.items():
             check_measurable(self._outcomes[label].labelled(), task, label, self._weight)
         self._scorer = None
