@@ -29,12 +29,13 @@ CANDIDATES: dict[str, dict[str, Any]] = {
     "widedeep": _SMALL_TOWER | {"embedding_dim": 8, "dropout": 0.3, "minibatch_l2": 50.0},
 }
 # With a log of behavior they are pooling, DIN and DIEN. An event joins several columns, so each is narrow.
-_NARROW = _SMALL_TOWER | {"embedding_dim": 8}
+# The signals hold the counts and ages already, and leave ids little to say.
+_NARROW = _SMALL_TOWER | {"embedding_dim": 8, "activation": "relu", "minibatch_l2": 2000.0}
 _ATTENDING = _NARROW | {"use_repeats": False, "use_recency": False}
 BEHAVIOR_CANDIDATES: dict[str, dict[str, Any]] = {
     "dnn": _NARROW,
-    "din": _ATTENDING | {"attention_units": (32, 16)},
-    "dien": _ATTENDING,
+    "din": _ATTENDING | {"attention_units": (32, 16), "use_softmax": False, "use_product": False},
+    "dien": _ATTENDING | {"use_mean_history": False, "auxiliary_loss_weight": 0.0, "history_scale": 1.0},
 }
 
 Builder = Callable[..., Any]

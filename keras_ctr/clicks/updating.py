@@ -128,7 +128,8 @@ def _forgetting(
 
     `extended` is `old` extended by all the training rows, and `lately` by the new ones alone.
     """
-    encodings, kept_idle, notes = {name: extended.encoding(name) for name in extended.fields}, {}, []
+    encodings = {name: extended.encoding(name) for name in extended if extended[name].owner(name) == name}
+    kept_idle, notes = {}, []
     for name, now in encodings.items():
         before, counts_lately = old.encoding(name), getattr(lately.encoding(name), "counts", None)
         if not (isinstance(now, Vocabulary) and isinstance(before, Vocabulary) and now.values):

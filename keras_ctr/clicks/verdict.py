@@ -45,7 +45,8 @@ def with_verdict(
     """Gathers the metrics and the report. `extra` adds metrics."""
     recipe, test = prepared.recipe, prepared.parts["test"]
     importance = permutation_importance(model, test.source, test.rows, recipe.tasks, recipe.weight)
-    by_label, warnings, doubts, gains = {}, [], [], []
+    by_label: dict[str, dict[str, Any]] = {}
+    warnings, doubts, gains = [], [], []
     groups = None if recipe.user or winner.others else prepared.dependence.keys(test.source)
     for label, task in recipe.tasks.items():
         compare([result.of(label) for result in results], task)

@@ -164,7 +164,7 @@ def _lines(chunks: Iterator[_Chunk]) -> pd.DataFrame:
             for name, slots in (("value", terms.slots), ("other_value", terms.other_slots)):
                 if slots:
                     columns[name] = pd.Series(chunk.values(slots)[rows, lines], dtype=object)
-            facts = chunk.details(terms.slots) | _figures(terms)
+            facts = chunk.details(terms.slots or []) | _figures(terms)
             columns |= {name: values[rows, lines] for name, values in facts.items()}
             frames.append(pd.DataFrame(columns))
             count += len(rows)

@@ -104,7 +104,7 @@ class Timeline:
         skipped = {recipe.user, recipe.item, *recipe.histories, *recipe.lists}
         skipped |= {recipe.time} if recipe.scores_given_items else set()  # A list's rows share one.
         self._kinds = {n: kind for n, kind in columns.items() if n not in skipped and not kind.sources}
-        self._kinds |= {recipe.action: Categorical()} if recipe.action in recipe.histories.values() else {}
+        self._kinds |= {name: Categorical() for name in recipe.histories.values() if name == recipe.action}
         labels = [] if recipe.negatives or not labelled else list(recipe.tasks)
         names = [*self._kinds, *labels, *([recipe.weight] if labelled and recipe.weight else [])]
         self.stored = {name: f"c{number}" for number, name in enumerate(dict.fromkeys(names))}

@@ -225,7 +225,8 @@ class Schema(Mapping[str, Column]):
     @classmethod
     def from_encodings(cls, columns: Mapping[str, Column], encodings: storage.Encodings) -> Schema:
         schema = cls(columns)
-        schema._encodings.update({name: encodings[name] for name in schema.fields if name in encodings})
+        owners = (name for name, column in schema.items() if column.owner(name) == name)
+        schema._encodings.update({name: encodings[name] for name in owners if name in encodings})
         return schema
 
     @classmethod

@@ -110,8 +110,13 @@ def output_of(logit: Tensor, task: str, suffix: str = "") -> Tensor:
     return keras.layers.Activation(activation, dtype="float32", name=name + suffix)(logit)
 
 
-def normalised(features: Sequence[Tensor]) -> Tensor:
-    """Products of small embeddings are tiny, so the usual epsilon would drown them."""
+def normalised(features: Sequence[Tensor], schema: Schema) -> Tensor:
+    """Products of small embeddings are tiny, so the usual epsilon would drown them.
+
+    Signals are left as they are: many are constant in a batch, and so small an epsilon would blow them up.
+    """
+    if any(column.compared(name) for name, column in schema.items()):
+        return join(features)
     return keras.layers.BatchNormalization(momentum=0.9, epsilon=1e-8, name="input_norm")(join(features))
 
 

@@ -88,6 +88,6 @@ def DIEN(
         if use_mean_history:
             mean = layers.MeanPooling()(events, mask=mask)
             features += [mean, keras.layers.Multiply()([candidate, mean])]
-    hidden = _parts.normalised(features) if use_mean_history else _parts.join(features)
+    hidden = _parts.normalised(features, schema) if use_mean_history else _parts.join(features)
     logit = _parts.tower(hidden, hidden_units, activation, batch_norm, dropout)
     return _parts.finish(read.inputs, [logit], task, "dien")

@@ -60,6 +60,6 @@ def DIN(
         features.append(interest := attention(candidate, events, value_mask=mask))
         if use_product:
             features.append(keras.layers.Multiply()([candidate, interest]))
-    hidden = _parts.normalised(features) if use_product else _parts.join(features)
+    hidden = _parts.normalised(features, schema) if use_product else _parts.join(features)
     logit = _parts.tower(hidden, hidden_units, activation, batch_norm, dropout)
     return _parts.finish(read.inputs, [logit], task, "din")

@@ -26,6 +26,10 @@ MAX_COLUMNS = 10_000
 Piece = tuple[dict[str, pa.Array], np.ndarray]  # Columns by name, and the number of each row.
 
 
+class _NoRowsError(ValueError):
+    pass
+
+
 class Source(abc.ABC):
     """A table that can be read any number of times, a batch at a time."""
 
@@ -99,10 +103,13 @@ class Source(abc.ABC):
                 computed = {name: comparison.cells(batch) for name, comparison in compared.items()}
                 yield dataclasses.replace(batch, cells={**batch.cells, **computed}) if computed else batch
         if empty:
-            raise ValueError(f"There are no rows in {self.name}. Pass a table with at least one row.")
+            raise _NoRowsError(f"There are no rows in {self.name}. Pass a table with at least one row.")
 
     def is_empty(self) -> bool:
-        return not self.columns or not any(map(len, self._batches(self.columns[:1], BATCH_ROWS)))
+        try:
+            return not self.columns or not next(self.batches(self.columns[:1], rows=1))
+        except _NoRowsError:
+            return True
 
     def comparison(self, name: str) -> Comparison | None:
         """What a name such as `rating>=4` compares, unless the table has a column of that very name."""

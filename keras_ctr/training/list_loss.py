@@ -28,8 +28,5 @@ class ListLoss(keras.losses.Loss):
         begins = ops.not_equal(lists, ops.concatenate([lists[:1], lists[:-1]]))
         numbers, scores = ops.cumsum(ops.cast(begins, "int32")), y_pred[:, 0] + keras.config.epsilon()
         totals = ops.take(ops.segment_sum(scores, numbers, ops.shape(scores)[0]), numbers)
-        import os
-
-        return keras.losses.binary_crossentropy(y_true[:, :1], y_pred) - float(
-            os.environ.get("LW", 1)
-        ) * labels * ops.log(scores / totals)
+        log_loss = keras.losses.binary_crossentropy(y_true[:, :1], y_pred)
+        return log_loss - labels * ops.log(scores / totals)

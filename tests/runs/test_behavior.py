@@ -25,9 +25,8 @@ for table in (LATER, LATER_BEHAVIOR):
     table["user_id"] = table["user_id"].str.replace("u", "u90")
     table["item_id"] = table["item_id"].where(table["item_id"].str.len() < 3, table["item_id"] + "00")
     table["timestamp"] += 40 * 86_400
-NEW = ["item_id"]
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(does not beat|drifted|no match|not in|times the observed)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(does not beat|drifted|have no row in|times the observed)")
 
 
 @pytest.fixture(scope="module")

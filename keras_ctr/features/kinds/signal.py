@@ -139,6 +139,6 @@ class LastAction(Signal, Indexed):
     def needs(self, name: str, columns: Columns) -> list[str]:
         return [self.sources[-1]]
 
-    learner = Indexed.learner
+    learner = Indexed.learner  # type: ignore[assignment]
     load_encoding = Indexed.load_encoding
     describe = Indexed.describe  # type: ignore[assignment]
