@@ -45,8 +45,8 @@ plugins:
               returns_multiple_items: false
 nav:
   - index.md
-  - Tutorials: [tutorials/table.md, tutorials/events.md, tutorials/custom.md, from-deepctr.md]
-  - Data: [files.md, features.md, event-logs.md]
+  - Tutorials: [tutorials/table.md, tutorials/events.md, tutorials/behavior.md, tutorials/custom.md, from-deepctr.md]
+  - Data: [files.md, features.md, event-logs.md, behavior.md]
   - Training: [training.md, recommending.md, several-labels.md, gpu.md, scale.md]
   - Models: [models.md, layers.md, drn.md, retrieval.md]
   - Measuring: [explaining.md, off-policy.md, accuracy.md, speed.md]

@@ -211,7 +211,9 @@ def _check_behavior(behavior: Source | None, labelled: bool, events: Events) -> 
             f"{options('label', 'user', 'item', 'time')}."
         )
     if events.max_history == 0:
-        raise ValueError(f"{option('max_history')} is 0, which leaves {option('behavior')} no use. Drop one of them.")
+        raise ValueError(
+            f"{option('max_history')} is 0, which leaves {option('behavior')} no use. Drop one of them."
+        )
     check_columns(behavior, {"user": events.user, "item": events.item, "time": events.time})
 
 

@@ -39,7 +39,9 @@ def with_signals(
     if behavior:
         added.add_behavior(behavior)
     if recipe.request:
-        added.add_lists([name for name in lists.numbers if isinstance(added.kinds[name], Numeric)])
+        added.add_lists(
+            [name for name in lists.numbers if isinstance(added.kinds[name], Numeric)], lists.positions
+        )
     histories = {**recipe.histories, **added.histories}
     recipe = dataclasses.replace(recipe, histories=histories, lists=added.lists, list_columns=lists.varying)
     return recipe, added.kinds
@@ -92,7 +94,7 @@ class _AddedColumns:
             )
             self._add(f"{name}_matches", each)
 
-    def add_lists(self, numbers: list[str]) -> None:
+    def add_lists(self, numbers: list[str], positions: list[str]) -> None:
         """The row's list, where its numbers stand in it, and where the user last acted in it."""
         recipe = self._recipe
         assert recipe.request
@@ -106,11 +108,14 @@ class _AddedColumns:
                 self._add("visit_action", Signal("visit_action", [*visit, of[action]], of=action))
         for name in numbers:
             compared = [name, self._add_list(ShownNumbers(name, items=items)), items]
-            self._add(f"{name}_over_median", Signal("over_median", compared))
+            is_amount = name not in positions  # A ratio of positions says nothing that their ranks do not.
             self._add(f"{name}_rank", Signal("list_rank", compared))
+            if is_amount:
+                self._add(f"{name}_over_median", Signal("over_median", compared))
             if recipe.behavior:
-                self._add(f"{name}_over_visit", Signal("over_visit", [*compared, of[self._item]]))
                 self._add(f"{name}_from_visit", Signal("rank_from_visit", [*compared, of[self._item]]))
+            if recipe.behavior and is_amount:
+                self._add(f"{name}_over_visit", Signal("over_visit", [*compared, of[self._item]]))
 
     def _add(self, name: str, kind: Column) -> str:
         name = unused_name(name, {*self._taken, *self.kinds})

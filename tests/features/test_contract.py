@@ -88,7 +88,17 @@ def scores(model, table):
 
 def test_every_kind_has_a_case():
     kinds = [each for _, kind, _ in CASES.values() for each in (kind, *kind.companions().values())]
-    assert set(map(type, kinds)) == set(KINDS.values())
+    # Only `train` makes these, and test_signals.py has their cases.
+    of_behavior = {
+        "now",
+        "event_times",
+        "shown_items",
+        "shown_numbers",
+        "signal",
+        "event_signal",
+        "last_action",
+    }
+    assert {kind.kind for kind in kinds} == KINDS.keys() - of_behavior
 
 
 def test_infer_takes_the_kind_as_given(case):
