@@ -65,6 +65,14 @@ def test_a_version_3_recommender_still_has_every_source_and_its_ranker():
     assert (top["u0"][0], len(top["u0"]), top["new"][0], len(top["new"])) == ("i5", 7, "i10", 11)
 
 
+def test_a_version_3_run_still_reads_its_behavior_and_its_lists():
+    # The odds are 3 for an item that was acted on 3 to 6 seconds ago, times 2 for the dearer of two.
+    run = ctr.Run.load(VERSION_1.with_name("behavior_v3"))
+    rows = {"search": [1, 1], "user": ["u0"] * 2, "time": [304] * 2, "item": ["tea", "ale"], "price": [1, 2]}
+    log = {"user": ["u0"], "time": [304], "item": ["ale"], "action": ["buy"]}
+    np.testing.assert_allclose(run.predict(rows, behavior=log), [3 / 4, 2 / 3], atol=1e-5)
+
+
 def test_a_checkpoint_belongs_to_one_design_of_a_model(clicks):
     schema = ctr.Schema({"device": ctr.Categorical()}).adapt(clicks)
     first, same, other = (_design_of(ctr.models.DNN(schema, dropout=rate)) for rate in (0.1, 0.1, 0.2))
