@@ -61,8 +61,10 @@ class Events:
     Args:
         user: The column of who acted. It adds GAUC to the metrics.
         item: The column of what was shown. It adds `rank` to the export.
-        time: The column of when. The latest rows are then the held-out ones.
-        action: The column of `behavior` that says what the user did, such as a view or a purchase.
+        time: The column of when. The latest rows are then the held-out ones. A recommender can do without.
+        action: The column of what the user did, such as a view or a purchase, in `behavior` or in a log with
+            no label.
+        goal: For a log with no label, the action to predict. The others only fill the histories.
         request: The column that names the rows which were shown together, such as a search's results. It adds
             MRR and NDCG to the metrics, and `rank` takes its candidates as one such list.
         item_columns: The other columns that describe the item. By default, those that mostly follow it.
@@ -80,6 +82,7 @@ class Events:
     item: str | None = None
     time: str | None = None
     action: str | None = None
+    goal: str | None = None
     request: str | None = None
     item_columns: Sequence[str] | None = None
     max_history: int | None = None

@@ -65,7 +65,9 @@ def recommender(tmp_path_factory):
     schema = ctr.Schema(kinds).adapt({"user": ["a", "b"], "item": ["x", "y"], "seen": [["y"], ["x"]]})
     items = Items(schema, "user", "item", {}, repeats=True)
     sources = list(filter(None, (cls.for_items(items, name) for name, cls in SOURCES.items())))
-    model = assemble(schema, "item", sources, sum_of_signals(ranker_schema(schema, [], sources)))
+    model = assemble(
+        Items(schema, "user", "item", {}, False), sources, sum_of_signals(ranker_schema(schema, [], sources))
+    )
     model.save(path := tmp_path_factory.mktemp("recommender") / "model.keras")
     return path, [layer.name for layer in model.layers]
 

@@ -1,9 +1,12 @@
 """What the library says to a user, who may be typing Python or a command."""
 
+import contextlib
 import json
 import re
 import sys
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 on_command_line = ContextVar("on_command_line", default=False)
@@ -16,6 +19,20 @@ def say(message: str) -> None:
     """Prints progress on standard error. An escape code in a column name cannot steer the terminal."""
     if verbose.get():
         print(_CONTROL_CHARACTERS.sub("?", message), file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Shows a bar on a terminal, and gives the function that moves it on."""
+    import rich.console
+    import rich.progress
+
+    console = rich.console.Console(stderr=True)
+    if not (verbose.get() and console.is_terminal):
+        yield lambda steps: None
+        return
+    with rich.progress.Progress(console=console, transient=True) as bar:
+        yield partial(bar.advance, bar.add_task(title, total=total))
 
 
 def option(name: str, value: str | bool = "") -> str:

@@ -16,8 +16,9 @@ from keras_ctr.cli.after_launch import compare, rollback, update
 from keras_ctr.cli.check import check
 from keras_ctr.cli.console import import_tensorflow_quietly
 from keras_ctr.cli.demo import demo
+from keras_ctr.cli.lists import recommend, similar
 from keras_ctr.cli.options import StrictCommand
-from keras_ctr.cli.score import evaluate, predict, recommend
+from keras_ctr.cli.score import evaluate, predict
 from keras_ctr.cli.serving import export, serve
 from keras_ctr.cli.simulate import simulate
 from keras_ctr.cli.train import train
@@ -34,6 +35,7 @@ for command in (
     evaluate,
     predict,
     recommend,
+    similar,
     update,
     compare,
     rollback,

@@ -1,9 +1,7 @@
-"""`keras-ctr evaluate`, `predict` and `recommend`."""
+"""`keras-ctr evaluate` and `predict`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
 
 import keras_ctr as ctr
 from keras_ctr._common.messages import say, to_json
@@ -111,55 +109,6 @@ def predict(
     write_scores(source, kept, columns, out)
     if out is not None:
         say(f"Wrote {len(scores):,} scores to {out}.")
-
-
-def recommend(
-    run: options.RunDirectory,
-    files: Annotated[list[str], typer.Argument(metavar="EVENTS...", help="What the users have done so far.")],
-    k: Annotated[int, typer.Option("--k", "-k", help="Items for each user.", metavar="N", min=1)] = 10,
-    out: Annotated[
-        Path | None, option("A .csv or .parquet file to write. By default, CSV is printed.", metavar="FILE")
-    ] = None,
-    catalog: Annotated[
-        list[str] | None,
-        option("The items on offer. By default, those of training and EVENTS.", metavar="FILE"),
-    ] = None,
-    exclude_seen: Annotated[
-        bool | None,
-        typer.Option(
-            "--exclude-seen/--allow-seen",
-            help="By default, allowed if the log has repeats.",
-            show_default=False,
-        ),
-    ] = None,
-    join: options.Join = None,
-    allow_unknown: options.AllowUnknown = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
-    names: options.Names = None,
-    dayfirst: options.Dayfirst = None,
-    time_format: options.TimeFormat = None,
-    quoted: options.Quoted = None,
-) -> None:
-    """Write each user's best items from the whole catalog, with their rank and score."""
-    from keras_ctr.cli.destination import check_destination, check_not_run_data
-    from keras_ctr.cli.score_file import write_scores
-    from keras_ctr.tables import open_table
-
-    check_destination(out, [*files, *(join or ()), *(catalog or ())])
-    loaded, source, _ = open_run(run, files, None, join, options.file_options(locals()))
-    check_not_run_data(out, loaded)
-    top = loaded.recommend(
-        source,
-        k=k,
-        catalog=options.one_or_all(catalog),
-        exclude_seen=exclude_seen,
-        allow_unknown=split_commas(allow_unknown),
-    )
-    write_scores(open_table(top.iloc[:, :3]), list(top)[:3], {"score": top.iloc[:, 3].to_numpy()}, out)
-    if out is not None:
-        say(f"Wrote {len(top):,} recommendations to {out}.")
 
 
 def open_run(

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from keras_ctr._common.atomic import replacing
+from keras_ctr._common.messages import say
 from keras_ctr.tables import Batch, Source
 from keras_ctr.tables.source import unused_name
 
@@ -56,18 +57,29 @@ def _write_parquet(parts: _Parts, columns: list[str], path: Path) -> None:
 
 
 def _write_csv(parts: _Parts, columns: list[str], file: Any) -> None:
+    changed = 0
     for number, (batch, scores) in enumerate(parts):
         frame = batch.frame(columns)
         for column in columns:
             if not pd.api.types.is_numeric_dtype(frame[column]):
-                frame[column] = frame[column].astype(object).map(_as_text, na_action="ignore")
-        header = not number and [_as_text(column) for column in (*columns, *scores)]
+                text = frame[column].astype(object).map(_as_text, na_action="ignore")
+                frame[column] = text.map(_as_no_formula, na_action="ignore")
+                changed += int(np.sum((frame[column] != text) & text.notna()))
+        header = not number and [_as_no_formula(column) for column in (*columns, *scores)]
         # With this line end, a cell that holds either of its characters is quoted.
         frame.assign(**scores).to_csv(file, index=False, header=header, lineterminator="\r\n")
+    if changed:
+        say(
+            f"{changed:,} cell(s) got a leading apostrophe, so that a spreadsheet does not run them as "
+            "formulas. A .parquet file keeps them as they are."
+        )
 
 
 def _as_text(cell: object) -> str:
     if isinstance(cell, np.ndarray | list):
         cell = "|".join("" if item is None else str(item) for item in cell)
-    text = cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
+    return cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
+
+
+def _as_no_formula(text: str) -> str:
     return f"'{text}" if _FORMULA.match(text) else text

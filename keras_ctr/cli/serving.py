@@ -34,6 +34,9 @@ def export(
         str | None, option("Add the output `score`, such as 'clicked * price'.", metavar="FORMULA")
     ] = None,
     tables: Annotated[Tables | None, option("The type that embedding tables are stored in.")] = None,
+    users: Annotated[
+        bool | None, option("Whether a recommender's export holds its users' events.", show_default=False)
+    ] = None,
     force: options.Force = False,
 ) -> None:
     """Export a run's model as the next version for TensorFlow Serving, and print its path.
@@ -49,6 +52,7 @@ def export(
             negative_sample_rate=negative_sample_rate,
             score=score,
             tables=tables,
+            users=users,
             force=force,
         )
     )

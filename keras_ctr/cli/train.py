@@ -67,7 +67,8 @@ def train(
     user: Annotated[Text, option("Who acted. Adds GAUC to the metrics.", LOGS, "COL")] = None,
     item: Annotated[Text, option("What was shown. Adds `rank` to the export.", LOGS, "COL")] = None,
     time: Annotated[Text, option("When. With --user and --item, adds histories.", LOGS, "COL")] = None,
-    action: Annotated[Text, option("The column of --behavior that says what was done.", LOGS, "COL")] = None,
+    action: Annotated[Text, option("What the user did, in --behavior or with --goal.", LOGS, "COL")] = None,
+    goal: Annotated[Text, option("Without --label: the action to predict.", LOGS, "VALUE")] = None,
     request: Annotated[Text, option("Names the rows shown together. Adds MRR and NDCG.", LOGS, "COL")] = None,
     item_columns: Annotated[
         Texts, option("What describes the item. By default, columns that mostly follow it.", LOGS, "A,B")
@@ -213,6 +214,7 @@ def train(
                 item=item,
                 time=time,
                 action=action,
+                goal=goal,
                 request=request,
                 item_columns=None if item_columns is None else split_commas(item_columns),
                 max_history=max_history,

@@ -12,6 +12,7 @@ from keras_ctr.events.behavior import check_columns
 from keras_ctr.events.event_log import EventLog
 from keras_ctr.events.item_columns import Following
 from keras_ctr.events.recipe import Recipe
+from keras_ctr.events.sessions import in_random_order
 from keras_ctr.features import Categorical, Column, History, Numeric, Time
 from keras_ctr.features.choosing import in_order_of, in_table, with_knots
 from keras_ctr.features.dependence import Dependence, content_columns, find_dependence, with_unread_ids
@@ -20,8 +21,8 @@ from keras_ctr.features.leaks import find_leaks, needed_by, without_leaks
 from keras_ctr.features.sample import Kinds, comparable, sample_of
 from keras_ctr.features.time_column import choose_time_column
 from keras_ctr.options import Columns, Events
-from keras_ctr.tables import Source
-from keras_ctr.tables.source import unused_name
+from keras_ctr.tables import Source, open_table
+from keras_ctr.tables.source import fold, unused_name
 
 _ROWS_TO_FIND_ITEM_COLUMNS, _CELLS_TO_FIND_ITEM_COLUMNS = 200_000, 20_000_000
 _USUAL_HISTORY = 50
@@ -67,8 +68,9 @@ def plan_columns(
     )
     _check_roles(source, bool(tasks), events)
     _check_behavior(behavior, bool(tasks), events)
-    action = behavior.spelled(events.action) if behavior and events.action else None
-    if action and source.has(action):  # A row's own action is its outcome.
+    action = events.action and (behavior or source).spelled(events.action)
+    goal = None if events.goal is None or not action else _spelled_goal(source, action, events.goal)
+    if action and behavior and source.has(action):  # A row's own action is its outcome.
         exclude.append(source.spelled(action))
     # A time that is found splits the rows and orders the rates. Only one that is named also builds histories.
     roles = [*outcomes, weight, position, user, item, request, *item_columns]
@@ -101,6 +103,7 @@ def plan_columns(
     given = {
         name: Categorical(min_count=least[name]) for name in (user, item) if name and name not in exclude
     } | given
+    given |= {action: Categorical()} if action and goal else {}
     given |= {time: Time()} if events.ages and not behavior else {}
     given = {name: kind for each in given.values() for name, kind in each.companions().items()} | given
     # A model cannot use times that lie beyond all it was trained on, so time only orders the rows.
@@ -124,7 +127,9 @@ def plan_columns(
     if length is None or not (length or tasks):  # Without a label, the history is all there is to learn from.
         length = _USUAL_HISTORY
     if item and (events.item_columns is None or not tasks):
-        others = {n: kind for n, kind in kinds.items() if n not in (item, user, time) and not kind.sequence}
+        others = {
+            n: kind for n, kind in kinds.items() if n not in (item, user, time, action) and not kind.sequence
+        }
         following, values = _sample(source, others, item, user, time)
         item_columns = following.of_item(values) if events.item_columns is None else item_columns
         copied = {name: values[name] for name in values if name not in (*item_columns, *given) and not tasks}
@@ -138,7 +143,9 @@ def plan_columns(
     item_columns = [name for name in item_columns if name != item]
     histories = {}
     if user and item and time and length and not behavior:
-        collected = [name for name in (item, *item_columns) if isinstance(kinds.get(name), Categorical)]
+        collected = [
+            name for name in (item, *item_columns, action or "") if isinstance(kinds.get(name), Categorical)
+        ]
         histories = {unused_name(f"{name}_history", source.columns): name for name in collected}
         sequence = unused_name("events", {kind.sequence or "" for kind in kinds.values()})
         ages = {"times": unused_name(f"{time}_history", source.columns), "now": time} if events.ages else {}
@@ -148,9 +155,11 @@ def plan_columns(
     (label, task), *later = (tasks or {unused_name("clicked", source.columns): "binary"}).items()
     negatives = 0 if tasks else events.negatives or 1
     recipe = Recipe(label, task, weight, user, item, order, item_columns, histories, length, negatives)
-    recipe = dataclasses.replace(recipe, other_labels=dict(later), position=position)
+    recipe = dataclasses.replace(
+        recipe, other_labels=dict(later), position=position, action=action, goal=goal
+    )
     if behavior or request:
-        recipe = dataclasses.replace(recipe, behavior=behavior is not None, action=action, request=request)
+        recipe = dataclasses.replace(recipe, behavior=behavior is not None, request=request)
         recipe, kinds = with_signals(source, behavior, recipe, kinds, given)
     kinds = (with_knots(kinds, given) if columns.derive else kinds) | derived
     if order and not time:
@@ -201,8 +210,14 @@ def _check_roles(source: Source, labelled: bool, events: Events) -> None:
 def _check_behavior(behavior: Source | None, labelled: bool, events: Events) -> None:
     if events.request and not (labelled and events.item):
         raise ValueError(f"{option('request')} names lists of items, so it needs {options('label', 'item')}.")
+    has_goal = events.goal is not None
+    if (has_goal and (labelled or not events.action)) or (events.action and not labelled and not has_goal):
+        raise ValueError(
+            f"In a log without a label, {option('action')} and {option('goal')} name the column of "
+            "actions and the one to predict. Pass both, and no label."
+        )
     if behavior is None:
-        if events.action:
+        if events.action and labelled:
             raise ValueError(f"{option('action')} is a column of {option('behavior')}. Pass that log too.")
         return
     if not (labelled and events.user and events.item and events.time):
@@ -215,6 +230,33 @@ def _check_behavior(behavior: Source | None, labelled: bool, events: Events) -> 
             f"{option('max_history')} is 0, which leaves {option('behavior')} no use. Drop one of them."
         )
     check_columns(behavior, {"user": events.user, "item": events.item, "time": events.time})
+
+
+def _spelled_goal(source: Source, action: str, goal: Any) -> str:
+    wanted, found = next(open_table({action: [goal]}).batches()).categories(action).values[0].as_py(), {}
+    for batch in source.batches([action]):
+        found |= {value: None for value in batch.categories(action).values.to_pylist() if value}
+    if len(alike := [value for value in found if fold(value) == fold(wanted)]) != 1:
+        held = ", ".join(map(repr, alike or list(found)[:20]))
+        advice = "Spell each action one way." if alike else "Name one of them."
+        raise ValueError(f"{option('goal')} is {wanted!r}, but column {action!r} holds {held}. {advice}")
+    return alike[0]
+
+
+def with_times(source: Source, events: Events, exclude: Iterable[str]) -> tuple[Source, Events, bool]:
+    """For a log without labels: the log with a column of times, and whether those are made up."""
+    if events.time or not (events.user and events.item):
+        return source, events, False
+    user, item = source.spelled(events.user), source.spelled(events.item)
+    excluded = [source.spelled(name) for name in in_table(exclude, source)]
+    if found := choose_time_column(source, None, None, [user, item], excluded):
+        return source, dataclasses.replace(events, time=found), False
+    if events.ages:
+        raise ValueError(
+            f"{option('ages')} needs the events' times. Name their column with {option('time')}."
+        )
+    time = unused_name("random_order", source.columns)
+    return in_random_order(source, time, user, item), dataclasses.replace(events, time=time), True
 
 
 def _check_unlabelled(

@@ -61,7 +61,7 @@ def _with_repeats(timeline: Timeline, events: Events, long_histories: bool) -> R
     """The recipe, with what the whole log says of repeats and of how far back they reach."""
     recipe, repeated, lengths = timeline.recipe, 0, []
     for block in timeline.blocks():
-        rows = np.flatnonzero(block.counts & (block.items >= 0))
+        rows = np.flatnonzero(block.goals)
         pairs = block.user_start[rows] * len(timeline.catalog) + block.items[rows]
         _, first, pair = np.unique(pairs, return_index=True, return_inverse=True)
         repeated += int(np.sum(block.times[rows] > block.times[rows[first]][pair]))
@@ -94,6 +94,10 @@ def _describe_events(recipe: Recipe) -> list[str]:
         notes.append(f"Events are logged by the {unit}, so a row sees none of its own {unit}.")
     if recipe.request:
         notes.append(f"The rows of one {recipe.request!r} are a list, and stay on one side of the split.")
+    if recipe.goal:
+        notes.append(f"The lists predict the action {recipe.goal!r}, and the others only fill histories.")
+    if recipe.untimed:
+        notes.append("The log has no times, so each user's events are put in a random order.")
     if recipe.repeats:
         notes.append("Users come back to items, so one that they have had can be recommended again.")
     return notes

@@ -50,11 +50,15 @@ def render_report(
     return _page(name, notes, schema, metrics, winner=winner, by_user=by_user, slices=tables, **shown)
 
 
-def render_lists_report(name: str, notes: list[str], schema: Schema, metrics: dict[str, Any]) -> str:
+def render_lists_report(
+    name: str, notes: list[str], schema: Schema, examples: list[dict[str, list[str]]], metrics: dict[str, Any]
+) -> str:
     """The report of a run that has a recommender and no click model."""
     with _drawing():
         curves = list(_learning_curves(metrics["models"]))
-    return _page(name, notes, schema, metrics, winner={"name": metrics["model"]}, curves=curves)
+    return _page(
+        name, notes, schema, metrics, winner={"name": metrics["model"]}, curves=curves, examples=examples
+    )
 
 
 @contextmanager
@@ -70,11 +74,12 @@ def _page(name: str, notes: list[str], schema: Schema, metrics: dict[str, Any], 
     template = resources.files("keras_ctr.evaluation").joinpath("report.html.j2").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     return environment.from_string(template).render(
-        {"sections": [], "attention": [], **parts},
+        {"sections": [], "attention": [], "examples": [], **parts},
         data_name=name,
         notes=notes,
         verdict=metrics["verdict"],
         top=top_table(metrics["top_k"]) if metrics.get("top_k") else None,
+        lists=metrics.get("lists"),
         columns=[
             (column, kind.kind.replace("_", "-"), schema.describe(column)) for column, kind in schema.items()
         ],

@@ -190,8 +190,11 @@ def results_table(summary: Mapping[str, Any]) -> list[list[str]]:
 def top_table(top: Mapping[str, Mapping[str, float]]) -> list[list[str]]:
     """A header, and a row for each way to recommend."""
     k = next(iter(top.values()))["k"]
-    header = ["method", *(f"{name} at {k}" for name in TOP_METRICS.values())]
-    return [header, *([name, *(f"{figures[m]:.4f}" for m in TOP_METRICS)] for name, figures in top.items())]
+    table = [["method", *(f"{name} at {k}" for name in TOP_METRICS.values()), "95% interval"]]
+    for name, figures in top.items():
+        interval = "{ndcg_low:.4f} to {ndcg_high:.4f}".format(**figures) if "ndcg_low" in figures else ""
+        table.append([name, *(f"{figures[metric]:.4f}" for metric in TOP_METRICS), interval])
+    return table
 
 
 def slice_table(slices: pd.DataFrame) -> list[list[str]]:

@@ -90,6 +90,9 @@ class EventLog:
         """Each row's user, or "" for an anonymous one."""
         return pa.concat_arrays(self._read(column, lambda batch: batch.users(column).text()))
 
+    def ids(self, column: str) -> pa.Array:
+        return pa.concat_arrays(self._read(column, lambda batch: batch.ids(column).text()))
+
     def codes(self, column: str, read: Callable[[Batch, str], Categories] = Batch.ids) -> np.ndarray:
         """Numbers the column's distinct values from 0. A missing value is `MISSING_CODE`."""
         parts = self._read(column, lambda batch: read(batch, column))

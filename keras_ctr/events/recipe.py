@@ -25,7 +25,9 @@ class Recipe:
         repeats: Whether users come back to items that they have had.
         joins: The key of each side table.
         behavior: Whether the histories come from a second log, and not from the rows' own clicks.
-        action: That log's column of what the user did.
+        action: The column of what the user did, in that log or in one without labels.
+        goal: Without labels, the action to predict. The others only fill histories.
+        untimed: Whether the log has no times, so that `time` names a column of made-up ones.
         resolution: The milliseconds to which that log rounds its times.
         request: The column that names the list in which a row was shown.
         lists: Each column to build from a row's list, with the column that it collects.
@@ -50,6 +52,8 @@ class Recipe:
     joins: list[list[str]] = field(default_factory=list)
     behavior: bool = False
     action: str | None = None
+    goal: str | None = None
+    untimed: bool = False
     resolution: int = 1
     request: str | None = None
     lists: dict[str, str] = field(default_factory=dict)

@@ -109,6 +109,7 @@ class Timeline:
         names = [*self._kinds, *labels, *([recipe.weight] if labelled and recipe.weight else [])]
         self.stored = {name: f"c{number}" for number, name in enumerate(dict.fromkeys(names))}
         described = [name for name in recipe.item_columns if name in self._kinds]
+        collected = [*described, *([recipe.action] if recipe.action and recipe.goal else [])]
 
         past = earlier if isinstance(earlier, Past) else Past(earlier)
         self._scratch, self._places = Scratch(), 0
@@ -116,14 +117,16 @@ class Timeline:
         staged.mkdir()
         for number, log in enumerate(logs):
             write_parquet(
-                self._read(log, number, [name for name in self.stored if name != recipe.action]),
+                self._read(
+                    log, number, [name for name in self.stored if name != recipe.action or recipe.goal]
+                ),
                 staged / f"log{number}.parquet",
             )
         if past.events is not None:
             events = (
                 self._behavior(past.events)
                 if recipe.behavior
-                else self._read(past.events, EARLIER, described)
+                else self._read(past.events, EARLIER, collected)
             )
             write_parquet(events, staged / "earlier.parquet")
         with self._scratch.connect() as database:
@@ -250,6 +253,7 @@ class Timeline:
     def blocks(self, columns: Iterable[str] = ()) -> Iterator["UserBlock"]:
         """Consecutive whole users, with what it takes to make these columns."""
         collected = {**self.recipe.histories, **self.recipe.lists}
+        columns = [*columns, *([self.recipe.action or ""] if self.recipe.goal else [])]
         needed = {self.stored.get(collected.get(name, name)) for name in columns} - {None}
         held: list[pa.RecordBatch] = []
         first = 0
@@ -321,6 +325,20 @@ class UserBlock(SortedEvents):
     def counted_items(self) -> np.ndarray:
         """What `window` indexes."""
         return self.items[self.counts]
+
+    @cached_property
+    def goals(self) -> np.ndarray:
+        """Which events a recommender predicts: those that enter a history, or of those the goal's."""
+        recipe, chosen = self.timeline.recipe, self.counts & (self.items >= 0)
+        if not recipe.goal:
+            return chosen
+        actions = self._table[self.timeline.stored[recipe.action or ""]]
+        return chosen & pc.equal(actions, recipe.goal).fill_null(False).to_numpy()
+
+    @property
+    def had(self) -> np.ndarray:
+        """After which events a user has had the item. With a goal, a view is not one."""
+        return self.goals if self.timeline.recipe.goal else self.items >= 0
 
     def of(self, per_row: np.ndarray) -> np.ndarray:
         """This block's part of an array over the whole timeline."""

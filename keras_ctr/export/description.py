@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from keras_ctr._common.checks import check_format
 from keras_ctr.features.columns import KINDS
@@ -64,6 +65,7 @@ class Description:
     columns: tuple[ServedColumn, ...]
     outputs: tuple[str, ...]
     negative_sample_rate: float = 1.0
+    log: dict[str, Any] | None = None  # What a client needs to know to ask for lists by id or by events.
 
     @classmethod
     def of(
@@ -126,6 +128,7 @@ class Description:
                 "outputs": self.outputs,
                 "negative_sample_rate": self.negative_sample_rate,
                 "missing_number": MISSING_NUMBER,
+                **({"log": self.log} if self.log else {}),
                 "columns": [
                     {key: value for key, value in asdict(column).items() if value is not None}
                     for column in self.columns
@@ -138,7 +141,12 @@ class Description:
         record = json.loads(text)
         check_format("The served model", record["format_version"], FORMAT_VERSION)
         columns = tuple(ServedColumn(**column) for column in record["columns"])
-        return cls(columns, tuple(record.get("outputs", [record["output"]])), record["negative_sample_rate"])
+        return cls(
+            columns,
+            tuple(record.get("outputs", [record["output"]])),
+            record["negative_sample_rate"],
+            record.get("log"),
+        )
 
 
 def parallel_histories(columns: Iterable[ServedColumn]) -> list[list[ServedColumn]]:

@@ -23,6 +23,7 @@ class ExportSettings:
     negative_sample_rate: float = 1.0
     top_k: int | None = None
     tables: str = "float32"
+    users: bool = True
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 
@@ -26,6 +26,20 @@ from keras_ctr.options import Tables
 from keras_ctr.tables import Table
 
 _OUTPUT_NAMES = {"binary": "probability", "q_value": "q_value"}
+
+
+class Recommending(NamedTuple):
+    """The signatures that give lists, and the lookup tables that they read.
+
+    Attributes:
+        owners: What holds their variables, since a traced function does not.
+        log: For the description.
+    """
+
+    signatures: dict[str, Signature]
+    tables: list[object]
+    owners: list[object]
+    log: dict[str, Any] | None = None
 
 
 def save(
@@ -84,12 +98,12 @@ def save_with(
     negative_sample_rate: float | None,
     task: str | None = None,
     score: str | None = None,
-    recommend: Callable[[Sample, Description], tuple[Signature, list[object]]] | None = None,
+    recommend: Callable[[Sample, Description], Recommending] | None = None,
     origin: Mapping[str, Any] | None = None,
     admit: Callable[[Path], int | None] | None = None,
     tables: str = "float32",
 ) -> Path:
-    """`recommend` gives that signature and its tables. `origin` joins the version's record.
+    """`origin` joins the version's record.
 
     `admit` is as for `write_version`.
     """
@@ -108,10 +122,12 @@ def save_with(
     with in_float32(model):
         record |= small.record(rows, schema)
     with in_float32(model), small.in_use():
-        signatures = {**scorer.signatures(rows), "schema": schema_signature(description)}
+        signatures = scorer.signatures(rows)
         if recommend:
-            signatures["recommend"], more = recommend(rows, description)
-            lookups += more
+            more = recommend(rows, description)
+            signatures, lookups = signatures | more.signatures, lookups + more.tables
+            description = dataclasses.replace(description, log=more.log)
+        signatures["schema"] = schema_signature(description)
     return write_version(base, signatures, lookups, record, admit)
 
 

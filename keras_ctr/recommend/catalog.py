@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 import tensorflow as tf
 
 from keras_ctr.features import Schema
+from keras_ctr.features.base import FIRST_VALUE_INDEX
 from keras_ctr.features.encoder import encoded_batches, stack
 from keras_ctr.features.reading import read_cells
+from keras_ctr.recommend.ragged import lookup_table
 from keras_ctr.tables import Source, Table, open_table
 
 MAX_CATALOG_ITEMS = 2_000_000
@@ -16,50 +19,76 @@ MAX_CATALOG_ITEMS = 2_000_000
 class Catalog:
     """One entry for each distinct item id, in order of first appearance.
 
+    Args:
+        table: The items. Of several rows for one, the last counts.
+        schema: The ranker's columns.
+        columns: The item's id, and the columns that describe it.
+        by_vocabulary: Put the items in the order of the id's vocabulary instead, and unknown ones last.
+
     Attributes:
         names: The id at each position, as canonical text.
         ids: The same as a variable.
         positions: The table from id to position. Any other text gives `len(catalog)`.
+        columns, inputs: The columns that need no user, and their encoded inputs by input name.
     """
 
-    def __init__(self, table: Table, schema: Schema, columns: Sequence[str]) -> None:
-        source = open_table(table)
+    def __init__(
+        self, table: Table, schema: Schema, columns: Sequence[str], by_vocabulary: bool = False
+    ) -> None:
+        self._source = source = open_table(table)
         last_rows = _last_row_of_each_item(source, columns[0])
-        rows = np.array(list(last_rows.values()))
-        own = [name for name in columns if set(schema[name].sources) <= set(columns)]
+        self._rows, self.names = np.array(list(last_rows.values())), np.array(list(last_rows), object)
+        self.columns = own = [name for name in columns if set(schema[name].sources) <= set(columns)]
         # What is derived from the user too can only be encoded with a request.
-        raw = {name for paired in set(columns) - set(own) for name in schema[paired].sources if name in own}
+        self._paired = {
+            name for each in set(columns) - set(own) for name in schema[each].sources if name in own
+        }
+        collected = {schema[name].owner(name) for name in schema if schema[name].sequence} & {*own[1:]}
         inputs, cells = [], []
-        chosen = source.subset(lambda numbers: np.isin(numbers, rows))
+        chosen = source.subset(lambda numbers: np.isin(numbers, self._rows))
         for batch, encoded in encoded_batches(chosen, schema, columns=own):
             inputs.append(encoded)
-            cells.append(
-                {name: schema[name].request(c) for name, c in read_cells(batch, schema, raw).items()}
-            )
-        order = np.searchsorted(np.sort(rows), rows)
-        self._inputs, self._raw = (
+            read = read_cells(batch, schema, self._paired | collected)
+            cells.append({name: schema[name].request(each) for name, each in read.items()})
+        order = np.searchsorted(np.sort(self._rows), self._rows)
+        if by_vocabulary:
+            indices = stack([part[schema.input_name(columns[0])] for part in inputs])[order]
+            moved = np.lexsort((indices, indices < FIRST_VALUE_INDEX))
+            order, self._rows, self.names = order[moved], self._rows[moved], self.names[moved]
+        self.inputs, self._raw = (
             {
                 name: tf.Variable(stack([part[name] for part in parts])[order], trainable=False)
                 for name in parts[0]
             }
             for parts in (inputs, cells)
         )
-        self.names = np.array(list(last_rows), object)
-        ids = tf.constant(self.names)
-        self.ids = tf.Variable(ids, trainable=False)
-        entries = tf.lookup.KeyValueTensorInitializer(ids, tf.range(len(rows)))
-        self.positions = tf.lookup.StaticHashTable(entries, default_value=len(rows))
+        self.ids = tf.Variable(tf.constant(self.names), trainable=False)
+        self.positions = lookup_table(self.names, len(self.names))
+
+    @property
+    def table(self) -> pa.Table:
+        """The rows in the catalog's order, with the id first."""
+        names = list(dict.fromkeys([self._source.spelled(self.columns[0]), *self._source.columns]))
+        parts = [pa.table({name: batch.arrow(name) for name in names}) for batch in self._source.batches()]
+        return pa.concat_tables(parts, promote_options="permissive").take(self._rows).combine_chunks()
 
     def __len__(self) -> int:
         return len(self.names)
 
     def encoded(self, positions: tf.Tensor) -> dict[str, tf.Tensor]:
         """The model inputs of the items at these positions."""
-        return {name: tf.gather(values, positions) for name, values in self._inputs.items()}
+        return {name: tf.gather(values, positions) for name, values in self.inputs.items()}
 
     def raw(self, positions: tf.Tensor) -> dict[str, tf.Tensor]:
         """Their raw cells, in the columns that are paired with a user's."""
-        return {name: tf.gather(values, positions) for name, values in self._raw.items()}
+        return {
+            name: tf.gather(values, positions) for name, values in self._raw.items() if name in self._paired
+        }
+
+    def text(self, column: str, positions: tf.Tensor) -> tf.Tensor:
+        """The cells of a column that a history collects, and "" for an item that is not here."""
+        cells = tf.gather(self._raw[column], tf.minimum(positions, len(self) - 1))
+        return tf.where(positions < len(self), cells, "")
 
     def counts(self, ids: tf.Tensor) -> tf.Tensor:
         """For each row of canonical ids, how often it holds each item."""

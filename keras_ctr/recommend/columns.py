@@ -43,7 +43,9 @@ def describe_items(timeline: Timeline, kinds: Mapping[str, Column], earlier: Sch
     for name in (item, *described):
         cells = stack([inputs[schema.input_name(name)] for inputs in batches])
         encoded[name] = np.insert(cells, [0] * FIRST_VALUE_INDEX, 0, axis=0)
-    return Items(schema, timeline.recipe.user or "", item, encoded, timeline.recipe.repeats)
+    return Items(
+        schema, timeline.recipe.user or "", item, encoded, timeline.recipe.repeats, timeline.recipe.action
+    )
 
 
 def _counts(timeline: Timeline) -> np.ndarray:

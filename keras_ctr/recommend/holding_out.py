@@ -39,22 +39,35 @@ class Choices:
                 (block.items + FIRST_VALUE_INDEX).astype(np.int32),
                 block.times,
                 block.logs,
+                block.goals,
                 block.counts & (block.items >= 0),
+                np.not_equal(*block.window(np.arange(len(block)), 1)),
             )
             for block in timeline.blocks()
         ]
-        users, items, times, self._logs, self.chosen = map(np.concatenate, zip(*parts, strict=True))
+        users, items, times, self._logs, self.chosen, self._counted, self._has_history = map(
+            np.concatenate, zip(*parts, strict=True)
+        )
         self._events, self._seed = Interactions(users, items, times), timeline.recipe.seed
         latest = self.latest(self.chosen)
         is_back = np.isin(users[latest], users[self.chosen & ~latest])
         self.has_regulars = bool(timeline.recipe.repeats and 2 * is_back.sum() > len(is_back))
 
     def without(self, hidden: np.ndarray) -> Interactions:
-        """What the sources may count."""
-        return self._events.take(self.chosen & ~hidden)
+        """What the sources may count. A user's other actions after a hidden goal are hidden too."""
+        kept = self._counted & ~hidden
+        if (others := self._counted & ~self.chosen).any():
+            before, users = np.cumsum(hidden), self._events.users
+            kept &= ~(others & (before > (before - hidden)[users]))
+        return self._events.take(kept)
 
     def has_sequences(self) -> bool:
-        return bool(_Baskets.of(self._events, self.chosen).earlier.any())
+        return bool(self._baskets(self.chosen).earlier.any())
+
+    def _baskets(self, among: np.ndarray) -> "_Baskets":
+        baskets = _Baskets.of(self._events, among)
+        has_history = self._has_history[among][np.cumsum(baskets.sizes) - 1]
+        return baskets._replace(earlier=np.maximum(baskets.earlier, has_history))
 
     def of_log(self, number: int) -> np.ndarray:
         return self.chosen & (self._logs == number)
@@ -66,7 +79,7 @@ class Choices:
 
     def last_baskets(self, among: np.ndarray, each: int = 1) -> np.ndarray:
         """Up to `each` of every user. If that is too many in all, only some users'."""
-        baskets = _Baskets.of(self._events, among)
+        baskets = self._baskets(among)
         allowed = np.clip(_MOST_HELD_OUT * (baskets.earlier + baskets.later + 1) // 1, 1, each)
         held = (baskets.earlier > 0) & (baskets.later < allowed)
         share = _MOST_HELD_OUT * among.sum() / max(baskets.sizes[held].sum(), 1)
@@ -79,11 +92,12 @@ class Choices:
             users = int(np.count_nonzero(np.diff(self._events.users[among], prepend=-1)))
             targets = self.last_baskets(among, each=max(MOST_BASKETS // max(users, 1), 1))
             return [Round(test | targets, targets)]
-        baskets, rounds, count = _Baskets.of(self._events, among), [], 0
+        baskets, rounds, count = self._baskets(among), [], 0
         for cut in _CUTS:
             hidden = self.latest(among, cut)
             is_later = hidden[among][np.cumsum(baskets.sizes) - 1]
-            is_next = is_later & ~np.roll(is_later, 1) & (baskets.earlier > 0)
+            is_first = np.diff(baskets.users, prepend=-1) != 0
+            is_next = is_later & (is_first | ~np.roll(is_later, 1)) & (baskets.earlier > 0)
             rounds.append(Round(test | hidden, self._sampled(among, baskets, is_next)))
             if 2 * (count := count + is_next.sum()) > MOST_BASKETS:
                 break

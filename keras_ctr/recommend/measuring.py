@@ -8,6 +8,8 @@ import keras
 import numpy as np
 import pandas as pd
 
+from keras_ctr._common.messages import progress
+from keras_ctr.evaluation.intervals import Z
 from keras_ctr.evaluation.metrics import summarize
 from keras_ctr.evaluation.results import TOP_METRICS, outcomes_of
 from keras_ctr.events.event_rows import EventRows, uniform_negatives
@@ -17,7 +19,7 @@ from keras_ctr.recommend.lister import Lister, Lists
 from keras_ctr.tables.memory import BatchSource
 
 _RECENT_SHARE = 0.1
-_EVENTS_FOR_AUC = 2_000
+_EVENTS_FOR_AUC, _EVENTS_KEPT = 2_000, 8
 BASELINES = ("popular", "popular lately", "buy again")
 
 
@@ -58,7 +60,7 @@ class NextBaskets:
 
     def _cases(self, columns: tuple[str, ...] = ()) -> Iterator[_Cases]:
         for block in self._timeline.blocks(columns):
-            taken = np.flatnonzero(block.of(self._held_out) & block.counts & (block.items >= 0))
+            taken = np.flatnonzero(block.of(self._held_out) & block.goals)
             rows = taken[np.unique(block.user_start[taken], return_index=True)[1]]
             starts, stops = block.window(rows, MAX_HISTORY_LENGTH)
             kept = (stops > starts) & (np.random.default_rng(block.first).random(len(rows)) < self._share)
@@ -68,30 +70,48 @@ class NextBaskets:
                 baskets = [np.unique(block.items[taken[a:b]]) for a, b in zip(firsts, ends, strict=True)]
                 yield _Cases(block, rows, (starts[kept], stops[kept]), baskets)
 
-    def of_lister(self, name: str, lister: Lister, k: int) -> dict[str, np.ndarray]:
-        """`top_metrics` of its lists under this name, and of each source's own."""
+    def of_lister(self, name: str, lister: Lister, k: int) -> tuple[dict[str, np.ndarray], pd.DataFrame]:
+        """`top_metrics` of its lists under this name and of each source's own, and a row for each user.
+
+        That row holds their `history`, `basket` and `list` as codes, and the `shortlist_recall`.
+        """
         columns = tuple(column.name for column in lister.description.user_columns)
         items = pd.Index(self._timeline.catalog[0].to_pylist())
         codes = np.append(items.get_indexer(lister.catalog.names), -1)
-        parts = []
-        for block, rows, window, baskets in self._cases(columns):
-            users = BatchSource(block.batch(rows, columns, window=window))
-            lists = Lists(*map(np.concatenate, zip(*lister.lists(users), strict=True)))
-            each = [lists.items, *lists.by_source.transpose(1, 0, 2)]
-            parts.append([top_metrics(codes[positions[:, :k]], baskets, k) for positions in each])
+        parts, users = [], []
+        with progress("Measuring lists", int(self._users * min(self._share, 1))) as advance:
+            for block, rows, window, baskets in self._cases(columns):
+                request = BatchSource(block.batch(rows, columns, window=window))
+                lists = Lists(*map(np.concatenate, zip(*lister.lists(request), strict=True)))
+                each = [lists.items, *lists.by_source.transpose(1, 0, 2)]
+                parts.append([top_metrics(codes[positions[:, :k]], baskets, k) for positions in each])
+                facts = {
+                    "history": [
+                        block.counted_items[max(a, b - _EVENTS_KEPT) : b].copy()
+                        for a, b in zip(*window, strict=True)
+                    ],
+                    "basket": baskets,
+                    "list": list(codes[lists.items[:, :k]]),
+                    "shortlist_recall": top_metrics(codes[lists.items], baskets, lister.length)[:, 2],
+                }
+                users.append(pd.DataFrame(facts))
+                advance(len(rows))
         names = [name, *(f"{source} alone" for source in lister.sources)]
-        return dict(zip(names, np.concatenate(parts, axis=1), strict=True))
+        return dict(zip(names, np.concatenate(parts, axis=1), strict=True)), pd.concat(
+            users, ignore_index=True
+        )
 
     def of_baselines(self, known: np.ndarray, k: int, exclude_seen: bool) -> dict[str, np.ndarray]:
         """The same for popularity among the `known` events and their latest tenth, and buy-again."""
         popular, lately = self._by_popularity(known)
         found: dict[str, list[np.ndarray]] = {name: [] for name in BASELINES}
-        for block, rows, (starts, stops), baskets in self._cases():
-            lists = np.full((len(found), len(rows), k), -1)
-            for user, (start, stop) in enumerate(zip(starts, stops, strict=True)):
-                own = _by_count(block.counted_items[start:stop])
-                skipped = block.items[block.user_start[rows[user]] : block.basket_start[rows[user]]]
-                skipped = skipped if exclude_seen else own[:0]
+        places = np.argsort(lately)
+        for block, rows, _, baskets in self._cases():
+            lists, had = np.full((len(found), len(rows), k), -1), block.had
+            for user, row in enumerate(rows):
+                earlier = np.arange(block.user_start[row], block.basket_start[row])
+                own = _by_baskets(block, earlier[block.goals[earlier]], places)
+                skipped = block.items[earlier[had[earlier]]] if exclude_seen else own[:0]
                 again = np.concatenate([own[:k], _without(lately, own, k)])[:k]
                 for place, items in enumerate(
                     (_without(popular, skipped, k), _without(lately, skipped, k), again)
@@ -104,7 +124,7 @@ class NextBaskets:
     def _by_popularity(self, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         def events() -> Iterator[tuple[np.ndarray, np.ndarray]]:
             for block in self._timeline.blocks():
-                kept = block.of(known) & block.counts & (block.items >= 0)
+                kept = block.of(known) & block.goals
                 yield block.items[kept], block.times[kept]
 
         every = 1 + len(known) // 1_000_000
@@ -130,10 +150,12 @@ def against_random_items(model: keras.Model, timeline: Timeline, events: np.ndar
 
 
 def summarized(by_method: Mapping[str, np.ndarray], k: int) -> dict[str, dict[str, float]]:
-    """Means over the users."""
+    """Means over the users, and a 95% interval for the NDCG."""
     return {
         name: {
             **dict(zip(TOP_METRICS, figures.mean(axis=0).tolist(), strict=True)),
+            "ndcg_low": float(figures[:, -1].mean() - Z * figures[:, -1].std() / len(figures) ** 0.5),
+            "ndcg_high": float(figures[:, -1].mean() + Z * figures[:, -1].std() / len(figures) ** 0.5),
             "k": k,
             "users": len(figures),
         }
@@ -141,10 +163,11 @@ def summarized(by_method: Mapping[str, np.ndarray], k: int) -> dict[str, dict[st
     }
 
 
-def _by_count(events: np.ndarray) -> np.ndarray:
-    """The distinct items, the most frequent first, and of equals the latest."""
-    items, latest, counts = np.unique(events[events >= 0][::-1], return_index=True, return_counts=True)
-    return items[np.lexsort((latest, -counts))]
+def _by_baskets(block: UserBlock, rows: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """The distinct items of some events: by their number of baskets, then the latest, then their `places`."""
+    pairs = np.unique(block.basket_start[rows] * len(places) + block.items[rows])[::-1]
+    items, latest, counts = np.unique(pairs % len(places), return_index=True, return_counts=True)
+    return items[np.lexsort((places[items], -(pairs[latest] // len(places)), -counts))]
 
 
 def _without(ranking: np.ndarray, skipped: np.ndarray, k: int) -> np.ndarray:

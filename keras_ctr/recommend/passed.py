@@ -10,6 +10,7 @@ import tensorflow as tf
 from keras_ctr.events.timeline import Timeline
 from keras_ctr.features.encoder import canonical_text
 from keras_ctr.recommend.catalog import Catalog
+from keras_ctr.recommend.ragged import Ragged, lookup_table, marked
 from keras_ctr.tables import Source
 
 PASSED = "passed"
@@ -45,24 +46,18 @@ class Passed:
     def in_catalog(self, catalog: Catalog) -> "PassedTable":
         users = pc.dictionary_encode(self._pairs[0].combine_chunks())
         positions = pc.index_in(self._pairs[1], pa.array(catalog.names, self._pairs[1].type))
-        codes = users.indices.to_numpy()
-        items = positions.fill_null(len(catalog)).to_numpy()[np.argsort(codes, kind="stable")]
-        return PassedTable(users.dictionary.to_numpy(zero_copy_only=False), np.bincount(codes), items)
+        items = positions.fill_null(len(catalog)).to_numpy()
+        return PassedTable(users.dictionary.to_numpy(zero_copy_only=False), users.indices.to_numpy(), items)
 
 
 class PassedTable:
-    """The same in tensors, so that an export carries it."""
+    """The same in tensors, so that an export carries it. `codes` says which user had each of the items."""
 
-    def __init__(self, users: np.ndarray, counts: np.ndarray, items: np.ndarray) -> None:
-        entries = tf.lookup.KeyValueTensorInitializer(tf.constant(users), tf.range(len(users)))
-        self.rows = tf.lookup.StaticHashTable(entries, default_value=len(users))
-        self._starts = tf.Variable(np.cumsum([0, *counts, 0]), trainable=False)  # An unknown user has none.
-        self._items = tf.Variable(items.astype(np.int32), trainable=False)
+    def __init__(self, users: np.ndarray, codes: np.ndarray, items: np.ndarray) -> None:
+        self.rows = lookup_table(users, len(users))
+        self._items = Ragged(codes, len(users), items.astype(np.int32))
 
     def mask(self, users: tf.Tensor, items: int) -> tf.Tensor:
         """Boolean `(users, items)` for raw user ids."""
-        rows = self.rows.lookup(canonical_text(users))
-        places = tf.ragged.range(tf.gather(self._starts, rows), tf.gather(self._starts, rows + 1))
-        owners = tf.repeat(tf.range(tf.size(rows)), places.row_lengths())
-        cells = tf.stack([owners, tf.gather(self._items, places.values)], axis=1)
-        return tf.scatter_nd(cells, tf.ones_like(owners), [tf.size(rows), items + 1])[:, :-1] > 0
+        owners, (positions,) = self._items.take(self.rows.lookup(canonical_text(users)))
+        return marked(owners, positions, tf.size(users), items + 1)[:, :-1] > 0

@@ -56,19 +56,20 @@ def default_rankers(items: Items) -> dict[str, Candidate]:
     """Small networks, each with its columns. Neither embeds an id, since the sources say more of those."""
     schema = items.schema
     build = partial(DNN, hidden_units=(64, 32), batch_norm=False, dropout=0.0, minibatch_l2=0.0)
-    plain = [name for name in schema.fields if name not in (items.user, items.column)]
+    plain = [name for name in schema.fields if name not in (items.user, items.column, items.action)]
     plain = [name for name in plain if schema.outline(name).size <= _FEW_VALUES or schema.outline(name).dense]
     return {"dnn": Candidate(build, [])} | ({"dnn_with_columns": Candidate(build, plain)} if plain else {})
 
 
-def continued(model: keras.Model, sources: Sequence[Source], items: Items) -> Candidate:
+def continued(model: keras.Model, sources: Sequence[Source], items: Items) -> keras.Model:
     """An earlier recommender's ranker. The new sources take over the scales that it was trained on."""
     for source in sources:
         old = model.get_layer(source.name)
         source.center.assign(old.center)
         source.spread.assign(old.spread)
     ranker = _ranker_of(model)
-    return Candidate(partial(rebuilt_on, ranker), [n for n in Schema.from_model(ranker) if n in items.schema])
+    columns = [name for name in Schema.from_model(ranker) if name in items.schema]
+    return rebuilt_on(ranker, ranker_schema(items.schema, columns, sources))
 
 
 def sum_of_signals(schema: Schema) -> keras.Model:
@@ -81,13 +82,18 @@ def sum_of_signals(schema: Schema) -> keras.Model:
     return model
 
 
-def assemble(schema: Schema, item: str, sources: Sequence[Source], ranker: keras.Model) -> keras.Model:
+def assemble(items: Items, sources: Sequence[Source], ranker: keras.Model) -> keras.Model:
     """One flat model on `schema` that computes the signals itself, and so scores and exports as any other."""
+    schema, item = items.schema, items.column
     inputs, own = schema.inputs(), Schema.from_model(ranker)
+    actions = items.action and inputs[schema.input_name(history_of(schema, items.action))]
     candidate, history = (inputs[schema.input_name(name)] for name in (item, history_of(schema, item)))
     unread = [inputs[schema.input_name(name)] for name in schema if name not in own]
     candidate = RequestSchema(schema, name="request")([candidate, *unread])
-    signals = {own.input_name(signals_column(source)): source(history, candidate) for source in sources}
+    signals = {
+        own.input_name(signals_column(source)): source(source.history(history, actions), candidate)
+        for source in sources
+    }
     return keras.Model(inputs, _called_on(ranker, inputs | signals), name=ranker.name)
 
 

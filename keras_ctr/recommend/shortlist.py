@@ -11,6 +11,7 @@ Tensor = Any
 LENGTH = 100
 NO_ITEM = -1
 _RANK_OFFSET, _PRIOR_TARGETS = 20.0, 3.0
+_BLOCK = 32
 
 
 class Shortlist(NamedTuple):
@@ -37,12 +38,9 @@ def votes_for(found: np.ndarray) -> np.ndarray:
     return ((found + _PRIOR_TARGETS) / (found.max() + _PRIOR_TARGETS)) ** 2
 
 
-def proposals(scores: Tensor) -> Tensor:
-    """A source's scores as `shortlist` takes them."""
-    return tf.where(scores > 0, scores, -np.inf)
-
-
-def shortlist(scores: Sequence[Tensor], votes: Sequence[Tensor], blocked: Tensor, length: int) -> Shortlist:
+def shortlist(
+    scores: Sequence[Tensor], votes: Sequence[Tensor], blocked: Tensor, length: int, floor: float = 0.0
+) -> Shortlist:
     """The best of the sources' union, by reciprocal rank fusion (Cormack et al., SIGIR 2009).
 
         worth(item) = sum over the sources of the source's vote / (offset + the item's rank there)
@@ -50,17 +48,38 @@ def shortlist(scores: Sequence[Tensor], votes: Sequence[Tensor], blocked: Tensor
     Ranks need no common scale. The catalog's first items fill a short union.
 
     Args:
-        scores: For each source `(users, catalog)`, with -inf for an item that it does not propose.
+        scores: For each source `(users, catalog)`, of which it proposes those above the `floor`.
         votes: Each source's weight.
         blocked: Boolean `(users, catalog)`: the items that must not be recommended.
         length: The size of the shortlist, at most the catalog's.
+        floor: The score that says nothing.
     """
-    users, by_source = tf.shape(blocked)[0], []
-    worth, rows = tf.where(blocked, -1.0, 0.0), tf.broadcast_to(tf.range(users)[:, None], [users, length])
-    for each, vote in zip(scores, votes, strict=True):
-        best, positions = tf.math.top_k(tf.where(blocked, -np.inf, each), length)
-        shares = tf.where(best > -np.inf, vote / (_RANK_OFFSET + np.arange(length, dtype=np.float32)), 0.0)
-        worth = tf.tensor_scatter_nd_add(worth, tf.stack([rows, positions], axis=-1), shares)
-        by_source.append(tf.where(best > -np.inf, positions, NO_ITEM))
-    best, positions = tf.math.top_k(worth, length)
-    return Shortlist(tf.where(best >= 0, positions, NO_ITEM), tf.stack(by_source, axis=1))
+    ceiling = tf.ensure_shape(tf.where(blocked, -np.inf, np.inf), [None, scores[0].shape[1]])
+    best, positions = (
+        tf.stack(each, 1)
+        for each in zip(*(_top(tf.minimum(s, ceiling), length) for s in scores), strict=True)
+    )
+    shares = tf.stack(list(votes))[:, None] / (_RANK_OFFSET + np.arange(length, dtype=np.float32))
+    rows = tf.broadcast_to(tf.range(tf.shape(blocked)[0])[:, None, None], tf.shape(positions))
+    cells = tf.stack([rows, positions], axis=-1)
+    worth, chosen = _top(
+        tf.tensor_scatter_nd_add(tf.minimum(ceiling, 0), cells, tf.where(best > floor, shares, 0.0)), length
+    )
+    return Shortlist(tf.where(worth >= 0, chosen, NO_ITEM), tf.where(best > floor, positions, NO_ITEM))
+
+
+def _top(scores: Tensor, length: int) -> tuple[Tensor, Tensor]:
+    """`top_k`. The best items lie in the blocks with the best maxima, and those are far quicker to find."""
+    size = scores.shape[1]
+    if size is None or size < 4 * _BLOCK * length:
+        return tuple(tf.math.top_k(scores, length))
+    blocks = -(-size // _BLOCK)
+    padded = tf.reshape(
+        tf.pad(scores, [(0, 0), (0, -size % _BLOCK)], constant_values=-np.inf), [-1, blocks, _BLOCK]
+    )
+    chosen = tf.sort(tf.math.top_k(tf.reduce_max(padded, axis=2), length).indices)
+    best, places = tf.math.top_k(
+        tf.reshape(tf.gather(padded, chosen, batch_dims=1), [-1, length * _BLOCK]), length
+    )
+    positions = tf.gather(chosen, places // _BLOCK, batch_dims=1) * _BLOCK + places % _BLOCK
+    return best, tf.minimum(positions, size - 1)

@@ -5,6 +5,8 @@
 3. The ranker learns to pick each basket out of its shortlist. A fifth of the users validate it.
 4. The sources count all but the test, and the lists are measured.
 5. The sources count everything.
+
+An update keeps the ranker, and so skips steps 2 and 3.
 """
 
 import json
@@ -15,6 +17,7 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
+import pandas as pd
 
 from keras_ctr._common.messages import say, to_json
 from keras_ctr.data.training_rows import TrainingRows
@@ -25,8 +28,9 @@ from keras_ctr.model_choice import AUTO, Builder
 from keras_ctr.options import Fitting
 from keras_ctr.recommend.choosing import Chosen, best_ranker, better_than_chance
 from keras_ctr.recommend.columns import describe_items
+from keras_ctr.recommend.details import examples, list_details
 from keras_ctr.recommend.holding_out import MOST_BASKETS, Choices
-from keras_ctr.recommend.lister import Lister
+from keras_ctr.recommend.lister import Lister, goal_of
 from keras_ctr.recommend.measuring import NextBaskets, against_random_items, summarized
 from keras_ctr.recommend.passed import Passed, passed_events
 from keras_ctr.recommend.ranker import (
@@ -66,11 +70,11 @@ class RecommenderSettings(NamedTuple):
 
 
 class Earlier(NamedTuple):
-    """What an update goes on from: a run's model, its name, whether its ranker was trained, and its lists."""
+    """What an update goes on from: a run's model, its name, the records of its rankers, and its lists."""
 
     model: keras.Model
     name: str
-    has_ranker: bool
+    records: dict[str, Any]
     lister: Callable[[Table, Passed], Lister] | None
 
 
@@ -96,17 +100,20 @@ def train_recommender(
     say("\n".join(["", items.schema.summary(), "", *notes, ""]))
 
     sources, start = _sources(items, settings, earlier)
-    lists = training_lists(timeline, choices, rounds, sources, items, sets_votes=start is None)
-    sources, (ranker, records) = _ranker(lists, sources, items, settings, start, timeline.recipe.seed)
+    if start:
+        lists, ranker, records = None, continued(start.model, sources, items), start.records
+    else:
+        lists = training_lists(timeline, choices, rounds, sources, items)
+        sources, (ranker, records) = _ranker(lists, sources, items, settings, timeline.recipe.seed)
     why = [] if records else [_FEW_SEQUENCES if choices.has_sequences() else _NO_SEQUENCES]
     for sentence in why:
         say(sentence)
-    model = assemble(items.schema, items.column, sources, ranker)
-    name = model.name = ranker.name if records and (start or settings.rankers) else AUTO
-    valid = against_random_items(model, timeline, parts["valid"])
+    model = assemble(items, sources, ranker)
+    name = model.name = start.name if start else ranker.name if records and settings.rankers else AUTO
+    valid = {} if start else against_random_items(model, timeline, parts["valid"])
 
     _count(sources, choices, test, items)
-    figures = _measure(name, model, timeline, items, test, choices.chosen & ~test, settings.k, earlier)
+    figures, users = _measure(name, model, timeline, items, test, choices.chosen & ~test, settings.k, earlier)
     top = summarized(figures, settings.k)
     metrics: dict[str, Any] = {
         "model": name,
@@ -114,6 +121,7 @@ def train_recommender(
         "valid": valid,
         "top_k": top,
         "models": records,
+        "lists": list_details(users, figures[name][:, -1], items.schema, timeline.catalog) if figures else {},
         "sources": _records_of(sources, lists),
         **verdict_on(name, figures, settings.k, is_update=earlier is not None, notes=why),
     }
@@ -121,7 +129,8 @@ def train_recommender(
     if test.any() and "test" not in rows.given and settings.split is None:
         notes.append("Once the lists were measured, the sources also counted the test events.")
         _count(sources, choices, np.zeros_like(test), items)
-    report = partial(render_lists_report, rows.given["train"].name, [*notes, *why], items.schema)
+    shown = examples(users, items.schema, timeline.catalog) if figures else []
+    report = partial(render_lists_report, rows.given["train"].name, [*notes, *why], items.schema, shown)
     sizes = {part: dict.fromkeys(("rows", "positives"), int(mask.sum())) for part, mask in parts.items()}
     return Trained(model, json.loads(to_json(metrics)), report, sizes, {})
 
@@ -136,7 +145,7 @@ def _sources(
     items: Items, settings: RecommenderSettings, earlier: Earlier | None
 ) -> tuple[list[Source], Earlier | None]:
     """New sources, and the earlier run if its ranker can go on with them."""
-    old = sources_of(earlier.model) if earlier and earlier.has_ranker else []
+    old = sources_of(earlier.model) if earlier and earlier.records else []
     kinds = {source.name: type(source) for source in old} or settings.sources
     sources = [source for name, kind in kinds.items() if (source := kind.for_items(items, name))]
     if len(old) != len(sources):
@@ -151,21 +160,17 @@ def _ranker(
     sources: list[Source],
     items: Items,
     settings: RecommenderSettings,
-    start: Earlier | None,
     seed: int,
 ) -> tuple[list[Source], Chosen]:
     """The sources to keep, and the ranker that reads them."""
     if lists is None or len(lists) < _FEWEST_LISTS or lists.validates.all():
         sources = sources if lists else [source for source in sources if isinstance(source, Popular)]
         return sources, Chosen(sum_of_signals(ranker_schema(items.schema, (), sources)), {})
-    if start:
-        candidates = {start.name: continued(start.model, sources, items)}
-    else:
-        sources = better_than_chance(sources, lists)
-        standardise(sources, lists.signals)
-        columns = [name for name in items.schema if name != items.user]
-        named = {name: Candidate(build, columns) for name, build in settings.rankers.items()}
-        candidates = named or default_rankers(items)
+    sources = better_than_chance(sources, lists)
+    standardise(sources, lists.signals)
+    columns = [name for name in items.schema if name != items.user]
+    named = {name: Candidate(build, columns) for name, build in settings.rankers.items()}
+    candidates = named or default_rankers(items)
     return sources, best_ranker(
         candidates, lists, sources, items, settings.fitting, seed, settings.tensorboard
     )
@@ -192,14 +197,25 @@ def _measure(
     known: np.ndarray,
     k: int,
     earlier: Earlier | None,
-) -> dict[str, np.ndarray]:
+) -> tuple[dict[str, np.ndarray], pd.DataFrame]:
     """For the model, each source, the baselines and any earlier run: the figures of each test user."""
     if not (baskets := NextBaskets(timeline, test, MOST_BASKETS)):
-        return {}
+        return {}, pd.DataFrame()
     passed = Passed(list(passed_events(timeline, until=test)))
     columns, length = list(items.encoded), shortlist_length(k)
-    lister = Lister(model, timeline.catalog, columns, length, not items.repeats, passed=passed)
-    figures = baskets.of_lister(name, lister, k) | baskets.of_baselines(known, k, lister.exclude_seen)
+    lister = Lister(
+        model,
+        timeline.catalog,
+        columns,
+        length,
+        not items.repeats,
+        passed=passed,
+        goal=goal_of(timeline.recipe),
+    )
+    figures, users = baskets.of_lister(name, lister, k)
+    figures |= baskets.of_baselines(known, k, lister.exclude_seen)
     if earlier and earlier.lister:
-        figures[PREVIOUS] = baskets.of_lister(PREVIOUS, earlier.lister(timeline.catalog, passed), k)[PREVIOUS]
-    return figures
+        figures[PREVIOUS] = baskets.of_lister(PREVIOUS, earlier.lister(timeline.catalog, passed), k)[0][
+            PREVIOUS
+        ]
+    return figures, users

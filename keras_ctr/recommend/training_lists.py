@@ -12,7 +12,7 @@ from keras_ctr.features.encoder import batch_encoder, stack
 from keras_ctr.features.tracing import traced
 from keras_ctr.recommend.holding_out import Choices, Round
 from keras_ctr.recommend.ranker import history_of
-from keras_ctr.recommend.shortlist import LENGTH, NO_ITEM, proposals, shortlist, votes_for
+from keras_ctr.recommend.shortlist import LENGTH, NO_ITEM, shortlist, votes_for
 from keras_ctr.recommend.sources.base import Items, Source
 
 _CELLS_AT_ONCE, _MOST_AT_ONCE = 4_000_000, 256  # users times items, and users
@@ -52,25 +52,28 @@ def training_lists(
     rounds: Sequence[Round],
     sources: Sequence[Source],
     items: Items,
-    sets_votes: bool,
 ) -> TrainingLists | None:
     """Fits the sources anew for each round. It returns None if no shortlist holds its target.
 
-    With `sets_votes`, a sample of the first baskets first settles each source's weight in a shortlist.
+    A sample of the first baskets first settles each source's weight in a shortlist.
     """
     schema, length = items.schema, min(LENGTH, items.size - FIRST_VALUE_INDEX)
     history = history_of(schema, items.column)
     columns = tuple(name for name in schema if name not in items.encoded)
     histories = tf.TensorSpec([None, None], tf.int32)
     votes = [source.vote.value for source in sources]
+    actions = history_of(schema, items.action) if items.action else history
     propose = traced(
-        lambda encoded, blocked: shortlist(
-            [proposals(s.scores(encoded)) for s in sources], votes, blocked, length
+        lambda *tensors: shortlist(
+            [s.scores(s.history(*tensors[:2])) for s in sources], votes, tensors[2], length
         ),
+        histories,
         histories,
         tf.TensorSpec([None, items.size], tf.bool),
     )
-    describe = traced(lambda *tensors: [source.signals(*tensors) for source in sources], histories, histories)
+    describe = traced(
+        lambda *tensors: [s.signals(s.history(*tensors[:2]), tensors[2]) for s in sources], *[histories] * 3
+    )
     at_once = int(np.clip(_CELLS_AT_ONCE // items.size, 1, _MOST_AT_ONCE))
     parts: list[list[np.ndarray]] = []
     hits: list[np.ndarray] = []
@@ -86,28 +89,29 @@ def training_lists(
         if not len(rows := np.unique(block.basket_start[is_target])):
             continue
         inputs = batch_encoder(schema, columns)(block.batch(rows, columns))
-        if sets_votes and not hits:
+        events = np.stack([inputs[schema.input_name(name)] for name in (history, actions)])
+        if not hits:
             found, sample = (
                 np.zeros(len(sources)),
                 np.arange(len(rows))[:: 1 + len(rows) // _BASKETS_FOR_VOTES],
             )
             for some in np.array_split(sample, 1 + (len(sample) - 1) // at_once):
                 blocked, baskets = _had_and_taken(block, rows[some], is_target, items)
-                by_source = np.asarray(propose(inputs[schema.input_name(history)][some], blocked)[1])
+                by_source = np.asarray(propose(*events[:, some], blocked)[1])
                 found += _among(baskets, by_source).sum(axis=2).T @ (1 / baskets.sum(axis=1))
             for source, vote in zip(sources, votes_for(found), strict=True):
                 source.vote.assign(vote)
         for start in range(0, len(rows), at_once):
             part = slice(start, start + at_once)
-            encoded = inputs[schema.input_name(history)][part]
+            encoded = events[:, part]
             blocked, baskets = _had_and_taken(block, rows[part], is_target, items)
-            candidates, by_source = (np.asarray(each) for each in propose(encoded, blocked))
+            candidates, by_source = (np.asarray(each) for each in propose(*encoded, blocked))
             taken = _among(baskets, candidates)
             hits.append(np.asarray(_among(baskets, by_source).any(axis=2)))
             sizes.append(baskets.sum(axis=1))
             if (kept := taken.any(axis=1)).any():
                 candidates, users = candidates[kept].clip(0), block.first + block.user_start[rows[part]]
-                signals = (np.asarray(each, np.float16) for each in describe(encoded[kept], candidates))
+                signals = (np.asarray(each, np.float16) for each in describe(*encoded[:, kept], candidates))
                 of_users = (each[part][kept] for each in inputs.values())
                 parts.append([users[kept], candidates, taken[kept], *signals, *of_users])
     if not parts:
@@ -142,10 +146,12 @@ def _had_and_taken(
         block.items + FIRST_VALUE_INDEX,
         np.searchsorted(block.basket_start, rows, side="right"),
     )
+    had = block.had
     for number, (start, stop) in enumerate(zip(rows, ends, strict=True)):
         baskets[number, indices[start:stop][is_target[start:stop]]] = True
         if not items.repeats:
-            blocked[number, indices[block.user_start[start] : start]] = True
+            earlier = slice(block.user_start[start], start)
+            blocked[number, indices[earlier][had[earlier]]] = True
     return blocked, baskets
 
 

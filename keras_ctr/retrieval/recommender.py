@@ -9,6 +9,7 @@ import keras
 from keras_ctr.export.saving import save_with
 from keras_ctr.features import Schema
 from keras_ctr.recommend.lister import MAX_SHORTLIST, Lister
+from keras_ctr.recommend.signatures import from_histories
 from keras_ctr.retrieval.towers import Towers
 from keras_ctr.tables import Table
 
@@ -72,7 +73,7 @@ class Recommender:
         It also has the signatures that `ctr.export.save` gives the ranker, or without one the retriever.
         The arguments and the result are as there.
         """
-        recommend = partial(self._lister.signature, k=self._k)
+        recommend = partial(from_histories, self._lister, self._k)
         return save_with(
             self._lister.model, base_path, self._columns, sample, negative_sample_rate, recommend=recommend
         )

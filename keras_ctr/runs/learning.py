@@ -26,7 +26,7 @@ from keras_ctr.recommend.ranker import sources_of
 from keras_ctr.recommend.training import Earlier, RecommenderSettings, train_recommender
 from keras_ctr.runs.folder import FORMAT_VERSION, RunFolder
 from keras_ctr.runs.lists import RunParts, item_columns_of, lister_of, source_types, top_k_of
-from keras_ctr.runs.memory import remembered_tables
+from keras_ctr.runs.memory import PROFILES, profiles, remembered_tables
 from keras_ctr.runs.tables import CATALOG
 from keras_ctr.tables import Source, open_table
 from keras_ctr.training.defaults import repays_kernels
@@ -101,6 +101,7 @@ def learn(rows: TrainingRows, job: Job, tables: Mapping[str, Source]) -> Learned
         tables |= remembered_tables(rows.timeline, tables, recommends=lists is not None)
     if rows.timeline and recommends:
         tables[CATALOG] = open_table(rows.timeline.catalog)
+        tables |= profiles(rows.timeline, Schema.from_model((lists or main).model), tables.get(PROFILES))
     settings = {**dataclasses.asdict(recipe), **dataclasses.asdict(job.fitting)}
     settings["model_options"] = {name: repr(value) for name, value in job.fitting.model_options.items()}
     data = {"name": rows.given["train"].name, **main.rows}
@@ -127,8 +128,8 @@ def _recommender(rows: TrainingRows, job: Job, kinds: Mapping[str, Column], alon
     if run := job.earlier:
         lister = partial(lister_of, run, k=k) if CATALOG in run.tables else None
         model, record = run.recommender or run.model, run.metrics.get("recommender", run.metrics)
-        has_ranker = bool(sources_of(model) and record.get("models"))
-        earlier = Earlier(model, record.get("model", AUTO), has_ranker, lister)
+        records = record.get("models", {}) if sources_of(model) else {}
+        earlier = Earlier(model, record.get("model", AUTO), records, lister)
     board = (
         job.folder.tensorboard if job.folder and job.fitting.tensorboard and job.devices.is_chief else None
     )
@@ -169,7 +170,7 @@ def _with_lists(clicks: dict[str, Any], lists: dict[str, Any]) -> dict[str, Any]
     """A click model's metrics, with its recommender's. Lists that are clearly bad hold the whole run back."""
     top = {clicks["model"] if name == lists["model"] else name: each for name, each in lists["top_k"].items()}
     own = {name: lists[name] for name in ("model", "models", "sources", "verdict")}
-    metrics = {**clicks, **({"top_k": top} if top else {}), "recommender": own}
+    metrics = {**clicks, **({"top_k": top, "lists": lists["lists"]} if top else {}), "recommender": own}
     metrics["warnings"] = [*clicks["warnings"], *lists["warnings"]]
     objections = lists.get("update", {}).get("objections", [])
     if objections:

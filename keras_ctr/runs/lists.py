@@ -12,7 +12,7 @@ from keras_ctr._common.messages import option
 from keras_ctr.events.recipe import Recipe
 from keras_ctr.features import Schema
 from keras_ctr.recommend.catalog import Catalog
-from keras_ctr.recommend.lister import Lister, Proposer
+from keras_ctr.recommend.lister import Lister, Proposer, goal_of
 from keras_ctr.recommend.passed import Passed
 from keras_ctr.recommend.ranker import sources_of
 from keras_ctr.recommend.shortlist import shortlist_length
@@ -67,7 +67,9 @@ def lister_of(
     columns = item_columns_of(recipe, Schema.from_model(model))
     exclude_seen = not recipe.repeats if exclude_seen is None else exclude_seen
     if sources_of(model):
-        return Lister(model, catalog, columns, shortlist_length(k), exclude_seen, passed=passed)
+        return Lister(
+            model, catalog, columns, shortlist_length(k), exclude_seen, passed=passed, goal=goal_of(recipe)
+        )
     length = shortlist_length(k) if run.retriever else max(_WHOLE_CATALOG, 3 * k)
     proposer = partial(_of_format_2, run.retriever)
     return Lister(model, catalog, columns, length, exclude_seen, proposer, task=recipe.task)

@@ -7,12 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from keras_ctr.events.timeline import Timeline
+from keras_ctr.events.timeline import EARLIER, Timeline
+from keras_ctr.features import Schema
 from keras_ctr.recommend.passed import PASSED, passed_events, stored_events
-from keras_ctr.tables import Source
+from keras_ctr.runs.offer import keyed_table, overlaid
+from keras_ctr.tables import Source, open_table
 from keras_ctr.tables.stored import stored_copy
 
-LATEST_EVENTS = "latest_events"
+LATEST_EVENTS, PROFILES = "latest_events", "profiles"
 # An update counts its sources afresh from these, and a list leaves their items out.
 EVENTS_TO_RECOMMEND_BY = 10_000
 
@@ -29,6 +31,22 @@ def remembered_tables(timeline: Timeline, older: Mapping[str, Source], recommend
         before = stored_events(older[PASSED]) if PASSED in older else ()
         tables[PASSED] = stored_copy(itertools.chain(passed_events(timeline), before), "memory")
     return {name: table for name, table in tables.items() if table is not None}
+
+
+def profiles(timeline: Timeline, schema: Schema, older: Source | None) -> dict[str, Source]:
+    """Each user's latest values of the columns that are neither an item's nor a history, if there are any."""
+    recipe = timeline.recipe
+    others = {recipe.user, recipe.item, recipe.time, recipe.action, *recipe.item_columns, *recipe.histories}
+    if not (names := [name for name in schema.raw_columns if name not in others]):
+        return {}
+    names, parts = [recipe.user or "", *names], []
+    for block in timeline.blocks(names):
+        rows = np.flatnonzero((block.logs != EARLIER) & ~block.anonymous)
+        rows = rows[np.diff(block.user_start[rows], append=-1) != 0]
+        parts.append(pa.table(dict(block.batch(rows, names).cells)).select(names))
+    table = pa.concat_tables(parts)
+    table = table if older is None else overlaid(keyed_table(older, names[0], schema), table)
+    return {PROFILES: open_table(table)} if len(table) else {}
 
 
 def distinct_values(source: Source, column: str) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -15,12 +16,13 @@ from keras_ctr.export.live import ExportSettings, Live, interface_of, live_expor
 from keras_ctr.export.records import fingerprint
 from keras_ctr.export.saving import describe, save_with
 from keras_ctr.features import Schema
-from keras_ctr.recommend.passed import PASSED, Passed, stored_events
+from keras_ctr.runs.asking import Asking
 from keras_ctr.runs.folder import RunFolder
-from keras_ctr.runs.lists import RunParts, item_columns_of, lister_of, top_k_of
+from keras_ctr.runs.lists import RunParts, item_columns_of, top_k_of
 from keras_ctr.runs.tables import CATALOG
 
 _DEFAULT_TOP_K = 10
+_OF_NEWER_SIGNATURES = re.compile(r"\b(top_k|recommend_users)\b|^output '(scores|known)'")
 _CLEAR_SHIFT = math.log(2)  # in the log odds of a click
 
 
@@ -87,8 +89,7 @@ class Gate:
         columns, recommend = settings.candidate_columns or own, None
         if CATALOG in run.tables and set(columns) == set(own):
             k = settings.top_k or _DEFAULT_TOP_K
-            passed = Passed(list(stored_events(run.tables[PASSED]))) if PASSED in run.tables else None
-            recommend = partial(lister_of(run, run.tables[CATALOG], passed, k=k).signature, k=k)
+            recommend = partial(Asking(run).signatures, k, settings.users)
 
         def admit(checked: Path) -> int | None:
             self._refuse(self._changes(interface_of(checked)))
@@ -113,7 +114,7 @@ class Gate:
         """Takes over the live version's settings, which its callers rely on."""
         theirs, own = live.settings, self.settings
         wanted: dict[str, Any] = {
-            name: getattr(theirs, name) for name in ("candidate_columns", "score", "tables")
+            name: getattr(theirs, name) for name in ("candidate_columns", "score", "tables", "users")
         }
         wanted["negative_sample_rate"] = self._sample_rate(live)
         wanted["top_k"] = (theirs.top_k or own.top_k) if self._same_requests else own.top_k
@@ -145,6 +146,8 @@ class Gate:
         if not self._live or self._asked.keys() & {"candidate_columns", "score"}:
             return []
         lost, gained = self._live.interface - interface, interface - self._live.interface
+        if not any("'top_k'" in part for part in self._live.interface):  # No caller knows a newer signature.
+            gained = {part for part in gained if not _OF_NEWER_SIGNATURES.search(part)}
         if not self._same_requests:
             lost, gained = {part for part in lost if not part.startswith("input")}, set()
         return [

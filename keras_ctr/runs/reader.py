@@ -7,6 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
+
 from keras_ctr._common.messages import option, say
 from keras_ctr.evaluation.unknown_values import (
     MANY_VALUES,
@@ -24,7 +26,7 @@ from keras_ctr.events.timeline import Past, Timeline
 from keras_ctr.features import Categorical, Schema
 from keras_ctr.features.spelling import Spelling
 from keras_ctr.runs.memory import LATEST_EVENTS, distinct_values
-from keras_ctr.runs.tables import CATALOG, merged_catalog, open_behavior, open_like, side_name, with_sides
+from keras_ctr.runs.tables import CATALOG, open_behavior, open_like, side_name, with_sides
 from keras_ctr.tables import Source, Table
 from keras_ctr.tables.join_keys import split_key
 
@@ -139,17 +141,24 @@ class RunReader:
         self.check_fit(timeline, past)
         return EventRows(timeline, sampler=partial(uniform_negatives, paired=paired) if samples else None)
 
-    def past(self, events: Source) -> tuple[Timeline, Table]:
-        """The events after those that the run remembers of their users, and the catalog known by then."""
+    def past(self, events: Source) -> Timeline:
+        """The events after those that the run remembers of their users."""
         if (remembered := self.tables.get(LATEST_EVENTS)) is None:
             self._warn_of_missing_clicks(events)
         needless = set(self.recipe.item_columns) - set(self.recipe.histories.values())
         columns = {
             name: kind for name, kind in self.schema.items() if name not in needless or events.has(name)
         }
-        timeline = Timeline(self.recipe, columns, [events], earlier=Past(None, remembered), labelled=False)
-        # A model of sampled rows has only ever seen each item with its stored columns.
-        return timeline, merged_catalog(self.tables[CATALOG], timeline.catalog, not self.recipe.negatives)
+        return Timeline(self.recipe, columns, [events], earlier=Past(None, remembered), labelled=False)
+
+    def spelled(self, column: str, ids: np.ndarray) -> np.ndarray:
+        """Some ids as training spelled them."""
+        known = self._known.get(column)
+        return (
+            known.spelling.respelled(ids, np.ones(len(ids), int))
+            if known and known.spelling and len(ids)
+            else ids
+        )
 
     @cached_property
     def _known(self) -> dict[str, Known]:

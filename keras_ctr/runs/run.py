@@ -7,7 +7,7 @@ import json
 import os
 import shlex
 import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,33 +18,29 @@ import pandas as pd
 from keras_ctr import evaluation
 from keras_ctr._common import messages
 from keras_ctr._common.checks import check_sample_rate, whole_number
-from keras_ctr._common.messages import options, say
+from keras_ctr._common.messages import say
 from keras_ctr.clicks.updating import FITTING
 from keras_ctr.evaluation.results import outcomes_of, paired_table
 from keras_ctr.evaluation.scoring import as_prediction, scored_batches
 from keras_ctr.evaluation.unknown_values import allowed_columns
 from keras_ctr.events.event_rows import LIST, PLACE, EventRows
 from keras_ctr.events.recipe import Recipe
-from keras_ctr.events.timeline import EARLIER, Timeline
+from keras_ctr.export.lists import Filters
 from keras_ctr.export.live import ExportSettings
 from keras_ctr.export.versions import base_folder
 from keras_ctr.features import Schema
 from keras_ctr.options import MAX_TOP_K, Fitting, Tables
-from keras_ctr.recommend.measuring import NextBaskets, summarized
-from keras_ctr.recommend.passed import PASSED, Passed, passed_events, stored_events
 from keras_ctr.recommend.ranker import sources_of
-from keras_ctr.recommend.top_lists import top_lists
 from keras_ctr.retrieval.source import TwoTowerSource
 from keras_ctr.runs import tables as run_tables
+from keras_ctr.runs.asking import Asking
 from keras_ctr.runs.folder import METRICS, REPORT, RunFolder
 from keras_ctr.runs.later_rows import later_rows
 from keras_ctr.runs.learning import Job, Learned, learn, working
-from keras_ctr.runs.lists import lister_of
 from keras_ctr.runs.publishing import Gate, NotPublishedError, refusal, settings_of
 from keras_ctr.runs.reader import RunReader
 from keras_ctr.runs.seen_rows import SEEN
-from keras_ctr.runs.tables import CATALOG
-from keras_ctr.tables import Source, Table
+from keras_ctr.tables import Source, Table, open_table
 
 _NO_REPORT = "<p>The run was cut short before its report was drawn. Its figures are in metrics.json.</p>"
 
@@ -215,15 +211,19 @@ class Run:
         negative_sample_rate: float | None = None,
         score: str | None = None,
         tables: Tables | None = None,
+        users: bool | None = None,
         force: bool = False,
     ) -> Path:
-        """As `ctr.export.save`, with the checks of `Run.save`. A run that recommends adds `recommend`.
+        """As `ctr.export.save`, with the checks of `Run.save`. A run that recommends adds its lists.
 
+        That export holds each user's latest events, unless `users` is false.
         A setting that is not named stays as in the live version, or as in this run's last export. `score=""`
         drops the score, and `candidate_columns=[]` goes back to the item's columns. Exporting to the
         `serving` of a run's folder saves this run there, so that the two agree.
         """
         asked: dict[str, Any] = {} if score is None else {"score": score or None}
+        if users is not None:
+            asked["users"] = users
         if tables is not None:
             asked["tables"] = tables
         if candidate_columns is not None:
@@ -284,7 +284,16 @@ class Run:
         average: bool = False,
         allow_unknown: Collection[str] | bool = False,
     ) -> pd.DataFrame:
-        """As `ctr.explain`, on the rows that `predict` would score. The other arguments are `predict`'s."""
+        """As `ctr.explain`, on the rows that `predict` would score. The other arguments are `predict`'s.
+
+        For lists that `recommend` gave, a line is one of the user's latest items, as `value`. Its
+        `contribution` is how far the listed item's logit would fall without it. If the lists were made from
+        events, pass those as `earlier`.
+        """
+        if sources_of(self.recommender or self.model) and (
+            self.recipe.negatives or open_table(table).has("rank")
+        ):
+            return Asking(self, allow_unknown).explain(table, earlier)
         rows = self._reader_of(behavior, allow_unknown).rows(table, earlier, labelled=False)
         lines = evaluation.explain(self.model, rows, average=average)
         if isinstance(rows, EventRows) and not average:
@@ -359,33 +368,58 @@ class Run:
 
     def recommend(
         self,
-        events: Table,
+        events: Table | None = None,
         *,
+        users: Iterable[Any] | None = None,
         k: int = 10,
+        where: Mapping[str, Any] | None = None,
+        allow: Iterable[Any] | None = None,
+        deny: Iterable[Any] | None = None,
+        at_most: Mapping[str, int] | None = None,
         catalog: Table | None = None,
         exclude_seen: bool | None = None,
         allow_unknown: Collection[str] | bool = False,
     ) -> pd.DataFrame:
-        """The best `k` items for each user of a log, as their next event.
+        """The best `k` items for each user, as their next event.
 
         Args:
-            events: What the users have done so far, in a table like the one that was trained on.
-            k: The length of each list.
-            catalog: The items on offer, with their columns. By default, those of training and of `events`.
-            exclude_seen: Leave out what is in the user's history. By default, unless the log has repeats.
+            events: What some users have done, beside what the run remembers. Without a user column they are
+                one visitor's session, and without a time column they have just happened, in their order.
+            users: Ids, in place of `events`. An unknown user gets what is popular now.
+            k: The length of each list, up to 500.
+            where: For some columns of the catalog, the values of which an item must have one.
+            allow: The only items to choose from, such as those in stock.
+            deny: Items to leave out, such as those in the cart.
+            at_most: For some columns, the most items of a list that may share a value.
+            catalog: The items on offer, with their columns. By default, those of training, of `events` and of
+                the side table of items.
+            exclude_seen: Leave out what the user has had. By default, unless the log has repeats.
             allow_unknown: As for `ctr.predict`.
 
         Returns:
             The user's column and the item's, both as text, then `rank` from 1 and the model's `score`.
         """
-        self._check_recommends(k)
-        reader = self._reader_for_lists
-        timeline, items = reader.past(reader.allowing(allow_unknown).open(events))
-        items = items if catalog is None else reader.allowing(True).open(catalog)
-        remembered = stored_events(self.tables[PASSED]) if PASSED in self.tables else ()
-        given = () if self.recipe.lacks_clicks(reader.open(events)) else passed_events(timeline)
-        passed = Passed(tables) if (tables := [*given, *remembered]) else None
-        return top_lists(lister_of(self, items, passed, k=k, exclude_seen=exclude_seen), timeline, k)
+        asking, filters = Asking(self, allow_unknown), Filters(k, where, allow, deny, at_most)
+        return asking.recommend(events, users, filters, catalog, exclude_seen)
+
+    def similar(
+        self,
+        items: Iterable[Any] | None = None,
+        *,
+        k: int = 10,
+        where: Mapping[str, Any] | None = None,
+        allow: Iterable[Any] | None = None,
+        deny: Iterable[Any] | None = None,
+        at_most: Mapping[str, int] | None = None,
+    ) -> pd.DataFrame:
+        """For each item, or for all, the list of a visitor who has had only that one.
+
+        The other arguments are `recommend`'s.
+
+        Returns:
+            The item's column, then `similar`, `rank` and `score`.
+        """
+        return Asking(self).similar(items, Filters(k, where, allow, deny, at_most))
 
     def evaluate_top(
         self, table: Table, *, earlier: Table, k: int = 10, allow_unknown: Collection[str] | bool = False
@@ -395,18 +429,7 @@ class Run:
         Returns:
             The `hit_rate`, `precision`, `recall` and `ndcg`, with a row for the model and each baseline.
         """
-        self._check_recommends(k)
-        reader = self._reader_for_lists.allowing(allow_unknown)
-        before = reader.open(earlier)
-        timeline = Timeline(self.recipe, reader.schema, [reader.open(table)], earlier=before)
-        logs = np.concatenate([block.logs for block in timeline.blocks()])
-        if not (baskets := NextBaskets(timeline, logs == 0)):
-            raise ValueError(f"No user of {timeline.name} has earlier events in {before.name}.")
-        passed = Passed(list(passed_events(timeline, until=logs == 0)))
-        lister = lister_of(self, self._reader_for_lists.past(before)[1], passed, k=k)
-        figures = baskets.of_lister(self.metrics["model"], lister, k)
-        figures |= baskets.of_baselines(logs == EARLIER, k, lister.exclude_seen)
-        return pd.DataFrame.from_dict(summarized(figures, k), orient="index")
+        return Asking(self, allow_unknown).evaluate(table, earlier, whole_number("k", k, 1, MAX_TOP_K))
 
     def update(
         self,
@@ -461,24 +484,12 @@ class Run:
                 say(f"\nExported the update to {run._write(folder, force)}.")
         return run
 
-    def _check_recommends(self, k: int) -> None:
-        whole_number("k", k, 1, MAX_TOP_K)
-        if CATALOG not in self.tables:
-            raise ValueError(
-                "This run has no catalog to recommend from. Train on an event log with one label at most, "
-                f"with {options('user', 'item', 'time')}, and without {options('behavior', 'request')}."
-            )
-
     def _reader_of(self, behavior: Table | None, allow_unknown: Collection[str] | bool) -> RunReader:
         return self._reader.allowing(allow_unknown).with_behavior(behavior)
 
     @property
     def _reader(self) -> RunReader:
         return RunReader(self.recipe, Schema.from_model(self.model), self.tables)
-
-    @property
-    def _reader_for_lists(self) -> RunReader:
-        return RunReader(self.recipe, Schema.from_model(self.recommender or self.model), self.tables)
 
     def __repr__(self) -> str:
         return f"<Run of {self.metrics.get('model', self.model.name)}: test {self.metrics.get('test')}>"

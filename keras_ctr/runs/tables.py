@@ -5,11 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from keras_ctr._common.messages import say
 from keras_ctr.events.recipe import Recipe
+from keras_ctr.events.sessions import in_random_order
 from keras_ctr.tables import Join, Source, open_table
 from keras_ctr.tables.join_keys import find_keys, split_key
 from keras_ctr.tables.joining import Joined, added_columns
@@ -83,7 +81,12 @@ def join_sides(source: Source, sides: list[Source]) -> tuple[Source, list[list[s
 
 
 def with_sides(source: Source, recipe: Recipe, tables: Mapping[str, Source]) -> Source:
-    """Joins each of a run's side tables whose key `source` has, if it lacks any of its columns."""
+    """Joins each of a run's side tables whose key `source` has, if it lacks any of its columns.
+
+    A log without times also gets the run's made-up ones.
+    """
+    if recipe.untimed and source.has(recipe.user or "") and source.has(recipe.item or ""):
+        source = in_random_order(source, recipe.time or "", recipe.user or "", recipe.item or "")
     dates = {name: value for name, value in recipe.file_options.items() if name == "settled"}
     for number, keys in enumerate(recipe.joins):
         side = tables[side_name(number)]
@@ -105,15 +108,3 @@ def newer_sides(recipe: Recipe, tables: Mapping[str, Source], sides: Sequence[So
         outcomes = [name for name in (*recipe.tasks, recipe.weight) if name and side.has(name)]
         tables[alike[0]] = side.without([side.spelled(n) for n in outcomes if not tables[alike[0]].has(n)])
     return tables
-
-
-def merged_catalog(stored: Source, newer: pa.Table, prefer_newer: bool = True) -> pa.Table:
-    """The items of both."""
-    parts = [pa.table({name: batch.arrow(name) for name in stored.columns}) for batch in stored.batches()]
-    older = pa.concat_tables(parts)
-    if older.column_names != newer.column_names:
-        return older
-    other, preferred = (older.cast(newer.schema), newer)[:: 1 if prefer_newer else -1]
-    return pa.concat_tables(
-        [other.filter(pc.invert(pc.is_in(other[0], preferred[0].combine_chunks()))), preferred]
-    )

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 import keras
 
 from keras_ctr._common.messages import option, options, say
-from keras_ctr.data.planning import plan_columns
+from keras_ctr.data.planning import plan_columns, with_times
 from keras_ctr.data.training_rows import first_rows
 from keras_ctr.events.recipe import Recipe
 from keras_ctr.features import Schema
@@ -125,8 +125,13 @@ def train(
         tables = {side_name(number): side for number, side in enumerate(sides)}
         joined = Recipe("", file_options=file_options, joins=keys)
         log = None if behavior is None else with_sides(open_behavior(behavior, file_options), joined, tables)
+        source, events, untimed = (
+            (source, events, False) if tasks else with_times(source, events, columns.exclude)
+        )
         plan = plan_columns(source, tasks, weight, position, columns, events, split, log)
-        recipe = dataclasses.replace(plan.recipe, seed=seed, file_options=file_options, joins=keys)
+        recipe = dataclasses.replace(
+            plan.recipe, seed=seed, file_options=file_options, joins=keys, untimed=untimed
+        )
         models = builders(model, recipe.tasks, fitting.model_options, recipe.behavior)
         check_task_weights(fitting.task_weights, list(recipe.tasks))
         if (

@@ -1,6 +1,7 @@
 """A REST client for exports on TensorFlow Serving. It imports neither TensorFlow nor Keras."""
 
 import itertools
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, TypeVar
@@ -12,10 +13,12 @@ import requests
 from urllib3.util import Retry
 
 from keras_ctr.export.description import MAX_REQUEST_ROWS, Description
+from keras_ctr.export.lists import Filters, Request, after_items, as_frame, check_known, ids_of
 from keras_ctr.export.payload import request_parts, user_parts
 from keras_ctr.features.kinds.shown import MAX_LIST_LENGTH
+from keras_ctr.serving import lists
 from keras_ctr.serving.rows import with_events_and_lists, with_own_events
-from keras_ctr.tables import Table
+from keras_ctr.tables import Source, Table, open_table
 
 # A full queue, a gateway without a server behind it, or a deadline: the request itself may be fine.
 _PASSING_FAILURES = (429, 502, 503, 504)
@@ -159,14 +162,81 @@ class Client:
 
         return self._with_description(ask)
 
-    def recommend(self, users: Table) -> list[list[str]]:
-        """Returns the best items, best first, for each row of users. The export must have `recommend`."""
+    def recommend(
+        self,
+        events: Table | None = None,
+        *,
+        users: Any = None,
+        k: int | None = None,
+        where: Mapping[str, Any] | None = None,
+        allow: Iterable[Any] | None = None,
+        deny: Iterable[Any] | None = None,
+        at_most: Mapping[str, int] | None = None,
+    ) -> Any:
+        """As `Run.recommend`, for users' ids or events. By default `k` is the one that was exported.
 
-        def ask(model: Description) -> list[Any]:
-            parts = user_parts(users, model, self._batch_size)
-            return [items for reply in self._call_all("recommend", parts) for items in reply]
+        A table whose rows carry their histories, as `latest_history` makes it, takes no other argument. It
+        gives a list of items for each row.
+        """
+        if (events is None) == (users is None):
+            raise ValueError("Pass the users' ids with users=, or a table of their events, but not both.")
+        table = users if isinstance(users, pd.DataFrame | Mapping | str | os.PathLike | Source) else events
 
-        return [[item for item in items if item] for items in self._with_description(ask)]
+        def ask(model: Description) -> Any:
+            histories = [column.name for column in model.user_columns if column.sequence]
+            if table is not None and (model.log is None or any(map(open_table(table).has, histories))):
+                if any(each is not None for each in (k, where, allow, deny, at_most)):
+                    raise ValueError(
+                        "Rows with their own histories take no k and no filter. Pass ids or events."
+                    )
+                replies = self._call_all("recommend", user_parts(table, model, self._batch_size))
+                return [[item for item in items if item] for reply in replies for items in reply]
+            log = self._log_of(model)
+            parts = lists.by_ids(pd.unique(ids_of(users))) if table is None else lists.by_events(table, model)
+            filters = Filters(log["k"] if k is None else k, where, allow, deny, at_most)
+            names, items, scores, _ = self._top_k(list(parts), filters, model)
+            return as_frame(names, items, scores, [log["recipe"]["user"], log["recipe"]["item"]])
+
+        return self._with_description(ask)
+
+    def similar(
+        self,
+        items: Iterable[Any],
+        *,
+        k: int | None = None,
+        where: Mapping[str, Any] | None = None,
+        allow: Iterable[Any] | None = None,
+        deny: Iterable[Any] | None = None,
+        at_most: Mapping[str, int] | None = None,
+    ) -> pd.DataFrame:
+        """As `Run.similar`."""
+        ids = pd.unique(ids_of(items))
+
+        def ask(model: Description) -> pd.DataFrame:
+            log = self._log_of(model)
+            filters = Filters(log["k"] if k is None else k, where, allow, deny, at_most)
+            _, found, scores, known = self._top_k(list(lists.in_parts(after_items(ids))), filters, model)
+            check_known(ids, known)
+            return as_frame(ids, found, scores, [log["recipe"]["item"], "similar"])
+
+        return self._with_description(ask)
+
+    def _log_of(self, model: Description) -> dict[str, Any]:
+        if model.log is None:
+            raise ValueError(
+                f"The model at {self._url} has no top_k signature. Export a run that recommends."
+            )
+        return model.log
+
+    def _top_k(self, parts: list[Request], filters: Filters, model: Description) -> tuple[np.ndarray, ...]:
+        """The users, their items and scores, and how many of each one's given items the catalog has."""
+        shared, k = filters.request(self._log_of(model)["filters"]), filters.k
+        replies = self._call_all("top_k", (lists.completed(part, shared, model) for part in parts))
+        items, scores, known = (
+            [row[:k] for reply in replies for row in reply[name]] for name in ("items", "scores", "known")
+        )
+        users = np.array([user for part in parts for user in part["user"]], object)
+        return users, np.array(items, object).reshape(-1, k), np.reshape(scores, (-1, k)), np.ravel(known)
 
     def status(self) -> dict[int, str]:
         """The state of each version that the server knows, such as `{2: "AVAILABLE", 1: "END"}`."""

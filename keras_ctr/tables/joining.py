@@ -51,16 +51,17 @@ class Joined(Source):
         table: The rows.
         side: The side table.
         keys: Names such as `item_id`, or `artistID=id` where `side` has another name.
+        warns: Whether to say so if some rows have none in `side`.
     """
 
-    def __init__(self, table: Source, side: Source, keys: Sequence[str]) -> None:
+    def __init__(self, table: Source, side: Source, keys: Sequence[str], warns: bool = True) -> None:
         self._added = added_columns(table, side, keys)
         super().__init__(table.name, [*table.columns, *self._added])
         self._table, self._side = table, side
         self._keys = [table.spelled(split_key(key, side)[0]) for key in keys]
         self._side_keys = [side.spelled(split_key(key, side)[1]) for key in keys]
         self._side_notation = next(side.batches(self._side_keys, 1)).notation
-        self._scratch, self._checked = Scratch(), False
+        self._scratch, self._checked = Scratch(), not warns
         self._database = self._scratch.connect()
         write_parquet(self._side_rows(), path := self._scratch.folder / "side.parquet")
         self._database.execute("CREATE TABLE side AS SELECT DISTINCT * FROM read_parquet(?)", [str(path)])

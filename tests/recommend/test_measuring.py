@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import ndcg_score
@@ -39,3 +40,14 @@ def test_baselines_know_only_the_past_and_are_judged_on_the_next_basket_alone():
     found = NextBaskets(timeline, judged).of_baselines(~judged, 1, exclude_seen=False)
     assert found["buy again"].tolist() == [[1, 1, 0.5, 1]]
     assert found["popular"].tolist() == [[0, 0, 0, 0]]
+
+
+def test_buy_again_goes_by_baskets_then_the_latest_then_what_sells_now():
+    own = [("twice", 1), ("twice", 2), ("old", 1), ("old", 1), ("old", 1), ("slow", 3), ("fast", 3)]
+    past = [*(("a", item, time) for item, time in own), ("b", "fast", 4)]
+    for place, item in enumerate(["twice", "fast", "slow", "old"], 1):
+        logs = [open_table(pd.DataFrame(rows, columns=list("uit"))) for rows in ([("a", item, 5)], past)]
+        timeline = Timeline(Recipe("y", **KEYS, negatives=1), {}, logs[:1], earlier=logs[1])
+        judged = np.concatenate([block.logs == 0 for block in timeline.blocks()])
+        found = NextBaskets(timeline, judged).of_baselines(~judged, 4, exclude_seen=False)
+        assert found["buy again"][0, -1] == pytest.approx(1 / np.log2(1 + place))

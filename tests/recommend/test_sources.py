@@ -21,12 +21,21 @@ WORDS = ["red", "green", "tea", "cup", "pot", "large"]
 TITLES = [" ".join(np.random.default_rng(n).choice(WORDS, 3, replace=False)) for n in range(SIZE - 2)]
 CATALOG = pd.DataFrame(
     {"item": [f"i{n:02}" for n in range(SIZE - 2)], "title": TITLES, "kind": list("abc") * 4}
+).assign(picture=list(np.random.default_rng(0).normal(size=(SIZE - 2, 3))))
+KINDS = {"item": ctr.Categorical(), "title": ctr.Text(), "kind": ctr.Categorical(), "picture": ctr.Vector()}
+SCHEMA = ctr.Schema(KINDS).adapt(CATALOG)
+
+
+def items_of(table, schema):
+    encoded = ctr.data.encode(table, schema)
+    columns = {name: np.insert(encoded[schema.input_name(name)], [0, 0], 0, axis=0) for name in schema}
+    return Items(schema, "user", "item", columns, True, "action")
+
+
+ITEMS = items_of(CATALOG, SCHEMA)
+PICTURES = np.insert(
+    np.stack(CATALOG["picture"] - [CATALOG["picture"].mean()] * len(CATALOG)), [0, 0], 0, axis=0
 )
-SCHEMA = ctr.Schema({"item": ctr.Categorical(), "title": ctr.Text(), "kind": ctr.Categorical()}).adapt(
-    CATALOG
-)
-ENCODED = ctr.data.encode(pd.concat([CATALOG[:2].map(lambda _: ""), CATALOG]), SCHEMA)
-ITEMS = Items(SCHEMA, "user", "item", {name: ENCODED[SCHEMA.input_name(name)] for name in SCHEMA}, True)
 
 
 def log(seed, events=80, size=SIZE):
@@ -116,6 +125,14 @@ CASES = {
     "same_period": by_vectors(period_overlaps, lambda counts: counts, lambda each: np.log(each + 0.05)),
     "similar_text": alike("title"),
     "similar_categories": alike("kind"),
+    "similar_vectors": by_vectors(
+        lambda _: cosine_similarity(PICTURES), lambda counts: (1 + counts) ** 0.03, lambda each: each
+    ),
+    # Every event here has the action 0, whose signals come first.
+    "own_actions": (
+        lambda _, history: decayed(history, 16),
+        lambda _, history: np.log1p(decayed(history, 16)),
+    ),
     "own_items": (
         lambda _, history: decayed(history, 256),
         lambda _, history: np.log1p(decayed(history, 16)),
@@ -146,14 +163,15 @@ def test_every_source_has_a_case():
 def test_scores_and_signals_match_the_equations_whatever_the_batch(name, seed, lists):
     source, (scores, second_signal) = fitted(name, events := log(seed)), CASES[name]
     candidates = np.random.default_rng(seed).integers(2, SIZE, (len(lists), 5), "int32")
-    signals = source.signals(padded(lists), tf.constant(candidates)).numpy()
+    read = source.history(padded(lists), 0)
+    signals = source.signals(read, tf.constant(candidates)).numpy()
     assert signals.shape == (len(lists), 5, source.signal_count)
     for row, history in enumerate(np.array(each, int) for each in lists):
-        np.testing.assert_allclose(source.scores(padded(lists))[row], scores(events, history), atol=1e-4)
+        np.testing.assert_allclose(source.scores(read)[row], scores(events, history), atol=1e-4)
         np.testing.assert_allclose(
             signals[row, :, 1], second_signal(events, history)[candidates[row]], atol=1e-4
         )
-        alone = source.signals(padded([history]), tf.constant(candidates[[row], :1]))
+        alone = source.signals(read[row : row + 1], tf.constant(candidates[[row], :1]))
         np.testing.assert_allclose(alone[0, 0], signals[row, 0], atol=1e-5)
 
 
@@ -184,10 +202,8 @@ def test_a_source_is_saved_with_a_model_and_gives_each_row_its_own_signals(name,
 def test_memory_grows_no_faster_than_the_catalog(name):
     def weights(size):
         table = {"item": np.arange(size), "title": np.resize(TITLES, size), "kind": np.arange(size) % 7}
-        schema = ctr.Schema(dict(SCHEMA)).adapt(table)
-        encoded = ctr.data.encode(table, schema)
-        columns = {n: np.insert(encoded[schema.input_name(n)], [0, 0], 0, axis=0) for n in schema}
-        return SOURCES[name].for_items(Items(schema, "user", "item", columns, True), name).count_params()
+        table["picture"] = list(np.random.default_rng(0).normal(size=(size, 3)))
+        return SOURCES[name].for_items(items_of(table, ctr.Schema(KINDS).adapt(table)), name).count_params()
 
     assert weights(4000) <= 10 * weights(400)
 
@@ -205,9 +221,15 @@ def test_an_item_keeps_its_strongest_neighbours_however_the_pairs_are_cut(monkey
 
 
 def test_a_source_with_nothing_to_go_by_is_not_made():
-    bare = ITEMS._replace(encoded={"item": ITEMS.encoded["item"]}, repeats=False)
+    bare = ITEMS._replace(encoded={"item": ITEMS.encoded["item"]}, repeats=False, action=None)
     made = {name for name, kind in SOURCES.items() if kind.for_items(bare, name)}
-    assert made == SOURCES.keys() - {"similar_text", "similar_categories", "own_items"}
+    assert made == SOURCES.keys() - {
+        "similar_text",
+        "similar_categories",
+        "similar_vectors",
+        "own_items",
+        "own_actions",
+    }
 
 
 @given(st.integers(0, 999), st.integers(1, 9))
@@ -224,3 +246,19 @@ def test_a_shortlist_is_the_best_of_the_union_and_never_holds_a_blocked_item(see
     assert len(set(found)) == len(found) == min(length, np.sum(~blocked))
     assert not blocked[found].any()
     np.testing.assert_allclose(worth[found], np.sort(worth[~blocked])[::-1][: len(found)], atol=1e-6)
+
+
+def test_each_action_on_an_item_is_counted_apart():
+    source = fitted("own_actions", log(0))
+    history = source.history(padded([[5, 6, 5, 5]]), padded([[2, 2, 3, 2]]))
+    counts = np.expm1(source.signals(history, tf.constant([[5, 6]])).numpy()).reshape(2, -1, 3)[:, 2:4, 2]
+    np.testing.assert_allclose(counts, [[2, 1], [1, 0]], atol=1e-5)
+
+
+@settings(max_examples=5)
+@given(st.integers(0, 999))
+def test_a_large_catalog_gives_the_shortlist_of_a_plain_sort(seed):
+    random = np.random.default_rng(seed)
+    scores, blocked = random.integers(300, size=(2, 1003)).astype("float32"), random.random((2, 1003)) < 0.3
+    expected = np.argsort(np.where(blocked, 1, -scores), axis=1, kind="stable")[:, :5]
+    np.testing.assert_equal(shortlist([scores], [1.0], blocked, 5).items.numpy(), expected)

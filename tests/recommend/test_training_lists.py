@@ -43,9 +43,7 @@ def lists_of(log, by_time):
     test = choices.latest(choices.chosen) if by_time else choices.last_baskets(choices.chosen)
     rounds = choices.rounds(test, by_time)[-1:]
     sources = [source for name, kind in SOURCES.items() if (source := kind.for_items(items, name))]
-    return training_lists(timeline, choices, rounds, sources, items, sets_votes=False), rounds[0].targets[
-        : len(log)
-    ]
+    return training_lists(timeline, choices, rounds, sources, items), rounds[0].targets[: len(log)]
 
 
 @pytest.mark.parametrize("by_time", [False, True])

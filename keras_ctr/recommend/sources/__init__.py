@@ -2,8 +2,9 @@
 
 from keras_ctr.recommend.sources.base import Source
 from keras_ctr.recommend.sources.content import SimilarCategories, SimilarText
-from keras_ctr.recommend.sources.embeddings import SamePeriod, SameTaste
+from keras_ctr.recommend.sources.embeddings import SamePeriod, SameTaste, SimilarVectors
 from keras_ctr.recommend.sources.neighbours import Follows, FollowsLater, Precedes, SharesUsers
+from keras_ctr.recommend.sources.own_actions import OwnActions
 from keras_ctr.recommend.sources.own_items import OwnItems
 from keras_ctr.recommend.sources.popular import Popular
 
@@ -18,6 +19,8 @@ SOURCES: dict[str, type[Source]] = {
     "same_period": SamePeriod,
     "similar_text": SimilarText,
     "similar_categories": SimilarCategories,
+    "similar_vectors": SimilarVectors,
     "own_items": OwnItems,
+    "own_actions": OwnActions,
     "popular": Popular,
 }

@@ -39,6 +39,7 @@ class Items(NamedTuple):
         column: The item's id. Its vocabulary holds the whole catalog.
         encoded: For each column that describes the item, its encoded input for each index of that vocabulary.
         repeats: Whether users come back to items.
+        action: The column of actions, if the log has a goal.
     """
 
     schema: Schema
@@ -46,6 +47,7 @@ class Items(NamedTuple):
     column: str
     encoded: Mapping[str, np.ndarray]
     repeats: bool
+    action: str | None = None
 
     @property
     def size(self) -> int:
@@ -131,6 +133,10 @@ class Source(keras.Layer):
     def for_items(cls, items: Items, name: str) -> Self | None:
         """The source for this catalog, or None if it would have nothing to go by."""
         return cls(items.size, name=name)
+
+    def history(self, items: Tensor, actions: Tensor | None) -> Tensor:
+        """What this source takes as a history, from the encoded ones of the items and of any actions."""
+        return items
 
     def fit(self, events: Interactions, items: Items) -> None:
         """Learns from these events alone, whatever was learned before."""

@@ -1,5 +1,6 @@
 """Sources that compare what the items' own columns say."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -7,6 +8,7 @@ import scipy.sparse
 import tensorflow as tf
 from sklearn.feature_extraction.text import TfidfTransformer
 
+from keras_ctr.features import Schema
 from keras_ctr.features.base import FIRST_VALUE_INDEX
 from keras_ctr.layers.common import register
 from keras_ctr.recommend.sources.base import Histories, Interactions, Items, Source, Tensor
@@ -15,6 +17,20 @@ _MOST_TOKENS = 24  # of an item. The most telling are kept.
 _LATEST_EVENTS = 64
 _SCALES, _SHORTLIST_SCALE = (0.3, 2, 8, 32), 2
 _FAINT = 0.05
+
+
+def tf_idf(encoded: Mapping[str, np.ndarray], schema: Schema) -> Any:
+    """A sparse unit row for each item, from encoded columns of words or categories, if they hold any."""
+    blocks = []
+    for column, cells in encoded.items():
+        indices = cells.reshape(len(cells), -1)
+        known, shape = indices >= FIRST_VALUE_INDEX, (len(cells), schema.outline(column).size)
+        blocks.append(
+            scipy.sparse.csr_array((np.ones(known.sum()), (np.nonzero(known)[0], indices[known])), shape)
+        )
+    if not any(block.nnz for block in blocks):
+        return None
+    return TfidfTransformer(sublinear_tf=True).fit_transform(scipy.sparse.hstack(blocks, "csr"))
 
 
 class SimilarContent(Source):
@@ -41,34 +57,19 @@ class SimilarContent(Source):
 
     @classmethod
     def for_items(cls, items: Items, name: str) -> Self | None:
-        if not (blocks := [cls._counts(items, column) for column in cls._columns(items)]):
+        columns = [n for n in items.encoded if n != items.column and items.schema[n].kind in cls.kinds]
+        if (matrix := tf_idf({column: items.encoded[column] for column in columns}, items.schema)) is None:
             return None
-        counts = scipy.sparse.hstack(blocks, "csr")
-        if not counts.nnz:
-            return None
-        vectors = TfidfTransformer(sublinear_tf=True).fit_transform(counts).tocoo()
+        vectors = matrix.tocoo()
         order = np.lexsort((-vectors.data, vectors.row))
         places = np.arange(len(order)) - np.searchsorted(vectors.row, vectors.row)
         best, places = order[places < _MOST_TOKENS], places[places < _MOST_TOKENS]
-        source = cls(items.size, int(places.max()) + 1, counts.shape[1], name=name)
+        source = cls(items.size, int(places.max()) + 1, vectors.shape[1], name=name)
         for table, cells in ((source.tokens, vectors.col), (source.values, vectors.data)):
-            matrix = np.zeros(table.shape, table.dtype)
-            matrix[vectors.row[best], places] = cells[best]
-            table.assign(matrix)
+            kept = np.zeros(table.shape, table.dtype)
+            kept[vectors.row[best], places] = cells[best]
+            table.assign(kept)
         return source
-
-    @classmethod
-    def _columns(cls, items: Items) -> list[str]:
-        return [
-            name for name in items.encoded if name != items.column and items.schema[name].kind in cls.kinds
-        ]
-
-    @staticmethod
-    def _counts(items: Items, column: str) -> scipy.sparse.csr_array:
-        indices = items.encoded[column].reshape(items.size, -1)
-        known = indices >= FIRST_VALUE_INDEX
-        shape = items.size, items.schema.outline(column).size
-        return scipy.sparse.csr_array((np.ones(known.sum()), (np.nonzero(known)[0], indices[known])), shape)
 
     def fit(self, events: Interactions, items: Items) -> None:
         self.priors.assign((1 + np.bincount(events.items, minlength=self.items)) ** 0.1)

@@ -1,6 +1,6 @@
-"""Sources that give each item a vector from the events, and compare it with the history's."""
+"""Sources that give each item a vector, and compare it with the history's."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
@@ -67,6 +67,30 @@ class SameTaste(Embeddings):
             vectors[:, : factors.shape[1]] = normalize(factors) * (counts[:, None] > 0)
         self.vectors.assign(vectors)
         self.priors.assign(counts**0.25)
+
+
+@register
+class SimilarVectors(Embeddings):
+    """The items whose `Vector` columns are like those of the history: cosines in a truncated SVD of those."""
+
+    @classmethod
+    def for_items(cls, items: Items, name: str) -> Self | None:
+        blocks = [
+            cells[:, :-1] for column, cells in items.encoded.items() if items.schema[column].kind == "vector"
+        ]
+        if not blocks:
+            return None
+        given, source = np.hstack(blocks), cls(items.size, name=name)
+        given = (
+            given @ randomized_svd(given, _DIMENSIONS, random_state=0)[2].T
+            if given.shape[1] > _DIMENSIONS
+            else given
+        )
+        source.vectors.assign(np.pad(normalize(given), [(0, 0), (0, _DIMENSIONS - given.shape[1])]))
+        return source
+
+    def fit(self, events: Interactions, items: Items) -> None:
+        self.priors.assign((1 + np.bincount(events.items, minlength=self.items)) ** 0.03)
 
 
 @register
