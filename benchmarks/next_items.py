@@ -1,4 +1,4 @@
-"""Real logs, split into a past and what each user took next. It imports no keras_ctr, so the peers share it."""
+"""Real logs, split into a past and what each user took next. The peers' environments import it."""
 
 from functools import partial
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from benchmarks.commands import data_file
 
 
 class Split(NamedTuple):
-    """`unlearned` events join the histories, but not the training. With `repeats`, own items may be listed."""
+    """`unlearned` events join the histories, but not the training. `repeats` allows own items."""
 
     past: pd.DataFrame
     later: pd.DataFrame

@@ -233,9 +233,9 @@ def _check_behavior(behavior: Source | None, labelled: bool, events: Events) -> 
 
 
 def _spelled_goal(source: Source, action: str, goal: Any) -> str:
-    wanted, found = next(open_table({action: [goal]}).batches()).categories(action).values[0].as_py(), {}
-    for batch in source.batches([action]):
-        found |= {value: None for value in batch.categories(action).values.to_pylist() if value}
+    wanted = next(open_table({action: [goal]}).batches()).categories(action).values[0].as_py()
+    values = (batch.categories(action).values.to_pylist() for batch in source.batches([action]))
+    found = dict.fromkeys(value for some in values for value in some if value)
     if len(alike := [value for value in found if fold(value) == fold(wanted)]) != 1:
         held = ", ".join(map(repr, alike or list(found)[:20]))
         advice = "Spell each action one way." if alike else "Name one of them."

@@ -17,6 +17,7 @@ from keras_ctr.export.precision import in_float32
 from keras_ctr.export.saving import describe
 from keras_ctr.export.signatures import Scorer, owners_of
 from keras_ctr.export.writing import tables_of
+from keras_ctr.features.base import FIRST_VALUE_INDEX
 from keras_ctr.features.encoder import canonical_text
 from keras_ctr.features.roles import split_state_and_candidates
 from keras_ctr.recommend.catalog import Catalog
@@ -192,9 +193,13 @@ class Lister:
         users, seen = self._scorer.encoder(raw), (counts > 0) & self.exclude_seen
         if self._passed:
             seen |= self._passed[1].mask(raw[self._passed[0]], len(self.catalog))
-        prompted = self._new and self._new.prompted(
-            users[self.schema.input_name(history_of(self.schema, self.item))]
+        history = (
+            None if self._proposer else users[self.schema.input_name(history_of(self.schema, self.item))]
         )
+        is_stranger = (
+            None if history is None else ~tf.reduce_any(history >= FIRST_VALUE_INDEX, 1, keepdims=True)
+        )
+        prompted = self._new and self._new.prompted(history)
         by_source = self._proposer(users, counts) if self._proposer else self._own_sources(users, prompted)
         self.sources, votes = list(by_source), self._votes or [1.0] * len(by_source)
 
@@ -202,6 +207,8 @@ class Lister:
             floor = -np.inf if self._proposer else 0.0
             chosen = shortlist(list(by_source.values()), votes, blocked, self.length, floor)
             scores = self.score(raw, tf.maximum(chosen.items, 0), users)
+            if not self._proposer:  # The ranker has never seen a user without a history.
+                scores = tf.where(is_stranger, _shares(by_source["popular"], chosen.items), scores)
             scores = self._new.discounted(chosen.items, scores, prompted) if self._new else scores
             _, order = tf.math.top_k(tf.where(chosen.items == NO_ITEM, -np.inf, scores), self.length)
             items, scores = (tf.gather(each, order, batch_dims=1) for each in (chosen.items, scores))
@@ -228,9 +235,17 @@ class Lister:
             scores = source.scores(source.history(items, actions))
             known = self._new.first if self._new else len(catalog)
             # The catalog is in the vocabulary's order, and a slice is far quicker than a gather.
-            is_whole = known == source.items - 2
-            found[source.name] = scores[:, 2:] if is_whole else tf.gather(scores, indices[:known], axis=1)
+            is_whole = known == source.items - FIRST_VALUE_INDEX
+            found[source.name] = (
+                scores[:, FIRST_VALUE_INDEX:] if is_whole else tf.gather(scores, indices[:known], axis=1)
+            )
             if self._new:
                 of_new = tf.gather(scores, indices[known:], axis=1) * prompted
                 found[source.name] = tf.concat([found[source.name], of_new], axis=1)
         return found
+
+
+def _shares(popularity: tf.Tensor, items: tf.Tensor) -> tf.Tensor:
+    """Scores from 0 to 1 in the order of the items' popularity."""
+    counts = tf.gather(popularity, tf.maximum(items, 0), batch_dims=1)
+    return counts / (1 + counts + tf.reduce_max(popularity[:1]))

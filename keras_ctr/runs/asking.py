@@ -64,7 +64,7 @@ class Asking:
             )
         whole_number("k", filters.k, 1, MAX_TOP_K)
         given = None if catalog is None else self._keyed(self._reader.allowing(True).open(catalog))
-        spelled = {name: self._item_ids(getattr(filters, name)) for name in ("allow", "deny")}
+        spelled: dict[str, Any] = {name: self._item_ids(getattr(filters, name)) for name in ("allow", "deny")}
         if given is not None:
             ids, allow = given[0].to_pylist(), spelled["allow"]
             spelled["allow"] = ids if allow is None else list({*ids} & {*allow})

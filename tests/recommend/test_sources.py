@@ -33,9 +33,8 @@ def items_of(table, schema):
 
 
 ITEMS = items_of(CATALOG, SCHEMA)
-PICTURES = np.insert(
-    np.stack(CATALOG["picture"] - [CATALOG["picture"].mean()] * len(CATALOG)), [0, 0], 0, axis=0
-)
+PICTURES = np.stack(CATALOG["picture"])
+PICTURES = np.insert(PICTURES - PICTURES.mean(axis=0), [0, 0], 0, axis=0)
 
 
 def log(seed, events=80, size=SIZE):

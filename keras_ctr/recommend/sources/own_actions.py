@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
+from keras_ctr.features.base import FIRST_VALUE_INDEX
 from keras_ctr.layers.common import register
 from keras_ctr.recommend.sources.base import Histories, Interactions, Items, Source, Tensor
 
@@ -42,5 +43,5 @@ class OwnActions(Source):
         events = Histories.of(history)
         wanted = tf.reshape(candidates[..., None] * _ACTIONS + tf.range(_ACTIONS), [events.users, -1])
         counts = events.totals_at(events.items[:, None], events.weights(_SCALES)[:, None], wanted)
-        is_item = tf.cast(candidates[..., None] >= 2, tf.float32)
+        is_item = tf.cast(candidates[..., None] >= FIRST_VALUE_INDEX, tf.float32)
         return tf.math.log1p(tf.reshape(counts, [events.users, -1, self.signal_count])) * is_item
