@@ -77,7 +77,7 @@ class Catalog:
 
     def encoded(self, positions: tf.Tensor) -> dict[str, tf.Tensor]:
         """The model inputs of the items at these positions."""
-        return {name: tf.gather(values, positions) for name, values in self.inputs.items()}
+        return {name: tf.gather(values.value(), positions) for name, values in self.inputs.items()}
 
     def raw(self, positions: tf.Tensor) -> dict[str, tf.Tensor]:
         """Their raw cells, in the columns that are paired with a user's."""

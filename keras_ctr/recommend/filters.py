@@ -102,7 +102,7 @@ class ItemColumns:
         limits = tf.minimum(tf.reduce_min(tf.where(applies, counts, _UNLIMITED), axis=1), _UNLIMITED)
         slots = tf.where(tf.reduce_any(limits < _UNLIMITED, axis=0))[:, 0]
         size = tf.where(tf.size(slots) > 0, self._size, 1)
-        return Quotas(tf.gather(self._tokens, slots, axis=1), tf.gather(limits, slots, axis=1), size)
+        return Quotas(tf.gather(self._tokens.value(), slots, axis=1), tf.gather(limits, slots, axis=1), size)
 
     def _numbers(self, columns: Tensor) -> Tensor:
         """Each column's place among the names, or -1 for padding."""

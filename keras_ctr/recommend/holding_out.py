@@ -10,7 +10,8 @@ from keras_ctr.recommend.sources.base import Interactions
 
 MOST_BASKETS = 25_000  # for the test, and as many for the ranker
 _MOST_HELD_OUT = 0.2  # of all events, and of one user's baskets
-_CUTS = (0.9, 0.8, 0.7, 0.6)  # shares of the events that come before
+# Shares of the events that come before. A log with many users needs only the first few.
+_CUTS = (0.9, 0.8, 0.7, 0.6, 0.85, 0.75, 0.65, 0.55, 0.5, 0.45, 0.4, 0.35, 0.3)
 
 
 class Round(NamedTuple):

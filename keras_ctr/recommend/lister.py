@@ -30,6 +30,7 @@ from keras_ctr.recommend.shortlist import NO_ITEM, shortlist
 from keras_ctr.tables import Table
 
 MAX_SHORTLIST = MAX_REQUEST_ROWS // RECOMMEND_USERS_AT_ONCE
+_CELLS_AT_ONCE = 2_000_000  # users times items. More would not stay in the processor's cache.
 
 Tensors = Mapping[str, tf.Tensor]
 # From the users' encoded inputs, and their counts of each item, to each source's scores of the catalog.
@@ -76,6 +77,7 @@ class Lister:
         goal: With one, an item counts as seen only after that action.
 
     Attributes:
+        users_at_once: How many users to make lists for in one call.
         sources: The sources' names, once a list has been made.
     """
 
@@ -96,6 +98,7 @@ class Lister:
         _, columns = split_state_and_candidates(self.schema, item_columns)
         self.catalog = Catalog(catalog, self.schema, list(dict.fromkeys([self.item, *columns])), not proposer)
         self.length, self.sources = min(length, len(self.catalog)), list[str]()
+        self.users_at_once = int(np.clip(_CELLS_AT_ONCE // len(self.catalog), 4, RECOMMEND_USERS_AT_ONCE))
         self._at_once = length if proposer else length // 3
         self._proposer = proposer and proposer(self.catalog)
         self._votes = [] if proposer else [source.vote.value for source in sources_of(model)]
@@ -121,7 +124,9 @@ class Lister:
     def requests(self, users: Table) -> Iterator[dict[str, tf.Tensor]]:
         """The raw columns by name, for a few rows of `users` at a time."""
         for part in user_parts(users, self.description, RECOMMEND_USERS_AT_ONCE):
-            yield {column.name: tf.constant(part[column.input]) for column in self.layout}
+            for start in range(0, len(next(iter(part.values()))), self.users_at_once):
+                some = slice(start, start + self.users_at_once)
+                yield {column.name: tf.constant(part[column.input][some]) for column in self.layout}
 
     def lists(self, users: Table) -> Iterator[Lists]:
         """Whole shortlists, for a few rows of `users` at a time."""
@@ -135,6 +140,10 @@ class Lister:
             *(filters[each.name] for each in FILTER_INPUTS),
         ]
         return self._top(tf.cast(width, tf.int32), *map(tf.convert_to_tensor, tensors))
+
+    def trace(self) -> Any:
+        """Makes the graph of `top`, so that several threads can then call it."""
+        return self._top
 
     def score(self, raw: Tensors, positions: tf.Tensor, users: Tensors | None = None) -> tf.Tensor:
         """The ranker's scores of `(users, n)` items. `users` are the encoded `raw` columns."""

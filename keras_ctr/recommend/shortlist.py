@@ -54,16 +54,15 @@ def shortlist(
         length: The size of the shortlist, at most the catalog's.
         floor: The score that says nothing.
     """
-    ceiling = tf.ensure_shape(tf.where(blocked, -np.inf, np.inf), [None, scores[0].shape[1]])
+    penalty = tf.ensure_shape(tf.where(blocked, -np.inf, 0.0), [None, scores[0].shape[1]])
     best, positions = (
-        tf.stack(each, 1)
-        for each in zip(*(_top(tf.minimum(s, ceiling), length) for s in scores), strict=True)
+        tf.stack(each, 1) for each in zip(*(_top(s + penalty, length) for s in scores), strict=True)
     )
     shares = tf.stack(list(votes))[:, None] / (_RANK_OFFSET + np.arange(length, dtype=np.float32))
     rows = tf.broadcast_to(tf.range(tf.shape(blocked)[0])[:, None, None], tf.shape(positions))
     cells = tf.stack([rows, positions], axis=-1)
     worth, chosen = _top(
-        tf.tensor_scatter_nd_add(tf.minimum(ceiling, 0), cells, tf.where(best > floor, shares, 0.0)), length
+        tf.tensor_scatter_nd_add(penalty, cells, tf.where(best > floor, shares, 0.0)), length
     )
     return Shortlist(tf.where(worth >= 0, chosen, NO_ITEM), tf.where(best > floor, positions, NO_ITEM))
 

@@ -10,7 +10,6 @@ from keras_ctr.export import guards
 from keras_ctr.export.chunks import in_chunks
 from keras_ctr.export.description import (
     MAX_RECOMMEND_USERS,
-    RECOMMEND_USERS_AT_ONCE,
     Description,
     ServedColumn,
 )
@@ -35,7 +34,7 @@ def from_histories(lister: Lister, k: int, sample: Sample, served: Description) 
         return {"items": lister.top(request, filters, k)[0][:, :width]}
 
     inputs = {column.input: sample.raw[column.name] for column in served.user_columns}
-    signature = _signature("recommend", served.user_columns, top, ["items"], inputs, width)
+    signature = _signature(lister, "recommend", served.user_columns, top, ["items"], inputs, width)
     return Recommending({"recommend": signature}, lister.tables, [lister])
 
 
@@ -69,10 +68,12 @@ def from_ids(
     }
     signatures, tables, *_ = from_histories(lister, k, sample, served)
     signatures["recommend_users"] = _signature(
-        "recommend_users", USER_INPUTS[:1], by_id, ["items", "scores"], {"user": stranger["user"]}
+        lister, "recommend_users", USER_INPUTS[:1], by_id, ["items", "scores"], {"user": stranger["user"]}
     )
     columns = [*USER_INPUTS, *FILTER_INPUTS, *context]
-    signatures["top_k"] = _signature("top_k", columns, top_k, list(_DTYPES), stranger | filters | blanks)
+    signatures["top_k"] = _signature(
+        lister, "top_k", columns, top_k, list(_DTYPES), stranger | filters | blanks
+    )
     facts = {"filters": lister.filters.names, "context": [c.name for c in users.context if not c.is_list]}
     return Recommending(
         signatures,
@@ -83,6 +84,7 @@ def from_ids(
 
 
 def _signature(
+    lister: Lister,
     name: str,
     columns: Sequence[ServedColumn],
     answer: Callable[[Tensors, Tensors], Tensors],
@@ -95,7 +97,7 @@ def _signature(
 
     def serve(*tensors: tf.Tensor) -> Tensors:
         request, _ = guards.guard(layout, tensors, MAX_RECOMMEND_USERS)
-        results = in_chunks(lambda part: answer(part, request), request, RECOMMEND_USERS_AT_ONCE, dtypes)
+        results = in_chunks(lambda part: answer(part, request), request, lister.users_at_once, dtypes)
         return {output: tf.ensure_shape(each, [None, width]) for output, each in results.items()}
 
     inputs = {column.input: inputs[column.input] for column in columns}

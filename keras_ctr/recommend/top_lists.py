@@ -11,11 +11,11 @@ import tensorflow as tf
 from keras_ctr._common.messages import progress
 from keras_ctr.evaluation.scoring import check_scores, check_weights
 from keras_ctr.events.timeline import EARLIER, Timeline, UserBlock
-from keras_ctr.export.description import RECOMMEND_USERS_AT_ONCE
 from keras_ctr.export.lists import USER_INPUTS, Filters, Request, as_frame
 from keras_ctr.features.kinds.history import MAX_HISTORY_LENGTH
 from keras_ctr.recommend.lister import Lister
 from keras_ctr.recommend.remembered import RememberedUsers
+from keras_ctr.tables.ahead import map_ahead
 from keras_ctr.tables.memory import BatchSource
 
 # Some users' raw columns, with any filters that differ between them.
@@ -28,9 +28,9 @@ def top_lists(
     """`names` has an entry for each user of the parts, and `columns` name them and their items."""
     request, items, scores = filters.request(lister.filters.names), [], []
     check_weights(lister.model)
+    lister.trace()
     with progress("Making lists", len(names)) as advance:
-        for raw, own in parts:
-            ids, of_ids = lister.top(raw, request | own, filters.k)
+        for ids, of_ids in map_ahead(lambda part: lister.top(part[0], request | part[1], filters.k), parts):
             items.append(np.vectorize(bytes.decode, [object])(ids.numpy()))
             scores.append(of_ids.numpy())
             advance(len(ids))
@@ -39,15 +39,15 @@ def top_lists(
     return as_frame(names, np.concatenate([empty.astype(object), *items]), joined, columns)
 
 
-def of_request(users: RememberedUsers, request: Request) -> Iterator[Part]:
+def of_request(lister: Lister, users: RememberedUsers, request: Request) -> Iterator[Part]:
     """`request` holds `USER_INPUTS`, and may hold filters with a row a user."""
     inputs = [column.name for column in USER_INPUTS]
     specs = {
         name: tf.TensorSpec([None] * request[name].ndim, tf.as_dtype(request[name].dtype)) for name in inputs
     }
     raw_columns = tf.function(users.request, input_signature=[specs], autograph=False)
-    for start in range(0, len(request["user"]), RECOMMEND_USERS_AT_ONCE):
-        part = {name: values[start : start + RECOMMEND_USERS_AT_ONCE] for name, values in request.items()}
+    for start in range(0, len(request["user"]), lister.users_at_once):
+        part = {name: values[start : start + lister.users_at_once] for name, values in request.items()}
         yield raw_columns({name: tf.constant(part.pop(name)) for name in inputs}), part
 
 

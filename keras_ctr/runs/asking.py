@@ -81,7 +81,7 @@ class Asking:
         if (deny := self._item_ids(filters.deny)) is not None:
             request["deny"] = np.hstack([request["deny"], np.tile(deny, (len(items), 1))])
         filters = dataclasses.replace(filters, allow=self._item_ids(filters.allow))
-        parts = of_request(self._remembered(lister, None), request)
+        parts = of_request(lister, self._remembered(lister, None), request)
         return top_lists(lister, items, parts, filters, [self._item, "similar"])
 
     def explain(self, table: Table, events: Table | None) -> pd.DataFrame:
@@ -133,7 +133,7 @@ class Asking:
             names = pd.unique(ids_of(users))
             lister = self._lister(self._offer(given=catalog), self._passed(), k, exclude_seen)
             ids = self._reader.spelled(self._user, names)
-            return lister, names, of_request(self._remembered(lister, ids), without_events(ids))
+            return lister, names, of_request(lister, self._remembered(lister, ids), without_events(ids))
         source = self._session(events)
         timeline = self._reader.past(source)
         passed = [*(() if self._recipe.lacks_clicks(source) else passed_events(timeline)), *self._passed()]

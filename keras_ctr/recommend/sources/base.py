@@ -13,6 +13,11 @@ from keras_ctr.features.base import FIRST_VALUE_INDEX
 Tensor = Any
 
 
+def read(table: keras.Variable) -> Tensor:
+    """A table to gather from. After one gather from a variable itself, TensorFlow copies it at every read."""
+    return tf.convert_to_tensor(table.value)
+
+
 class Interactions(NamedTuple):
     """The events that a source learns from, sorted by user and then by time.
 

@@ -11,7 +11,7 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from keras_ctr.features import Schema
 from keras_ctr.features.base import FIRST_VALUE_INDEX
 from keras_ctr.layers.common import register
-from keras_ctr.recommend.sources.base import Histories, Interactions, Items, Source, Tensor
+from keras_ctr.recommend.sources.base import Histories, Interactions, Items, Source, Tensor, read
 
 _MOST_TOKENS = 24  # of an item. The most telling are kept.
 _LATEST_EVENTS = 64
@@ -79,9 +79,9 @@ class SimilarContent(Source):
         tokens, values = self._of(events.items)
         profiles = events.totals(tokens, values * events.weights([_SHORTLIST_SCALE]), self.vocabulary)
         places = tf.where(self.values.value > 0)
-        cells = tf.stack([places[:, 0], tf.cast(tf.gather_nd(self.tokens.value, places), tf.int64)], axis=1)
+        cells = tf.stack([places[:, 0], tf.cast(tf.gather_nd(read(self.tokens), places), tf.int64)], axis=1)
         vectors = tf.SparseTensor(
-            cells, tf.gather_nd(self.values.value, places), [self.items, self.vocabulary]
+            cells, tf.gather_nd(read(self.values), places), [self.items, self.vocabulary]
         )
         return (
             tf.transpose(tf.sparse.sparse_dense_matmul(vectors, tf.transpose(profiles))) * self.priors.value
@@ -99,7 +99,7 @@ class SimilarContent(Source):
         return {**super().get_config(), "width": self.width, "vocabulary": self.vocabulary}
 
     def _of(self, items: Tensor) -> tuple[Tensor, Tensor]:
-        return tf.gather(self.tokens.value, items), tf.gather(self.values.value, items)
+        return tf.gather(read(self.tokens), items), tf.gather(read(self.values), items)
 
 
 @register

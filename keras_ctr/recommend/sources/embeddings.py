@@ -10,7 +10,7 @@ from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
 from keras_ctr.layers.common import register
-from keras_ctr.recommend.sources.base import Histories, Interactions, Items, Source, Tensor
+from keras_ctr.recommend.sources.base import Histories, Interactions, Items, Source, Tensor, read
 
 _DIMENSIONS = 48
 _LATEST_EVENTS = 64
@@ -36,13 +36,13 @@ class Embeddings(Source):
         return tf.maximum(tf.matmul(users, self.vectors.value, transpose_b=True), 0) * self.priors.value
 
     def signals(self, history: Tensor, candidates: Tensor) -> Tensor:
-        return tf.matmul(tf.gather(self.vectors.value, candidates), self._means(history, _SCALES))
+        return tf.matmul(tf.gather(read(self.vectors), candidates), self._means(history, _SCALES))
 
     def _means(self, history: Tensor, scales: Any) -> Tensor:
         """`(users, dimensions, scales)`."""
         events = Histories.of(history, _LATEST_EVENTS)
         weights = events.weights(scales)[:, None]
-        terms = tf.gather(self.vectors.value, events.items)[..., None] * weights
+        terms = tf.gather(read(self.vectors), events.items)[..., None] * weights
         sums, totals = (
             tf.math.unsorted_segment_sum(x, events.owners, events.users) for x in (terms, weights)
         )

@@ -8,7 +8,7 @@ import scipy.sparse
 import tensorflow as tf
 
 from keras_ctr.layers.common import register
-from keras_ctr.recommend.sources.base import Histories, Interactions, Items, Source, Tensor
+from keras_ctr.recommend.sources.base import Histories, Interactions, Items, Source, Tensor, read
 
 _MOST_NEIGHBOURS, _FEWEST_NEIGHBOURS, _MOST_CELLS = 200, 10, 6_000_000
 _PAIRS_AT_ONCE = 5_000_000
@@ -75,14 +75,14 @@ class Neighbours(Source):
     def scores(self, history: Tensor) -> Tensor:
         events = Histories.of(history, _LATEST_EVENTS)
         neighbours, strengths = (
-            tf.gather(each.value, events.items) for each in (self.neighbours, self.strengths)
+            tf.gather(read(each), events.items) for each in (self.neighbours, self.strengths)
         )
         return events.totals(neighbours, strengths * events.weights([_SHORTLIST_SCALE]), self.items)
 
     def signals(self, history: Tensor, candidates: Tensor) -> Tensor:
         events = Histories.of(history, _LATEST_EVENTS)
         neighbours, wanted = (
-            tf.gather(self.neighbours.value, events.items),
+            tf.gather(read(self.neighbours), events.items),
             tf.gather(candidates, events.owners),
         )
         places = tf.minimum(tf.searchsorted(neighbours, wanted), self.width - 1)

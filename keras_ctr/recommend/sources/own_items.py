@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_ctr.layers.common import register
-from keras_ctr.recommend.sources.base import Histories, Interactions, Items, Source, Tensor
+from keras_ctr.recommend.sources.base import Histories, Interactions, Items, Source, Tensor, read
 
 _SCALES, _SHORTLIST_SCALE = (4, 16, 64, 256, np.inf), 256
 
@@ -45,5 +45,5 @@ class OwnItems(Source):
     def signals(self, history: Tensor, candidates: Tensor) -> Tensor:
         events = Histories.of(history)
         counts = events.totals_at(events.items[:, None], events.weights(_SCALES)[:, None], candidates)
-        returns = tf.gather(self.returns.value, candidates)[..., None]
+        returns = tf.gather(read(self.returns), candidates)[..., None]
         return tf.concat([tf.math.log1p(counts), tf.sign(counts[..., -1:]), returns], axis=-1)

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_ctr.layers.common import register
-from keras_ctr.recommend.sources.base import Histories, Interactions, Items, Source, Tensor
+from keras_ctr.recommend.sources.base import Histories, Interactions, Items, Source, Tensor, read
 
 # Shares of the log. An event counts exp(-share of the events that came after it / span).
 _SPANS = (np.inf, 0.2, 0.05, 0.01)
@@ -37,7 +37,7 @@ class Popular(Source):
 
     def signals(self, history: Tensor, candidates: Tensor) -> Tensor:
         events = Histories.of(history)
-        popularity = tf.math.log1p(tf.gather(self.counts.value, events.items)[:, 0])
+        popularity = tf.math.log1p(tf.gather(read(self.counts), events.items)[:, 0])
         terms = tf.stack(
             [tf.ones_like(popularity), popularity, popularity * (1 - tf.sign(events.ages))], axis=1
         )
@@ -45,5 +45,5 @@ class Popular(Source):
             tf.math.unsorted_segment_sum(terms, events.owners, events.users), 3, 1
         )
         of_users = tf.stack([tf.math.log1p(length), total / tf.maximum(length, 1), last], axis=1)
-        of_items = tf.math.log1p(tf.gather(self.counts.value, candidates))
+        of_items = tf.math.log1p(tf.gather(read(self.counts), candidates))
         return tf.concat([of_items, tf.repeat(of_users[:, None], tf.shape(candidates)[1], axis=1)], axis=-1)
