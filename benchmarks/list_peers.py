@@ -1,6 +1,6 @@
 """Other libraries' top ten on the splits of `benchmarks.recommending`. Each runs in its own environment.
 
-    python -m venv rectools && rectools/bin/pip install rectools pyarrow
+    python -m venv rectools && rectools/bin/pip install rectools "pyarrow<19"
     rectools/bin/python -m benchmarks.list_peers rectools beauty retail movielens
     python -m venv implicit && implicit/bin/pip install implicit pandas pyarrow
     implicit/bin/python -m benchmarks.list_peers implicit beauty retail movielens

@@ -14,6 +14,7 @@ from keras_ctr._common.checks import whole_number
 MISSING_INDEX = 0
 UNKNOWN_INDEX = 1
 FIRST_VALUE_INDEX = 2
+FIRST_AGE_ROW = 34  # In a time's table, after the missing time, 25 hours, 7 weekdays and the unknown age.
 
 Columns: TypeAlias = Mapping[str, "Column"]
 Tensor = Any

@@ -10,8 +10,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from keras_ctr.features.base import Tensor
-from keras_ctr.features.kinds.time import FIRST_AGE_ROW
+from keras_ctr.features.base import FIRST_AGE_ROW, Tensor
 from keras_ctr.features.quantiles import MISSING_NUMBER
 
 _STEPS = 8

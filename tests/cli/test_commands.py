@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 import keras_ctr as ctr
-from keras_ctr.cli.score_file import _as_text
+from keras_ctr.cli.score_file import _as_no_formula
 
 MARKUP, FORMULA = "<script>$\\x$</script>", "=1+1"
 EUROPEAN = {"sep": ";", "decimal": ",", "encoding": "cp1252", "index": False}
@@ -118,7 +118,7 @@ def test_predict_equals_the_export_and_writes_no_formula(cli, run, table, tmp_pa
 
 @given(st.text(alphabet="=+-@\t\r 1.e(A", max_size=5))
 def test_a_written_cell_is_a_number_or_cannot_start_a_formula(cell):
-    written = _as_text(cell)
+    written = _as_no_formula(cell)
     assert written in (cell, f"'{cell}")
     if written.lstrip().startswith(tuple("=+-@")):
         assert not np.isnan(float(written))

@@ -1,5 +1,7 @@
 """What a ranker learns from holds nothing of the basket that it is to predict."""
 
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -43,7 +45,9 @@ def lists_of(log, by_time):
     test = choices.latest(choices.chosen) if by_time else choices.last_baskets(choices.chosen)
     rounds = choices.rounds(test, by_time)[-1:]
     sources = [source for name, kind in SOURCES.items() if (source := kind.for_items(items, name))]
-    return training_lists(timeline, choices, rounds, sources, items), rounds[0].targets[: len(log)]
+    # The votes are one number a source, fitted on the targets as the ranker is.
+    with mock.patch("keras_ctr.recommend.training_lists.votes_for", np.ones_like):
+        return training_lists(timeline, choices, rounds, sources, items), rounds[0].targets[: len(log)]
 
 
 @pytest.mark.parametrize("by_time", [False, True])

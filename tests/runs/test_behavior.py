@@ -88,8 +88,10 @@ def test_events_at_or_after_a_rows_time_never_change_its_score(run, scores, sear
 
 def test_an_item_that_was_just_saved_gains_even_if_it_is_unknown(run):
     rows = LATER[:10].assign(item_id=[f"i99{number}9" for number in range(10)])
-    event = rows[6:7].assign(action="save", timestamp=rows["timestamp"][0] - 1)[list(BEHAVIOR)]
-    before, after = (run.predict(rows, behavior=log) for log in (event[:0], event))
+    log = LATER_BEHAVIOR[LATER_BEHAVIOR["timestamp"] < rows["timestamp"][0]].query("user_id == 'u900'")
+    log = log.assign(action=["view", "view", "view", "save"])
+    saved = log.assign(item_id=[*log["item_id"][:3], rows["item_id"][6]])
+    before, after = (run.predict(rows, behavior=each) for each in (log, saved))
     assert (after / before).argmax() == 6
     assert after[6] > 1.5 * before[6]
 

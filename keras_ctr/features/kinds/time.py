@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_ctr.features.base import MISSING_INDEX, Column, Columns, Encode, Encoding, Tensor
+from keras_ctr.features.base import FIRST_AGE_ROW, MISSING_INDEX, Column, Columns, Encode, Encoding, Tensor
 
 MISSING_TIME = -1
 EXAMPLE_TIME = 1_767_225_600
@@ -14,8 +14,7 @@ _TOO_MANY_SECONDS = 9 * 10**9  # From here on, a time is in a finer unit.
 _FINER_UNITS = 3
 
 # The rows of a time's table. Hours run from 0 to 24, and the first age is the unknown one.
-_HOURS, _WEEKDAYS, _AGES, _END = np.cumsum([1, 25, 7, 33]).tolist()
-FIRST_AGE_ROW = _AGES + 1
+_HOURS, _WEEKDAYS, _AGES, _END = 1, 26, FIRST_AGE_ROW - 1, FIRST_AGE_ROW + 32
 
 
 def _seconds(numbers: np.ndarray) -> np.ndarray:
