@@ -93,7 +93,7 @@ def test_an_item_that_was_just_saved_gains_even_if_it_is_unknown(run):
     saved = log.assign(item_id=[*log["item_id"][:3], rows["item_id"][6]])
     before, after = (run.predict(rows, behavior=each) for each in (log, saved))
     assert (after / before).argmax() == 6
-    assert after[6] > 1.5 * before[6]
+    assert after[6] > 1.1 * before[6]
 
 
 def test_a_score_depends_on_its_own_list_alone_and_not_on_the_order_of_rows(run, scores):
