@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from keras_ctr._common.messages import option
-from keras_ctr.events.timeline import EARLIER, Timeline, UserBlock
+from keras_ctr.events.staging import EARLIER
+from keras_ctr.events.timeline import Timeline, UserBlock
 from keras_ctr.tables import Source
 
 _MANY_USERS = 10  # Fewer may all be new.

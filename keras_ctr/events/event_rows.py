@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from keras_ctr.events.event_log import MISSING_CODE
 from keras_ctr.events.negatives import UnseenItems
-from keras_ctr.events.timeline import EARLIER, Timeline, UserBlock
+from keras_ctr.events.staging import EARLIER
+from keras_ctr.events.timeline import Timeline, UserBlock
 from keras_ctr.tables import Batch, Source
 from keras_ctr.tables.source import find_columns
 

@@ -6,28 +6,23 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from keras_ctr._common.messages import option
 from keras_ctr.events.event_log import MISSING_CODE, SortedEvents, run_starts
 from keras_ctr.events.recipe import Recipe
-from keras_ctr.features import Categorical, Column
-from keras_ctr.features.keys import NO_TIME, times_of
+from keras_ctr.events.staging import EARLIER, REMEMBERED, STOCK, Stager
+from keras_ctr.features import Column
+from keras_ctr.features.keys import NO_TIME
 from keras_ctr.features.kinds.shown import MAX_LIST_LENGTH
 from keras_ctr.features.kinds.time import as_request_times
 from keras_ctr.tables import Batch, Categories, Source
 from keras_ctr.tables.categories import to_categories
-from keras_ctr.tables.labels import labels_or_nan
 from keras_ctr.tables.lists import Windows
 from keras_ctr.tables.scratch import Scratch, write_parquet
 
-EARLIER = -1
 BLOCK_ROWS = 32_768
-_RECALLED_ROWS = 2**20
-_REMEMBERED, _STOCK = -2, -3  # The logs of a `Past`, while they are staged.
 _KEYS = ["who", "code", "at_time", "counts", "log", "place", "remembered", "row_name", "list"]
 
 _WITHOUT_COPIES = """
@@ -49,8 +44,8 @@ _LISTS = """
 _TOO_LONG = f"SELECT length, first_row FROM lists WHERE length > {MAX_LIST_LENGTH} ORDER BY first_row LIMIT 1"
 _SORTED = f"""
     SELECT events.* REPLACE (greatest(log, {EARLIER})::TINYINT AS log, coalesce(shown, at_time) AS at_time),
-        log = {_REMEMBERED} AS remembered, coalesce(code, {MISSING_CODE}) AS code
-    FROM events LEFT JOIN items USING (what) LEFT JOIN lists USING (list) WHERE log <> {_STOCK}
+        log = {REMEMBERED} AS remembered, coalesce(code, {MISSING_CODE}) AS code
+    FROM events LEFT JOIN items USING (what) LEFT JOIN lists USING (list) WHERE log <> {STOCK}
     ORDER BY who NULLS LAST, coalesce(shown, events.at_time), list, place"""
 
 
@@ -96,49 +91,26 @@ class Timeline:
         labelled: bool = True,
     ) -> None:
         assert recipe.item
-        self.recipe, self.name, self._labelled = recipe, logs[0].name, labelled
-        self._item, self._keys = (
-            recipe.item,
-            [name for name in (recipe.user, recipe.item, recipe.time) if name],
-        )
-        skipped = {recipe.user, recipe.item, *recipe.histories, *recipe.lists}
-        skipped |= {recipe.time} if recipe.scores_given_items else set()  # A list's rows share one.
-        self._kinds = {n: kind for n, kind in columns.items() if n not in skipped and not kind.sources}
-        self._kinds |= {name: Categorical() for name in recipe.histories.values() if name == recipe.action}
-        labels = [] if recipe.negatives or not labelled else list(recipe.tasks)
-        names = [*self._kinds, *labels, *([recipe.weight] if labelled and recipe.weight else [])]
-        self.stored = {name: f"c{number}" for number, name in enumerate(dict.fromkeys(names))}
-        described = [name for name in recipe.item_columns if name in self._kinds]
-        collected = [*described, *([recipe.action] if recipe.action and recipe.goal else [])]
-
+        self.recipe, self.name, stager = recipe, logs[0].name, Stager(recipe, columns, labelled)
+        self._keys, self.stored, described = stager.keys, stager.stored, stager.described
         past = earlier if isinstance(earlier, Past) else Past(earlier)
-        self._scratch, self._places = Scratch(), 0
+        self._scratch = Scratch()
         self._path, staged = self._scratch.folder / "sorted.parquet", self._scratch.folder / "staged"
         staged.mkdir()
         for number, log in enumerate(logs):
-            write_parquet(
-                self._read(
-                    log, number, [name for name in self.stored if name != recipe.action or recipe.goal]
-                ),
-                staged / f"log{number}.parquet",
-            )
+            write_parquet(stager.rows(log, number), staged / f"log{number}.parquet")
         if past.events is not None:
-            events = (
-                self._behavior(past.events)
-                if recipe.behavior
-                else self._read(past.events, EARLIER, collected)
-            )
-            write_parquet(events, staged / "earlier.parquet")
+            write_parquet(stager.earlier(past.events), staged / "earlier.parquet")
         with self._scratch.connect() as database:
             if past.remembered is not None:
                 logged = database.read_parquet(list(map(str, staged.iterdir())), union_by_name=True)
                 users = pa.table(logged.select("who").distinct())["who"].combine_chunks()
                 write_parquet(
-                    self._recalled(past.remembered, None if past.everyone else users),
+                    stager.recalled(past.remembered, None if past.everyone else users),
                     staged / "remembered.parquet",
                 )
             if past.stock is not None:
-                write_parquet(self._stocked(past.stock, described), staged / "stock.parquet")
+                write_parquet(stager.stocked(past.stock), staged / "stock.parquet")
             database.read_parquet(list(map(str, staged.iterdir())), union_by_name=True).create_view("staged")
             may_repeat = past.remembered is not None if recipe.behavior else any(past)
             database.sql(_WITHOUT_COPIES if may_repeat else "FROM staged").create_view("events")
@@ -146,7 +118,7 @@ class Timeline:
             usual = "count(*) DESC," if recipe.negatives else ""
             wanted = not recipe.scores_given_items
             database.execute(
-                _CATALOG.format(wanted=wanted, described=stored, usual=usual, remembered=_REMEMBERED)
+                _CATALOG.format(wanted=wanted, described=stored, usual=usual, remembered=REMEMBERED)
             )
             database.execute(_LISTS)
             self._check_lengths(database.sql(_TOO_LONG).fetchall())
@@ -166,89 +138,6 @@ class Timeline:
                 f"Row {row} of {self.name} is in a list of {length:,} rows, and the limit is "
                 f"{MAX_LIST_LENGTH:,}. Check that {self.recipe.request!r} names the rows shown together."
             )
-
-    def _read(self, log: Source, number: int, names: list[str]) -> Iterator[pa.Table]:
-        recipe, item = self.recipe, self._item
-        strict = self._labelled or number == EARLIER
-        has_clicks = recipe.counts_clicks and (strict or log.has(recipe.label))
-        request = [recipe.request] if recipe.request and recipe.lists and number != EARLIER else []
-        empty = True
-        for batch in log.batches([*self._keys, *request, *names, *[recipe.label] * has_clicks]):
-            counts = np.full(len(batch), not recipe.lacks_clicks(log) and not recipe.behavior)
-            if has_clicks:  # In rows to be scored, an empty label is an outcome that is not known yet.
-                counts = self._labels(batch, recipe.label, strict) > 0
-            elif recipe.negatives:  # A login or a search is no choice of an item.
-                counts = batch.ids(item).present()
-                if self._labelled and number != EARLIER and not counts.all():
-                    batch, counts = batch.take(np.flatnonzero(counts)), counts[counts]
-            if len(batch):
-                empty = False
-                users = _text(batch.users(recipe.user)) if recipe.user else pa.nulls(len(batch), pa.string())
-                staged = self._staged(batch, number, names, users, self._times(batch), counts)
-                yield _with_lists(staged, batch.ids(request[0]), number) if request else staged
-        if empty:
-            raise ValueError(
-                f"Column {item!r} is empty in every row of {log.name}, so no row says what a user chose. "
-                f"Check that {option('item')} names the right column."
-            )
-
-    def _times(self, batch: Batch) -> np.ndarray:
-        """Only a history needs every row's time."""
-        if not (time := self.recipe.time):
-            return np.full(len(batch), NO_TIME)
-        return batch.times(time) if self.recipe.histories or self.recipe.negatives else times_of(batch, time)
-
-    def _behavior(self, log: Source) -> Iterator[pa.Table]:
-        """Each event that has a user and says something, at the last instant that its rounded time allows."""
-        (user, item, time), unit = self._keys, self.recipe.resolution * 10**6
-        names = [name for name in self.recipe.histories.values() if name in self.stored]
-        for batch in log.batches([*self._keys, *names]):
-            users, times = batch.users(user), batch.times(time) // unit * unit + unit - 1
-            kept = users.present() & np.any([batch.ids(name).present() for name in (item, *names)], axis=0)
-            yield self._staged(batch, EARLIER, names, _text(users), times, kept).filter(kept)
-
-    def _recalled(self, remembered: Source, users: pa.Array | None) -> Iterator[pa.Table]:
-        """The remembered events of these users, or of all. The others cost a small table no sorting."""
-        user, _, time = self._keys
-        names = [name for name in self.stored if name != time and remembered.has(name)]
-        for number, batch in enumerate(remembered.batches([*self._keys, *names], _RECALLED_ROWS)):
-            wanted = np.asarray(pc.is_in(batch.arrow(user), batch.arrow(user) if users is None else users))
-            if wanted.any() or number == 0:  # Even a file of no rows needs its columns.
-                rows = np.flatnonzero(wanted) if wanted.any() else np.array([0])
-                batch, counts = batch.take(rows), np.ones(len(rows), bool)
-                who, times = _text(batch.categories(user)), batch.times(time)
-                yield self._staged(batch, _REMEMBERED, names, who, times, counts).filter(wanted[rows])
-
-    def _stocked(self, stock: Source, names: list[str]) -> Iterator[pa.Table]:
-        for batch in stock.batches([self._item, *names]):
-            nobody, always = pa.nulls(len(batch), pa.string()), np.full(len(batch), np.iinfo(np.int64).min)
-            yield self._staged(batch, _STOCK, names, nobody, always, np.zeros(len(batch), bool))
-
-    def _staged(
-        self, batch: Batch, log: int, names: list[str], users: pa.Array, times: np.ndarray, counts: np.ndarray
-    ) -> pa.Table:
-        places = np.arange(self._places, self._places + len(batch))
-        self._places += len(batch)
-        row_names = np.asarray(batch.row_names)
-        cells = {"who": users, "what": _text(batch.ids(self._item)), "at_time": times, "counts": counts}
-        cells |= {
-            "log": np.full(len(batch), log, np.int8),
-            "place": places,
-            "list": np.zeros(len(batch), np.int64),
-        }
-        cells["row_name"] = row_names.astype(np.int64) if row_names.dtype.kind in "iu" else places
-        if self.recipe.action in self.stored:  # The column must exist even if no event has come yet.
-            cells[self.stored[self.recipe.action]] = pa.nulls(len(batch), pa.string())
-        return pa.table(cells | {self.stored[name]: self._plain(batch, name) for name in names})
-
-    def _plain(self, batch: Batch, name: str) -> Any:
-        if name in self._kinds:
-            return self._kinds[name].plain(batch, name)
-        return batch.weights(name) if name == self.recipe.weight else self._labels(batch, name, True)
-
-    def _labels(self, batch: Batch, name: str, strict: bool) -> np.ndarray:
-        read = Batch.labels if strict and not self.recipe.other_labels else labels_or_nan
-        return read(batch, name, self.recipe.tasks[name])
 
     def blocks(self, columns: Iterable[str] = ()) -> Iterator["UserBlock"]:
         """Consecutive whole users, with what it takes to make these columns."""
@@ -279,22 +168,6 @@ class Timeline:
             rows = np.flatnonzero(block.is_latest(length) & ~block.anonymous)
             times = {self._keys[2]: pa.array(block.times[rows], pa.timestamp("ns"))}
             yield pa.table(dict(block.batch(rows, names, times).cells)).select(names)
-
-
-def _with_lists(staged: pa.Table, requests: Categories, log: int) -> pa.Table:
-    """Numbers the lists by a hash of the log, the user and the request. A row with no request is alone."""
-    users = to_categories(staged["who"].combine_chunks())
-    ours, theirs = (
-        pd.util.hash_array(each.values.to_numpy(zero_copy_only=False), categorize=False)[each.codes]
-        for each in (requests, users)
-    )
-    ours = np.where(requests.present(), ours, staged["place"].to_numpy().astype(np.uint64))
-    keys = pd.util.hash_array(pd.util.hash_array(ours + np.uint64(log)) + theirs).view(np.int64)
-    return staged.set_column(staged.column_names.index("list"), "list", pa.array(keys | 1))
-
-
-def _text(cells: Categories) -> pa.Array:
-    return pc.if_else(cells.present(), cells.text(), None)
 
 
 class UserBlock(SortedEvents):

@@ -10,7 +10,8 @@ import tensorflow as tf
 
 from keras_ctr._common.messages import progress
 from keras_ctr.evaluation.scoring import check_scores, check_weights
-from keras_ctr.events.timeline import EARLIER, Timeline, UserBlock
+from keras_ctr.events.staging import EARLIER
+from keras_ctr.events.timeline import Timeline, UserBlock
 from keras_ctr.export.lists import USER_INPUTS, Filters, Request, as_frame
 from keras_ctr.features.kinds.history import MAX_HISTORY_LENGTH
 from keras_ctr.recommend.lister import Lister

@@ -11,7 +11,8 @@ import pyarrow as pa
 from keras_ctr._common.checks import whole_number
 from keras_ctr._common.messages import option, options
 from keras_ctr.events.sessions import as_session
-from keras_ctr.events.timeline import EARLIER, Timeline
+from keras_ctr.events.staging import EARLIER
+from keras_ctr.events.timeline import Timeline
 from keras_ctr.export.description import Description
 from keras_ctr.export.lists import Filters, after_items, check_known, ids_of, without_events
 from keras_ctr.export.samples import Sample

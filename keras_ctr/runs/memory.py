@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from keras_ctr.events.timeline import EARLIER, Timeline
+from keras_ctr.events.staging import EARLIER
+from keras_ctr.events.timeline import Timeline
 from keras_ctr.features import Schema
 from keras_ctr.recommend.passed import PASSED, passed_events, stored_events
 from keras_ctr.runs.offer import keyed_table, overlaid
