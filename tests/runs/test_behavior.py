@@ -257,7 +257,7 @@ def test_the_commands_train_score_and_update_from_two_files(tmp_path, capsys):
     roles = (
         "--label clicked --user user_id --item item_id --time timestamp --action action --request search_id"
     )
-    cli("train", *old, *roles.split(), "--join", tmp_path / "items.csv", "--out", folder)
+    cli("train", *old, *roles.split(), "--join", tmp_path / "items.csv", "--epochs", 3, "--out", folder)
 
     run = ctr.Run.load(folder)
     assert {"dnn", "din", "dien"} < run.metrics["models"].keys()

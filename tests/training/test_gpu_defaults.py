@@ -65,7 +65,9 @@ def test_every_model_learns_under_xla_and_outlasts_an_overflow(name, precision):
     assert not scales_loss or (np.diff(scales) < 0).any()
     assert all(np.isfinite(weight.numpy()).all() for weight in model.weights)
     assert {output.dtype for output in model.outputs} == {"float32"}
-    assert np.median(losses[-30:]) < 0.9 * losses[0]  # Once the rows are learned by heart, single steps spike.
+    assert (
+        np.median(losses[-30:]) < 0.9 * losses[0]
+    )  # Once the rows are learned by heart, single steps spike.
 
 
 @pytest.mark.slow
