@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from keras_ctr import agents, data, datasets, evaluation, export, layers, models, optimizers
     from keras_ctr._cpu.switch import use_kernels
     from keras_ctr.clicks.calibrating import calibrate
+    from keras_ctr.estimators import CTRClassifier, CTRRegressor
     from keras_ctr.evaluation import evaluate, explain, predict
     from keras_ctr.models.warm_starting import warm_start
     from keras_ctr.runs.run import Run
@@ -40,6 +41,8 @@ if TYPE_CHECKING:
     from keras_ctr.training.hardware import choose_precision
 
 __all__ = [
+    "CTRClassifier",
+    "CTRRegressor",
     "Categorical",
     "Columns",
     "Cross",
@@ -78,6 +81,8 @@ __all__ = [
 ]
 
 _HOMES = {
+    "CTRClassifier": "estimators",
+    "CTRRegressor": "estimators",
     "Files": "tables",
     "Join": "tables",
     "Run": "runs.run",

@@ -11,23 +11,16 @@ MODELS = {
     name.lower(): name
     for name in (
         *("AFM", "AutoInt", "DIN", "DIEN", "BST", "SIM", "FM", "NFM", "DeepFM", "WideDeep", "DNN", "DCN"),
-        *("FinalMLP", "MaskNet", "SharedBottom", "MMoE", "PLE", "ESMM"),
+        *("FinalMLP", "MaskNet", "TabM", "SharedBottom", "MMoE", "PLE", "ESMM"),
     )
 }
 AUTO = "auto"
 NEED_HISTORY = ("din", "dien", "bst", "sim")
 SEVERAL_TASKS = ("sharedbottom", "mmoe", "ple", "esmm")
 
-# The candidates of "auto", as differences from the models' signatures. They penalise id embeddings by
-# different amounts, since that is what makes their errors differ.
+# The candidates of "auto", as differences from the models' signatures.
+CANDIDATES: dict[str, dict[str, Any]] = {"tabm": {}, "din": {}}
 _SMALL_TOWER = {"hidden_units": (128, 64), "batch_norm": False, "dropout": 0.0}
-CANDIDATES: dict[str, dict[str, Any]] = {
-    "dnn": _SMALL_TOWER,
-    "afm": {},
-    "din": {},
-    "dcn": _SMALL_TOWER | {"num_layers": 2, "minibatch_l2": 10.0},
-    "widedeep": _SMALL_TOWER | {"embedding_dim": 8, "dropout": 0.3, "minibatch_l2": 50.0},
-}
 # With a log of behavior they are pooling, DIN and DIEN. An event joins several columns, so each is narrow.
 # The signals hold the counts and ages already, and leave ids little to say.
 _NARROW = _SMALL_TOWER | {"embedding_dim": 8, "activation": "relu", "minibatch_l2": 2000.0}

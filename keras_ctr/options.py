@@ -106,7 +106,7 @@ class Fitting:
         patience: As for `fit`.
         batch_size: As for `fit`.
         learning_rate: As for `fit`.
-        budget: The seconds that `model="auto"` may spend on its candidates. By default, it suits the table.
+        budget: The seconds that `model="auto"` may train for. By default, it suits the table.
         precision: A Keras dtype policy. "auto" is the GPU's 16-bit type, or float32 on a CPU. The trained
             model is always float32.
         xla: As for `fit`.

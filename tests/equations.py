@@ -98,3 +98,15 @@ def layer_norm(x, gain, shift):
 def mask_block(x, v, wide_kernel, wide_bias, mask_kernel, mask_bias, kernel, gain, shift):
     mask = np.maximum(x @ wide_kernel + wide_bias, 0) @ mask_kernel + mask_bias
     return np.maximum(layer_norm((mask * v) @ kernel, gain, shift), 0)
+
+
+def ensemble_members(layer, x, offset):
+    """The logit of each of TabM's members."""
+    logits = []
+    for m in range(layer.members):
+        hidden = x
+        for weights in zip(layer.input_scales, layer.kernels, layer.output_scales, layer.biases, strict=True):
+            before, kernel, after, bias = (each.numpy() for each in weights)
+            hidden = np.maximum((hidden * before[:, m]) @ kernel * after[m] + bias[m], 0)
+        logits.append(hidden @ layer.heads.numpy()[m, :, 0] + layer.bias.numpy()[0] + offset)
+    return layer.center.numpy() + layer.spread.numpy() * np.array(logits)

@@ -5,11 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 import keras_ctr as ctr
 
 PARTS = ("train", "valid", "test")
+_FOLDS, _FEWEST_FOR_ONE_SPLIT = 5, 50_000
 
 
 class Table(NamedTuple):
@@ -25,7 +27,10 @@ def _data(name: str) -> Path:
 
 
 def _split(rows: pd.DataFrame) -> tuple[pd.DataFrame, ...]:
-    rows = rows.sample(frac=1, random_state=0)
+    return _cut(rows.sample(frac=1, random_state=0))
+
+
+def _cut(rows: pd.DataFrame) -> tuple[pd.DataFrame, ...]:
     first, second = len(rows) * 7 // 10, len(rows) * 8 // 10
     return rows[:first], rows[first:second], rows[second:]
 
@@ -46,6 +51,20 @@ TABLES = {
     "frappe": Table("clicked", ctr.datasets.load_frappe, all_categories=True),
     "census": Table("income_50k", _parquet("census_kdd", "never_married", "instance_weight")),
 }
+
+
+def folds(name: str, folder: Path) -> list[list[Path]]:
+    """A table of under 50,000 rows has five, which test each row once. The first is that of `files`."""
+    paths = files(name, folder)
+    rows = pd.concat(map(pd.read_parquet, paths), ignore_index=True)
+    if len(rows) >= _FEWEST_FOR_ONE_SPLIT:
+        return [paths]
+    others = [[folder / f"{name}-{fold}-{part}.parquet" for part in PARTS] for fold in range(1, _FOLDS)]
+    for fold, own in enumerate(others, 1):
+        turned = rows.take(np.roll(np.arange(len(rows)), len(rows) * fold // _FOLDS))
+        for path, part in zip(own, _cut(turned), strict=True):
+            part.to_parquet(path, index=False)
+    return [paths, *others]
 
 
 def files(name: str, folder: Path) -> list[Path]:

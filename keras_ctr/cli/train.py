@@ -47,6 +47,7 @@ def train(
     ] = None,
     behavior: options.Behavior = None,
     force: options.Force = False,
+    report: Annotated[bool, option("Draw the report, with the columns' importance.")] = True,
     categorical: Annotated[Texts, option("Read these as categories.", COLUMNS, "A,B")] = None,
     numeric: Annotated[Texts, option("Read these as numbers.", COLUMNS, "A,B")] = None,
     multi_valued: Annotated[
@@ -89,7 +90,7 @@ def train(
         int, option("The length of the measured and exported list; 0 for none.", LOGS, "N", min=0)
     ] = 10,
     sources: Annotated[
-        Texts, option("The recommender's sources to try. By default, the counted ones.", LOGS, "A,B")
+        Texts, option("The recommender's sources to try. By default, all but two_tower.", LOGS, "A,B")
     ] = None,
     embedding_dim: Annotated[int | None, option("Numbers in an embedding.", MODEL, "N", min=1)] = None,
     dropout: Annotated[float | None, option("The dropout rate.", MODEL, "X", min=0, max=0.99)] = None,
@@ -111,7 +112,7 @@ def train(
     ] = Fitting.patience,
     batch_size: Annotated[int | None, option("By default, to suit the table.", FIT, "N", min=1)] = None,
     learning_rate: Annotated[float | None, option("By default, to suit the model.", FIT, "X", min=0)] = None,
-    budget: Annotated[float | None, option("Time for the candidates of auto.", FIT, "SECONDS")] = None,
+    budget: Annotated[float | None, option("The most time that auto trains for.", FIT, "SECONDS")] = None,
     task_weights: Annotated[Texts, option("A factor on a label's loss.", FIT, "LABEL=X")] = None,
     negative_sample_rate: Annotated[float, option("Train on this share of the non-clicks.", FIT, "X")] = 1.0,
     seed: Annotated[int, option("Fixes splits, sampling and weights.", FIT, "N", min=0, max=2**31 - 1)] = 0,
@@ -241,6 +242,7 @@ def train(
                 ),
                 negative_sample_rate=negative_sample_rate,
             ),
+            report=report,
             out=out,
             force=force,
             seed=seed,

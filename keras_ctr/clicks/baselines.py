@@ -1,41 +1,29 @@
 """The simple models that a run is shown beside."""
 
 import dataclasses
-from functools import partial
+import time
 
 import keras
 import numpy as np
 
+from keras_ctr.clicks.blending import LINEAR
 from keras_ctr.clicks.calibrating import fit_platt
+from keras_ctr.clicks.linear import solve_linear
 from keras_ctr.clicks.trainer import Trainer
 from keras_ctr.evaluation.metrics import summarize
 from keras_ctr.evaluation.results import Result
 from keras_ctr.features import Schema
-from keras_ctr.layers import Linear
 from keras_ctr.model_choice import AUTO, builders
 from keras_ctr.training.defaults import small_batch_factor
 
-# Once a linear model's validation score has fallen, it does not recover.
-_LINEAR_SETTINGS = {"patience": 1, "verbose": False}
-_LINEAR_EPOCHS = 20
 WITHOUT_BEHAVIOR = "dnn without behavior"
-
-
-def _linear_model(schema: Schema, task: str) -> keras.Model:
-    inputs = schema.inputs()
-    activation, name = ("sigmoid", "probability") if task == "binary" else ("linear", "prediction")
-    last = keras.layers.Activation(activation, dtype="float32", name=name)
-    return keras.Model(inputs, last(Linear(schema, dtype="float32", name="weights")(inputs)))
 
 
 def fit_linear(trainer: Trainer, schema: Schema) -> tuple[keras.Model, Result]:
     """Logistic or linear regression with a weight for every value."""
-    build = partial(_linear_model, task=trainer.recipe.task)
-    rate = 0.3 / max(len(schema), 10)  # A step moves the score by every column's weight.
-    epochs = _LINEAR_EPOCHS if trainer.rows < 1_000_000 else min(trainer.epochs, _LINEAR_EPOCHS)
-    return trainer.fit(
-        "linear", build, schema, keep=False, learning_rate=rate, epochs=epochs, **_LINEAR_SETTINGS
-    )
+    started, (train, held_out, _), task = time.monotonic(), trainer.encoded, trainer.recipe.task
+    model = solve_linear(train, held_out.valid, schema, task).model(schema, task)
+    return model, trainer.measure(LINEAR, model, [], time.monotonic() - started)
 
 
 def constant_baseline(like: Result, mean_label: float, task: str) -> dict[str, Result]:
@@ -74,7 +62,7 @@ def without_behavior(trainer: Trainer, schema: Schema) -> dict[str, Result]:
     events = recipe.histories.keys()
     blind = schema.only(name for name in schema if not events & {name, *schema[name].sources})
     build = builders(AUTO, recipe.tasks, {}, behavior=True)["dnn"]
-    factor = small_batch_factor(trainer.batch_size)
+    factor = small_batch_factor(trainer.batch_size())
     _, result = trainer.fit("blind", build, blind, keep=False, rate_factor=factor, patience=1, verbose=False)
     return {WITHOUT_BEHAVIOR: _calibrated(result, recipe.task)}
 

@@ -13,7 +13,7 @@ from keras_ctr.layers import Blend
 
 # The weights are drawn to shares that add up to 1, with this many nats. That decides only where rows are few,
 # and there a linear model is the safest, so its share is half.
-_PRIOR, _LINEAR = 10.0, "linear"
+_PRIOR, LINEAR = 10.0, "linear"
 _LEAST_WEIGHT = 0.05
 
 
@@ -25,7 +25,7 @@ def blend_weights(outcomes: Mapping[str, Outcomes], task: str, kept: str) -> dic
     logits = np.array([each.scores for each in outcomes.values()], np.float64)
     logits = logit(logits.clip(1e-7, 1 - 1e-7)) if task == "binary" else logits
     variance = np.mean((logits - labels) ** 2, axis=1).min() + 1e-12
-    shares = np.array([len(logits) - 1 if name == _LINEAR else 1 for name in outcomes], float)
+    shares = np.array([len(logits) - 1 if name == LINEAR else 1 for name in outcomes], float)
     shares /= shares.sum()
 
     def loss_and_slope(log_weights: np.ndarray) -> tuple[float, np.ndarray]:

@@ -2,10 +2,11 @@
 
 import dataclasses
 from collections.abc import Mapping
+from itertools import pairwise
 
 from keras_ctr._common.messages import say
 from keras_ctr.clicks.encoding import EncodedParts, encode_parts
-from keras_ctr.data.holding_out import PARTS, Part, Splitter, choose_split
+from keras_ctr.data.holding_out import PARTS, Part, Splitter, choose_split, count_rows
 from keras_ctr.data.planning import Plan
 from keras_ctr.data.training_rows import TrainingRows
 from keras_ctr.events.recipe import Recipe
@@ -18,6 +19,7 @@ from keras_ctr.features.leaks import needed_by
 from keras_ctr.options import Columns
 from keras_ctr.tables import Source
 
+_FEWEST_TO_SPLIT = 100
 _HELD_OUT = {"random": "drawn at random", "time": "the latest", "last": "users' last"}
 
 
@@ -38,13 +40,17 @@ class Prepared:
 
 
 def prepare(
-    rows: TrainingRows, split: str | None, columns: Columns, negative_sample_rate: float = 1.0
+    rows: TrainingRows,
+    split: str | None,
+    columns: Columns,
+    negative_sample_rate: float = 1.0,
+    tests: bool = True,
 ) -> Prepared:
     """Splits the rows, adapts the schema to the training part, and encodes every part."""
     given, plan, timeline = rows
     recipe, kinds = plan.recipe, plan.kinds
     split = choose_split(split, recipe.time, recipe.user)
-    parts = divide(given, recipe, timeline, split, plan.dependence)
+    parts = divide(given, recipe, timeline, split, plan.dependence, tests)
     expiring = _expiring(kinds, plan, parts)
     left_out = plan.left_out | {
         name: f"Column {name!r} holds ids that the held-out rows all but never repeat." for name in expiring
@@ -71,7 +77,7 @@ def prepare(
         schema,
         parts,
         encoded,
-        held_out_parts(given),
+        held_out_parts(given, parts),
         notes,
         list(rates),
         left_out,
@@ -90,16 +96,37 @@ def _expiring(kinds: Mapping[str, Column], plan: Plan, parts: Mapping[str, Part]
 
 
 def divide(
-    given: dict[str, Source], recipe: Recipe, timeline: Timeline | None, split: str, dependence: Dependence
+    given: dict[str, Source],
+    recipe: Recipe,
+    timeline: Timeline | None,
+    split: str,
+    dependence: Dependence,
+    tests: bool = True,
 ) -> dict[str, Part]:
+    """Without `tests`, the validation rows stand in for the test rows."""
     splitter = Splitter(recipe.tasks, split, recipe.weight, recipe.time, recipe.user, recipe.seed)
     if timeline is None or recipe.lists:
         splitter = dataclasses.replace(splitter, dependence=dependence)
-    return splitter.split_rows(given) if timeline is None else splitter.split_events(timeline, list(given))
+    if tests:
+        return (
+            splitter.split_rows(given) if timeline is None else splitter.split_events(timeline, list(given))
+        )
+    if timeline:
+        raise ValueError("test=False is for tables. An event log needs test rows, so leave it out.")
+    if (
+        "valid" not in given
+        and (whole := count_rows(given["train"], recipe.tasks, recipe.weight)).rows < _FEWEST_TO_SPLIT
+    ):
+        return dict.fromkeys(PARTS, whole)
+    parts = splitter.split_rows(given, PARTS[:2])
+    return parts | {"test": parts["valid"]}
 
 
-def held_out_parts(given: Mapping[str, Source]) -> list[str]:
-    return [name for name in PARTS if name not in given]
+def held_out_parts(given: Mapping[str, Source], parts: Mapping[str, Part]) -> list[str]:
+    """The parts that were taken out of the training table."""
+    return [
+        name for before, name in pairwise(PARTS) if name not in given and parts[name] is not parts[before]
+    ]
 
 
 def describe_rows(recipe: Recipe, parts: Mapping[str, Part], split: str | None) -> list[str]:
@@ -107,7 +134,14 @@ def describe_rows(recipe: Recipe, parts: Mapping[str, Part], split: str | None) 
     notes = [
         f"Rows: {train.rows:,} for training, {valid.rows:,} for validation and {test.rows:,} for testing."
     ]
-    if split:
+    if test is valid:
+        notes = [
+            f"Rows: {train.rows:,} for training and {valid.rows:,} for validation. There are no test rows, "
+            "so the test figures are those of validation, and a little too good."
+        ]
+    if valid is train:
+        notes = [f"{train.rows:,} rows are too few to hold any out, so all figures are those of training."]
+    elif split:
         notes[0] += f" Held-out rows are {_HELD_OUT[split]}."
     for label, facts in train.labels.items():
         if recipe.tasks[label] == "binary":

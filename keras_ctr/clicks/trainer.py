@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -22,7 +23,7 @@ from keras_ctr.features.base import digest
 from keras_ctr.layers.graph import funnels_of, output_bias
 from keras_ctr.model_choice import MODELS, Builder
 from keras_ctr.options import Fitting
-from keras_ctr.training.defaults import default_batch_size, default_learning_rate
+from keras_ctr.training.defaults import default_batch_size, default_learning_rate, is_ensemble
 from keras_ctr.training.fitting import checked_tasks, fit_encoded
 from keras_ctr.training.hardware import Devices, choose_precision, dtype_policy, gpu_details
 
@@ -45,12 +46,12 @@ class Trainer:
         devices: Devices,
         folder: Folder | None,
         names: list[str],
+        callbacks: Sequence[keras.callbacks.Callback] = (),
     ) -> None:
         self.recipe, self.devices, self.rows = prepared.recipe, devices, prepared.parts["train"].rows
         self._parts, self._fitting, self._folder = prepared.parts, fitting, folder
-        self.epochs, self._encoded = fitting.epochs, prepared.encoded
+        self.encoded, self._callbacks = prepared.encoded, callbacks
         self._precision = choose_precision(fitting.precision)
-        self.batch_size = fitting.batch_size or default_batch_size(self.rows, on_gpu=bool(gpu_details()))
         # Differs between runs whose checkpoints must not be mixed. How long to go on may change.
         settings = dataclasses.replace(
             fitting, epochs=1, patience=1, budget=None, resume=False, tensorboard=False
@@ -65,7 +66,11 @@ class Trainer:
         if folder:
             self._announce_start(folder)
         replicas = f" on {devices.strategy.num_replicas_in_sync} replicas" if devices.strategy else ""
-        say(f"Training in {self._precision}{replicas}, with batches of {self.batch_size:,}.")
+        size = self.batch_size(ensemble=names[0] == "tabm")
+        say(f"Training in {self._precision}{replicas}, with batches of {size:,}.")
+
+    def batch_size(self, ensemble: bool = False) -> int:
+        return self._fitting.batch_size or default_batch_size(self.rows, bool(gpu_details()), ensemble)
 
     @property
     def mean_label(self) -> float:
@@ -75,7 +80,7 @@ class Trainer:
         """A trainer of one of several labels, on the rows that have it."""
         alone, task = copy.copy(self), self.recipe.tasks[label]
         alone.recipe = dataclasses.replace(self.recipe, label=label, task=task, other_labels={})
-        alone._encoded = self._encoded.with_label(label)
+        alone.encoded = self.encoded.with_label(label)
         alone._key = f"{self._key}-{digest(label)}"
         return alone
 
@@ -88,7 +93,7 @@ class Trainer:
         rate_factor: float | None = None,
         **settings: Any,
     ) -> tuple[keras.Model, Result]:
-        """Trains a model. If it is to be kept, it comes back in float32, undistributed and uncompiled."""
+        """Trains a model. One that is kept gets the user's callbacks, and is left uncompiled in float32."""
         recipe, fitting, folder, started = self.recipe, self._fitting, self._folder, time.monotonic()
         with self.devices.scope():
             model = self._build(name, build, schema, self._precision)
@@ -100,19 +105,21 @@ class Trainer:
             "learning_rate": fitting.learning_rate or default_rate,
         }
         settings = {**own, "verbose": messages.verbose.get(), **settings}
+        if keep:
+            settings["callbacks"] = [*settings.get("callbacks", ()), *self._callbacks]
         if folder and fitting.tensorboard and self.devices.is_chief:
             board = keras.callbacks.TensorBoard(str(folder.tensorboard / name), write_graph=False)
             settings["callbacks"] = [*settings.get("callbacks", ()), board]
         checked_tasks(model, recipe.tasks, self._parts["train"].source)
         history = fit_encoded(
             model,
-            self._encoded.train,
-            self._encoded.held_out.valid,
+            self.encoded.train,
+            self.encoded.held_out.valid,
             tasks=recipe.tasks,
             weight=recipe.weight,
-            terms=self._encoded.terms,
+            terms=self.encoded.terms,
             task_weights=fitting.task_weights if recipe.other_labels else None,
-            batch_size=self.batch_size,
+            batch_size=self.batch_size(is_ensemble(model)),
             xla=fitting.xla,
             checkpoint=checkpoint,
             seed=recipe.seed,
@@ -133,7 +140,7 @@ class Trainer:
         held_out: HeldOut | None = None,
     ) -> Result:
         """A model of another schema needs the `held_out` rows in its own encoding."""
-        (valid, test, _), recipe = held_out or self._encoded.held_out, self.recipe
+        (valid, test, _), recipe = held_out or self.encoded.held_out, self.recipe
         return measure(name, model, recipe.tasks, recipe.weight, valid, test, epochs=epochs, seconds=seconds)
 
     def calibrated(self, model: keras.Model, result: Result) -> tuple[keras.Model, Result]:
@@ -156,11 +163,19 @@ class Trainer:
             raise TypeError(f"The function {name} must return a keras.Model, but returned {model!r}.")
         if model.name.startswith("functional"):
             model.name = name
-        for label, task in self.recipe.tasks.items() if name in (*MODELS, "linear") else ():
-            # Small steps would never get as far as a mean in the thousands.
-            if task == "regression" and (bias := output_bias(model, label)) is not None:
-                bias.assign([self._parts["train"].labels[label].mean])
+        for label, task in self.recipe.tasks.items() if name in MODELS else ():
+            if task == "regression":  # Small steps would never get as far as a mean in the thousands.
+                self._set_units(model, label)
         return model
+
+    def _set_units(self, model: keras.Model, label: str) -> None:
+        mean = self._parts["train"].labels[label].mean
+        if is_ensemble(model):
+            towers = model.get_layer("towers")
+            towers.center.assign(mean)
+            towers.spread.assign(self.encoded.train.targets.labels[label].std(dtype="float64") or 1.0)
+        elif (bias := output_bias(model, label)) is not None:
+            bias.assign([mean])
 
     def _announce_start(self, folder: Folder) -> None:
         checkpoints = [path.name for path in folder.unfinished.glob("*.npz")]

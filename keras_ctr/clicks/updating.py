@@ -16,7 +16,7 @@ from keras_ctr.clicks.waiting_rows import WAITING, WithWaiting
 from keras_ctr.data.holding_out import count_rows
 from keras_ctr.data.training_rows import TrainingRows
 from keras_ctr.evaluation.intervals import METRICS, gain
-from keras_ctr.evaluation.results import METRIC_NAMES, Result, add_attention
+from keras_ctr.evaluation.results import METRIC_NAMES, Result
 from keras_ctr.evaluation.unknown_values import EXPIRING, read_expiring
 from keras_ctr.features import Schema
 from keras_ctr.features.base import FIRST_VALUE_INDEX
@@ -67,7 +67,7 @@ def update_clicks(
         schema,
         parts,
         encoded,
-        held_out_parts(given),
+        held_out_parts(given, parts),
         notes,
         dependence=dependence,
     )
@@ -76,7 +76,6 @@ def update_clicks(
 
     newer, result = trainer.fit("updated", lambda wider: rebuilt_on(model, wider), schema, rate_factor=_PACE)
     newer, result = trainer.calibrated(newer, result)
-    add_attention(result, newer, parts["test"].source)
 
     objections = [
         sentence

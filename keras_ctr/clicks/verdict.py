@@ -3,8 +3,8 @@
 import dataclasses
 import itertools
 import json
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from typing import Any
 from warnings import catch_warnings
 
@@ -20,8 +20,8 @@ from keras_ctr.clicks.waiting_rows import WAITING, waiting_table
 from keras_ctr.evaluation.importance import permutation_importance
 from keras_ctr.evaluation.intervals import Z, gain
 from keras_ctr.evaluation.metrics import concerns, summarize
-from keras_ctr.evaluation.report import render_report
-from keras_ctr.evaluation.results import METRIC_NAMES, Result, compare, selection_score
+from keras_ctr.evaluation.report import Notes, render_report
+from keras_ctr.evaluation.results import METRIC_NAMES, Result, add_attention, compare, selection_score
 from keras_ctr.evaluation.unknown_values import EXPIRING, expiring_columns
 from keras_ctr.features import Schema
 from keras_ctr.tables import Source, open_table
@@ -41,10 +41,16 @@ def with_verdict(
     baselines: Baselines,
     notes: list[str],
     extra: Mapping[str, Any],
+    report: bool = True,
 ) -> Trained:
-    """Gathers the metrics and the report. `extra` adds metrics."""
+    """Gathers the metrics and the report. `extra` adds metrics.
+
+    Without `report`, the columns' importance waits until someone asks for the report after all.
+    """
     recipe, test = prepared.recipe, prepared.parts["test"]
-    importance = permutation_importance(model, test.source, test.rows, recipe.tasks, recipe.weight)
+    importance = cache(
+        partial(permutation_importance, model, test.source, test.rows, recipe.tasks, recipe.weight)
+    )
     by_label: dict[str, dict[str, Any]] = {}
     warnings, doubts, gains = [], [], []
     groups = None if recipe.user or winner.others else prepared.dependence.keys(test.source)
@@ -59,8 +65,7 @@ def with_verdict(
             "valid": own.valid,
             "models": {result.name: result.of(label).to_record() for result in results},
             "baselines": {name: result.to_record() for name, result in baselines[label].items()},
-            "importance": importance[label],
-        }
+        } | ({"importance": importance()[label]} if report else {})
         if "mrr" in own.test:
             by_label[label]["order_shown"] = order_shown(prepared, prepared.encoded.held_out.test, label)
         simple = dict(itertools.islice(baselines[label].items(), 2))
@@ -88,10 +93,28 @@ def with_verdict(
         "warnings": warnings,
     }
     metrics["verdict"] = {"fit_to_ship": not against, "reasons": against or gains}
-    slices = {} if winner.others else _slices(prepared, winner, list(importance[recipe.label]))
-    report = partial(render_report, prepared.name, notes, Schema.from_model(model), results, by_label, slices)
+
+    def renderer() -> Callable[[dict[str, Any]], str]:
+        """Reads all that the report needs of the rows, whose files may be gone when it is drawn."""
+        if winner.attention is None:
+            add_attention(winner, model, test.source)
+        slices = {} if winner.others else _slices(prepared, winner, list(importance()[recipe.label]))
+        sections = {label: by_label[label] | {"importance": importance()[label]} for label in by_label}
+        row = prepared.encoded.held_out.test.pool(0).map(lambda array: array[:1].copy()).inputs
+        return partial(
+            render_report, prepared.name, _listed(prepared, notes), model, row, results, sections, slices
+        )
+
+    draw = renderer() if report else lambda all_metrics: renderer()(all_metrics)
     rows = {name: {"rows": part.rows, "positives": part.clicks} for name, part in prepared.parts.items()}
-    return Trained(model, json.loads(to_json(metrics)), report, rows, _tables(prepared, model))
+    return Trained(model, json.loads(to_json(metrics)), draw, rows, _tables(prepared, model))
+
+
+def _listed(prepared: Prepared, notes: list[str]) -> Notes:
+    """Leaks and ids that were left out come first, and then drift."""
+    serious = [*prepared.left_out.values(), *prepared.encoded.held_out.drift]
+    cautions = [note for start in serious for note in notes if note.startswith(start)]
+    return Notes(cautions, [note for note in notes if note not in cautions])
 
 
 def _tables(prepared: Prepared, model: keras.Model) -> dict[str, Source]:

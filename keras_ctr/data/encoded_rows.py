@@ -7,7 +7,6 @@ from operator import itemgetter
 from typing import NamedTuple, Protocol
 
 import numpy as np
-import pandas as pd
 import tensorflow as tf
 
 from keras_ctr.data.spool import Spool
@@ -170,10 +169,7 @@ def encode_rows(
 def group_keys(batch: Batch, column: str) -> np.ndarray:
     """Hashes group names to 64 bits, so that batches agree without a shared dictionary."""
     categories = batch.users(column)
-    names = categories.values.to_numpy(zero_copy_only=False)
-    keys = pd.util.hash_array(names, categorize=False)
-    keys[names == ""] = NO_GROUP
-    return keys[categories.codes]
+    return np.where(categories.present(), categories.hashes(), np.uint64(NO_GROUP))
 
 
 def _check_labels_are_no_inputs(source: Source, schema: Schema, labels: Iterable[str]) -> None:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from keras_ctr.evaluation.scoring import check_scores, check_weights
 from keras_ctr.evaluation.terms import Slot, Terms
-from keras_ctr.evaluation.tracing import event_counts, trace
+from keras_ctr.evaluation.tracing import event_counts, has_attention, trace
 from keras_ctr.evaluation.unknown_values import recognised
 from keras_ctr.features import Schema
 from keras_ctr.features.encoder import encoded_batches
@@ -33,7 +33,7 @@ def explain(
     It reads the library's attention layers in any functional model, also after loading.
 
     Args:
-        model: AFM, AutoInt, DIN, DIEN, or your own model with `AttentionPooling`,
+        model: TabM, AFM, AutoInt, DIN, DIEN, or your own model with `EnsembleTower`, `AttentionPooling`,
             `MultiHeadSelfAttention` or `TargetAttention`.
         table: Rows with the schema's columns.
         average: Return means over the rows. The table is then streamed, and may have any size.
@@ -44,7 +44,8 @@ def explain(
         a model has no use for are left out.
 
         - `row`: the row's position in `table`, from 0.
-        - `kind`: `"pair"`, `"linear"` and `"bias"` for AFM; `"field"` for AutoInt, where `column`
+        - `kind`: `"column"` and `"bias"` for TabM; `"pair"`, `"linear"` and `"bias"` for AFM;
+          `"field"` for AutoInt, where `column`
           attends to `other_column`; `"history"` for DIN and DIEN, where `other_value` is the
           candidate; `"gate"` for MMoE and PLE, where `task` takes `weight` of the expert in `column`. Your
           own models may add `"pooled"` (pooling over fields) and `"event"` (self-attention over a history).
@@ -125,7 +126,8 @@ class _Chunk:
 
 def _chunks(model: keras.Model, table: Table) -> Iterator[_Chunk]:
     schema = Schema.from_model(model)
-    step = int(np.clip(500_000 // len(schema) ** 2, 1, 512))  # Attention grows with the fields squared.
+    lines = len(schema) ** 2 if has_attention(model) else len(schema)  # for each row, at most
+    step = int(np.clip(500_000 // lines, 1, 512))
     for batch, encoded in encoded_batches(table, schema):
         for start in range(0, len(batch), step):
             rows = np.arange(start, min(start + step, len(batch)))

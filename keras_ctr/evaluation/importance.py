@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import pandas as pd
 
+from keras_ctr._common.messages import progress
 from keras_ctr.evaluation.metrics import mean_loss
 from keras_ctr.evaluation.outcomes import collect_outcomes, with_scores
 from keras_ctr.evaluation.scoring import score
@@ -43,7 +44,12 @@ def permutation_importance(
         found = with_scores(outcomes, model, score(model, inputs | shuffled), tasks)
         return {label: mean_loss(found[label], task) for label, task in tasks.items()}
 
-    rises = pd.DataFrame({names[0]: losses(names) for names in groups}).sub(pd.Series(losses([])), axis=0)
+    by_column = {}
+    with progress("Measuring importance", len(groups)) as advance:
+        for names in groups:
+            by_column[names[0]] = losses(names)
+            advance(1)
+    rises = pd.DataFrame(by_column).sub(pd.Series(losses([])), axis=0)
     return {
         label: row.dropna().sort_values(ascending=False, kind="stable").to_dict()
         for label, row in rises.iterrows()

@@ -30,7 +30,8 @@ def plot_fields(
 ) -> Axes:
     """Draws a field-by-field heat map, with the strongest fields first.
 
-    Everything in `explanation` is averaged. Filter it first to see one row, layer or head.
+    Everything in `explanation` is averaged. Filter it first to see one row, layer or head. TabM has no
+    pairs, so it gets a bar for each field.
 
     Args:
         explanation: What `explain` returned for a model with pair attention or self-attention.
@@ -38,10 +39,13 @@ def plot_fields(
         max_fields: Draw no more than this many fields.
         ax: Where to draw. By default, a new figure that fits the labels.
     """
-    lines = _lines_of(explanation, ["pair", "field"], "pair attention or self-attention")
+    lines = _lines_of(explanation, ["pair", "field", "column"], "pair attention or self-attention")
+    values = "contribution" if values == "weight" and "column" in set(lines["kind"]) else values
     if values not in lines or not pd.api.types.is_float_dtype(lines[values]):
         available = list(lines.select_dtypes("floating"))
         raise ValueError(f"Got values={values!r}, but this explanation has {available}. Pass one of those.")
+    if not (columns := lines[lines["kind"] == "column"]).empty:
+        return _bars(columns.groupby("column")[values].mean(), max_fields, ax)
     pairs = lines[lines["kind"] == "pair"]
     mirrored = pairs.rename(columns={"column": "other_column", "other_column": "column"})
     grid = pd.concat([lines, mirrored]).groupby(["column", "other_column"])[values].mean().unstack()
@@ -61,6 +65,15 @@ def plot_fields(
     if len(names) < len(grid):
         ax.set_title(f"The {len(names)} strongest of {len(grid):,} fields")
     ax.figure.colorbar(image, ax=ax, label=values, shrink=0.7)
+    return ax
+
+
+def _bars(figures: pd.Series, most: int, ax: Axes | None) -> Axes:
+    figures = figures[figures.abs().nlargest(most).index[::-1]]
+    ax = ax or new_axes(6.4, 1.3 + _INCHES_PER_LABEL * max(len(figures), 5))
+    ax.barh(range(len(figures)), figures)
+    ax.set_yticks(range(len(figures)), _distinct_labels(list(figures.index)), fontsize=9, parse_math=False)
+    ax.set_xlabel(str(figures.name))
     return ax
 
 

@@ -2,6 +2,8 @@
 
 import base64
 import io
+import math
+import timeit
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,16 +11,19 @@ from importlib import resources
 from typing import Any, NamedTuple
 
 import jinja2
+import keras
 import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
-from sklearn.metrics import roc_curve
+from sklearn.metrics import precision_recall_curve, roc_curve
 
 from keras_ctr._common import __version__
 from keras_ctr.evaluation.plots import new_axes, off_screen, plot_calibration, plot_fields, plot_history
 from keras_ctr.evaluation.results import METRIC_NAMES, Result, results_table, slice_table, top_table
+from keras_ctr.evaluation.scoring import inputs_of, score
+from keras_ctr.evaluation.thresholds import at_shares, threshold_table
 from keras_ctr.features import Schema
 
 _SIZE = (4.4, 3.8)
@@ -30,28 +35,56 @@ class Picture(NamedTuple):
     caption: str
 
 
+class Notes(NamedTuple):
+    """Sentences on how a run was made. The `cautions` may change a decision, the most serious first."""
+
+    cautions: list[str]
+    others: list[str]
+
+
 def render_report(
     name: str,
-    notes: list[str],
-    schema: Schema,
+    notes: Notes,
+    model: keras.Model,
+    row: Mapping[str, np.ndarray],
     results: list[Result],
     by_label: Mapping[str, Mapping[str, Any]],
     slices: Mapping[str, pd.DataFrame],
     metrics: dict[str, Any],
 ) -> str:
+    """`row` is one encoded row, to time the model on."""
     winner = next(result for result in results if result.name == metrics["model"])
     with _drawing():
-        sections = [_section(label, [r.of(label) for r in results], by_label[label]) for label in by_label]
+        sections = [
+            _section(label, [r.of(label) for r in results], winner.of(label), by_label[label])
+            for label in by_label
+        ]
         curves = list(_learning_curves({r.name: r.to_record() for r in results if r.epochs and not r.blend}))
         attention = [_attention(result) for result in results if result.attention is not None]
-    shown = {"results": results, "sections": sections, "curves": curves, "attention": attention}
+    shown: dict[str, Any] = {
+        "results": results,
+        "sections": sections,
+        "curves": curves,
+        "attention": attention,
+    }
     tables = {column: slice_table(frame) for column, frame in slices.items()}
     by_user = winner.outcomes.groups is not None
-    return _page(name, notes, schema, metrics, winner=winner, by_user=by_user, slices=tables, **shown)
+    shown |= {"winner": winner, "by_user": by_user, "slices": tables, "cost": _cost(model, row)}
+    return _page(name, notes, Schema.from_model(model), metrics, **shown)
+
+
+def _cost(model: keras.Model, inputs: Mapping[str, np.ndarray]) -> dict[str, float]:
+    row = {name: inputs[name] for name in inputs_of(model)}
+    return {
+        "parameters": model.count_params(),
+        "megabytes": sum(math.prod(w.shape) * np.dtype(w.dtype).itemsize for w in model.weights) / 1e6,
+        "milliseconds": 1000
+        * float(np.median(timeit.repeat(lambda: score(model, row), number=1, repeat=15))),
+    }
 
 
 def render_lists_report(
-    name: str, notes: list[str], schema: Schema, examples: list[dict[str, list[str]]], metrics: dict[str, Any]
+    name: str, notes: Notes, schema: Schema, examples: list[dict[str, list[str]]], metrics: dict[str, Any]
 ) -> str:
     """The report of a run that has a recommender and no click model."""
     with _drawing():
@@ -70,11 +103,11 @@ def _drawing() -> Iterator[None]:
         yield
 
 
-def _page(name: str, notes: list[str], schema: Schema, metrics: dict[str, Any], **parts: Any) -> str:
+def _page(name: str, notes: Notes, schema: Schema, metrics: dict[str, Any], **parts: Any) -> str:
     template = resources.files("keras_ctr.evaluation").joinpath("report.html.j2").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     return environment.from_string(template).render(
-        {"sections": [], "attention": [], "examples": [], **parts},
+        {"sections": [], "attention": [], "examples": [], "cost": None, **parts},
         data_name=name,
         notes=notes,
         verdict=metrics["verdict"],
@@ -87,14 +120,17 @@ def _page(name: str, notes: list[str], schema: Schema, metrics: dict[str, Any], 
     )
 
 
-def _section(label: str, results: list[Result], summary: Mapping[str, Any]) -> dict[str, Any]:
+def _section(label: str, results: list[Result], winner: Result, summary: Mapping[str, Any]) -> dict[str, Any]:
     binary = "auc" in summary["test"]
     return {
         "label": label,
         "metric": "AUC" if binary else "RMSE",
         "table": results_table(summary),
         "interval": [summary["test"][f"{'auc' if binary else 'rmse'}_{end}"] for end in ("low", "high")],
-        "quality": [_roc(results), _calibration(results)] if binary else [_errors(results)],
+        "quality": [
+            draw(results) for draw in ((_roc, _precision, _lift, _calibration) if binary else (_errors,))
+        ],
+        "thresholds": threshold_table(winner.outcomes) if binary else None,
         "importance": list(summary["importance"].items())[:_TOP_COLUMNS],
     }
 
@@ -117,6 +153,32 @@ def _roc(results: list[Result]) -> Picture:
     ax.set(xlabel="false positive rate", ylabel="true positive rate")
     ax.legend(loc="lower right")
     return _picture(ax, "ROC. Guessing follows the dotted line.")
+
+
+def _precision(results: list[Result]) -> Picture:
+    ax = new_axes(*_SIZE)
+    for result in results:
+        outcomes = result.outcomes
+        precision, recall, _ = precision_recall_curve(
+            outcomes.labels, outcomes.scores, sample_weight=outcomes.weights
+        )
+        points = np.linspace(0, len(recall) - 2, 500).astype(int)
+        ax.plot(recall[points], precision[points], label=result.name)
+    ax.axhline(precision[0], color="gray", linestyle=":", linewidth=1)
+    ax.set(xlabel="recall", ylabel="precision")
+    ax.legend()
+    return _picture(ax, "Precision and recall. Guessing follows the dotted line.")
+
+
+def _lift(results: list[Result]) -> Picture:
+    ax = new_axes(*_SIZE)
+    for result in results:
+        cuts = at_shares(result.outcomes, np.linspace(0.01, 1, 100))
+        ax.plot(cuts["share"], cuts["lift"], label=result.name)
+    ax.axhline(1, color="gray", linestyle=":", linewidth=1)
+    ax.set(xlabel="share of the rows, from the highest score", ylabel="lift")
+    ax.legend()
+    return _picture(ax, "Lift: the rate of positives among the best rows, over that of all rows.")
 
 
 def _calibration(results: list[Result]) -> Picture:
@@ -145,6 +207,8 @@ def _learning_curves(records: Mapping[str, Mapping[str, Any]]) -> Iterator[Pictu
         "val_loss": "validation loss",
         "loss": "training loss, with any penalties",
     }
+    if any("val_log_loss" in record["epochs"][0] for record in records.values()):
+        del titles["val_merit"]  # With one label it is that loss again.
     for key, title in titles.items():
         # The members of a blend may each log other figures.
         if logged := {name: record for name, record in records.items() if key in record["epochs"][0]}:

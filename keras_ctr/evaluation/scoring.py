@@ -154,9 +154,15 @@ def _forward_pass(model: keras.Model) -> Callable[..., Any]:
         # A strong reference from the cached function would keep the model alive for good.
         reference: Any = weakref.ref(model)
         signature = {name: tf.TensorSpec(each.shape, each.dtype) for name, each in inputs_of(model).items()}
-        traced[model] = tf.function(
+        forward = tf.function(
             lambda inputs: run_forward(reference(), lambda: reference()(inputs, training=False)),
-            input_signature=[signature],
             autograph=False,
         )
-    return traced[model]
+        # Left to its first call, the trace of each model would count towards TensorFlow's retracing warning.
+        with kernels_in_inference():
+            traced[model] = forward.get_concrete_function(signature)
+    concrete = traced[model]
+    (specs,), _ = concrete.structured_input_signature
+    return lambda inputs: concrete(
+        {name: tf.constant(inputs[name], spec.dtype) for name, spec in specs.items()}
+    )

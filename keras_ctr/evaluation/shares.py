@@ -7,7 +7,7 @@ import keras
 import numpy as np
 
 from keras_ctr.evaluation.terms import Slot, Terms
-from keras_ctr.layers import Calibration
+from keras_ctr.layers import Calibration, EnsembleTower
 
 # Each term with its `(rows, lines, width)` vectors. Summed over lines and terms, they give the tensor.
 Shares = list[tuple[Terms, np.ndarray]]
@@ -29,6 +29,20 @@ class ShareTracker:
         total, actual, tolerance = vectors.sum(axis=1), to_numpy(pooled), 0.02 * abs(vectors).sum(axis=1)
         if total.shape == actual.shape and np.allclose(total, actual, atol=tolerance + 1e-7):
             self._shares[id(pooled)] = (pooled, [(terms, vectors)])
+
+    def split(self, towers: EnsembleTower, slots: list[Slot], inputs: list[Any], logit: Any) -> None:
+        """Starts from an ensemble's logit. A column's share includes its term in a linear offset."""
+        fields, *offsets = (each for each in inputs if keras.ops.is_tensor(each))
+        parts, spread, others = to_numpy(towers.field_shares(fields))[..., None], to_numpy(towers.spread), []
+        for offset in offsets:
+            for terms, vectors in self._shares_or_whole(offset, "offset"):
+                if terms.slots == slots:
+                    parts = parts + spread * vectors
+                elif terms.kind != "bias":
+                    others.append((terms, spread * vectors))
+        shares = [(Terms("column", towers.name, slots), parts), *others]
+        rest = to_numpy(logit)[..., None] - sum(vectors.sum(axis=1, keepdims=True) for _, vectors in shares)
+        self._shares[id(logit)] = (logit, [*shares, (Terms("bias", towers.name), rest)])
 
     def follow(self, operation: Any, args: tuple[Any, ...], result: Any) -> None:
         if hasattr(operation, "terms") and args:
@@ -64,9 +78,11 @@ class ShareTracker:
 
     def _blended(self, layer: Any, logits: list[Any]) -> Iterator[tuple[Terms, np.ndarray]]:
         for member, factor, logit in zip(layer.members, layer.factors, logits, strict=True):
-            whole = [(Terms("model", member), to_numpy(logit)[:, None])]
-            for terms, vectors in self._shares.get(id(logit), (None, whole))[1]:
+            for terms, vectors in self._shares_or_whole(logit, member):
                 yield terms, factor * vectors
+
+    def _shares_or_whole(self, logit: Any, name: str) -> Shares:
+        return self._shares.get(id(logit), (None, [(Terms("model", name), to_numpy(logit)[:, None])]))[1]
 
     def settle(self, output: Any) -> list[Terms]:
         """Gives each term its share of the output's logit. Returns the terms that are not attention."""

@@ -15,7 +15,7 @@ from keras_ctr.evaluation.shares import ShareTracker, to_numpy
 from keras_ctr.evaluation.terms import Slot, Terms
 from keras_ctr.features import Schema
 from keras_ctr.features.kinds.event_times import EventTimes
-from keras_ctr.layers import HistorySearch
+from keras_ctr.layers import EnsembleTower, HistorySearch
 from keras_ctr.layers.graph import replay
 
 # Keras's operations that leave axis 1 in order. After any other, positions are numbered and not named.
@@ -24,6 +24,8 @@ _KEEP_ORDER = {
     *("Dropout", "GRU", "Identity", "LSTM", "LayerNormalization", "Multiply", "PReLU", "RNN", "ReLU"),
     *("Relu", "SimpleRNN", "SpatialDropout1D", "Subtract", "Tanh", "TrueDivide"),
 }
+
+_SUMS = {"linear", "bias", "model"}  # They only complete the shares of another layer.
 
 # What stands at each position of axis 1: a slot, or for a pair two of them.
 Axis = list[tuple[Slot, ...]]
@@ -38,12 +40,15 @@ def trace(model: keras.Model, schema: Schema, encoded: Mapping[str, np.ndarray])
         )
     tracer = _Tracer(schema, encoded)
     output = replay(model, encoded, tracer.call)
-    if not tracer.terms:
+    if (
+        not (terms := [*tracer.terms, *tracer.shares.settle(output)])
+        or {each.kind for each in terms} <= _SUMS
+    ):
         raise ValueError(
-            f"Model {model.name!r} has no attention to explain. Use AFM, AutoInt, DIN or DIEN, or a model "
-            "whose graph has an attention layer of keras_ctr.layers, or your own with `attends_over`."
+            f"Model {model.name!r} has no attention to explain. Use TabM, AFM, AutoInt, DIN or DIEN, or a "
+            "model whose graph has an attention layer of keras_ctr.layers, or your own with `attends_over`."
         )
-    return [*tracer.terms, *tracer.shares.settle(output)]
+    return terms
 
 
 def has_attention(model: keras.Model) -> bool:
@@ -75,6 +80,10 @@ class _Tracer:
         inputs = keras.tree.flatten([args, kwargs])
         if hasattr(operation, "attends_over"):
             result = self._attend(operation, args, kwargs)
+        elif isinstance(operation, EnsembleTower):
+            result = operation(*args, **kwargs)
+            slots = [position[0] for position in self._axis(args[0])]
+            self.shares.split(operation, slots, inputs, result)
         else:
             result = operation(*args, **kwargs)
             self.shares.follow(operation, args, result)

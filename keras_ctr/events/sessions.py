@@ -52,10 +52,7 @@ class _InRandomOrder(_Completed):
     """A file may be sorted by item, and a model of its order would learn which id comes next."""
 
     def _cells(self, batch: Batch, start: int) -> Any:
-        users, items = (
-            pd.util.hash_array(cells.values.to_numpy(zero_copy_only=False), categorize=False)[cells.codes]
-            for cells in map(batch.categories, self._needs)
-        )
+        users, items = (batch.categories(name).hashes() for name in self._needs)
         return pa.array(_FIRST_SECOND + (pd.util.hash_array(users + 3 * items) % _SPAN).astype(np.int64))
 
 

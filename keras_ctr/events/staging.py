@@ -139,10 +139,7 @@ class Stager:
 def _with_lists(staged: pa.Table, requests: Categories, log: int) -> pa.Table:
     """Numbers the lists by a hash of the log, the user and the request. A row with no request is alone."""
     users = to_categories(staged["who"].combine_chunks())
-    ours, theirs = (
-        pd.util.hash_array(each.values.to_numpy(zero_copy_only=False), categorize=False)[each.codes]
-        for each in (requests, users)
-    )
+    ours, theirs = requests.hashes(), users.hashes()
     ours = np.where(requests.present(), ours, staged["place"].to_numpy().astype(np.uint64))
     keys = pd.util.hash_array(pd.util.hash_array(ours + np.uint64(log)) + theirs).view(np.int64)
     return staged.set_column(staged.column_names.index("list"), "list", pa.array(keys | 1))

@@ -217,6 +217,11 @@ class UserBlock(SortedEvents):
         """This block's part of an array over the whole timeline."""
         return per_row[self.first : self.first + len(self)]
 
+    def last_rows(self, among: np.ndarray) -> np.ndarray:
+        """Each known user's last."""
+        rows = np.flatnonzero(among & ~self.anonymous)
+        return rows[np.diff(self.user_start[rows], append=-1) != 0]
+
     def batch(
         self,
         rows: np.ndarray,

@@ -48,11 +48,11 @@ def live_export(base: Path) -> Live | None:
     return None
 
 
-def interface_of(folder: Path) -> set[str]:
-    """Each signature, input and output of an export, in words."""
+def interface_of(folder: Path, within: set[str] | None = None) -> set[str]:
+    """Each signature, input and output of an export in words, or only those of the signatures `within`."""
     parts = set()
     for name, signature in read_meta_graph(folder).signature_def.items():
-        if not name.startswith("__"):
+        if not name.startswith("__") and (within is None or f"signature {name!r}" in within):
             parts.add(f"signature {name!r}")
             parts |= {f"output {key!r}" for key in signature.outputs}
             for key, tensor in signature.inputs.items():

@@ -10,6 +10,7 @@ from keras_ctr.layers.calibration import Calibration
 from keras_ctr.layers.cross_layer import CrossLayer
 from keras_ctr.layers.dice import Dice
 from keras_ctr.layers.dice_tower import DiceTower
+from keras_ctr.layers.ensemble_tower import EnsembleTower
 from keras_ctr.layers.expert_gate import ExpertGate
 from keras_ctr.layers.experts import Experts
 from keras_ctr.layers.feature_embedding import FeatureEmbedding
@@ -42,6 +43,7 @@ __all__ = [
     "CrossLayer",
     "Dice",
     "DiceTower",
+    "EnsembleTower",
     "ExpertGate",
     "Experts",
     "FeatureEmbedding",

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_ctr._common.checks import whole_number
 from keras_ctr.features import Schema
-from keras_ctr.layers.common import Tensor, register
+from keras_ctr.layers.common import Tensor, non_negative, register
 from keras_ctr.layers.schema_table import SchemaTable
 from keras_ctr.layers.weight_options import Initializer, Regularizer
 
@@ -41,6 +42,9 @@ class FeatureEmbedding(SchemaTable):
         minibatch_l2: The mini-batch-aware penalty of Zhou et al. (KDD 2018). Training adds
             `minibatch_l2 * sum_j |w_j|^2 / n_j / batch size` over the batch's distinct values j, where `n_j`
             training rows hold j. Updates stay sparse.
+        amount_scale: Start each number and rate as a line from `-v` to `v`, where `v` is normal with this
+            deviation. A tower then sees amounts from its first step, and their knots stay smooth for longer.
+            With 0, the line's ends come from the initializer.
         embeddings_initializer: By default normal with deviation 0.01. Missing and unknown start at zero.
         embeddings_regularizer: Any other penalty on the whole table, in place of `l2`.
 
@@ -59,6 +63,7 @@ class FeatureEmbedding(SchemaTable):
         *,
         l2: float = 0.0,
         minibatch_l2: float = 0.0,
+        amount_scale: float = 0.0,
         embeddings_initializer: Initializer = None,
         embeddings_regularizer: Regularizer = None,
         **kwargs: Any,
@@ -66,7 +71,15 @@ class FeatureEmbedding(SchemaTable):
         width = whole_number("embedding_dim", embedding_dim)
         initializer = embeddings_initializer or keras.initializers.RandomNormal(stddev=0.01)
         super().__init__(schema, width, initializer, embeddings_regularizer, l2, minibatch_l2, **kwargs)
-        self.embedding_dim = width
+        self.embedding_dim, self.amount_scale = width, non_negative("amount_scale", amount_scale)
+
+    def _ends(self, table: Tensor, ramps: list[np.ndarray]) -> tuple[Tensor, Tensor]:
+        if not self.amount_scale:
+            return super()._ends(table, ramps)
+        ends = keras.initializers.RandomNormal(stddev=self.amount_scale)(
+            (len(ramps), self.embedding_dim), table.dtype
+        )
+        return -ends, ends
 
     def call(self, inputs: Mapping[str, Tensor], training: bool | None = None) -> dict[str, Tensor]:
         self._check_inputs(inputs)
@@ -85,4 +98,8 @@ class FeatureEmbedding(SchemaTable):
         return specs
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "embedding_dim": self.embedding_dim}
+        return {
+            **super().get_config(),
+            "embedding_dim": self.embedding_dim,
+            "amount_scale": self.amount_scale,
+        }

@@ -22,6 +22,13 @@ from keras_ctr.layers.weight_options import Initializer, Regularizer, WeightOpti
 _FINGERPRINT = "schema_fingerprint"
 
 
+def offsets_of(schema: Schema) -> dict[str, int]:
+    """The first row of each column in a table. A history has its target's."""
+    starts = np.cumsum([0] + [schema.outline(field).size for field in schema.fields]).tolist()
+    of_field = dict(zip(schema.fields, starts, strict=False))
+    return {column: of_field[kind.owner(column)] for column, kind in schema.items()}
+
+
 class SchemaTable(WeightOptions, SchemaLayer):
     """One table for all columns, each at its own offset, so that one gather reads a batch's fields."""
 
@@ -42,13 +49,6 @@ class SchemaTable(WeightOptions, SchemaLayer):
         self._keep_options(embeddings_initializer=initializer, embeddings_regularizer=regularizer)
         self._input_names = tuple(schema.input_name(column) for column in schema)
         self._row_count = sum(schema.outline(field).size for field in schema.fields)
-
-    def _offsets(self) -> dict[str, int]:
-        """The first row of each column. A history has its target's."""
-        fields = self.schema.fields
-        starts = np.cumsum([0] + [self.schema.outline(field).size for field in fields]).tolist()
-        of_field = dict(zip(fields, starts, strict=False))
-        return {column: of_field[kind.owner(column)] for column, kind in self.schema.items()}
 
     def build(self, input_shape: Any = None) -> None:
         self.embeddings = self.add_weight(
@@ -71,14 +71,18 @@ class SchemaTable(WeightOptions, SchemaLayer):
         """Missing and unknown start at zero, so that they add no noise if training never meets them."""
         keep = np.ones((self._row_count, 1), dtype="float32")
         ramps = []
-        for column, offset in self._offsets().items():
+        for column, offset in offsets_of(self.schema).items():
             encoding = self.schema.outline(column)
             keep[[offset + row for row in encoding.zero_rows]] = 0
             ramps += [offset + np.array(ramp, "int32") for ramp in encoding.ramps()]
         table = keras.initializers.get(self.embeddings_initializer)(shape, dtype=dtype) * ops.cast(
             keep, dtype
         )
-        return _straightened(table, ramps) if ramps else table
+        return _straightened(table, ramps, *self._ends(table, ramps)) if ramps else table
+
+    def _ends(self, table: Tensor, ramps: list[np.ndarray]) -> tuple[Tensor, Tensor]:
+        """The first vector of each run of rows, and the last."""
+        return tuple(ops.take(table, np.array([ramp[end] for ramp in ramps]), axis=0) for end in (0, -1))
 
     def _initial_inverse_counts(self, shape: Shape, dtype: str) -> Tensor:
         inverses = [self.schema.outline(field).inverse_counts(field) for field in self.schema.fields]
@@ -97,7 +101,7 @@ class SchemaTable(WeightOptions, SchemaLayer):
         self, inputs: Mapping[str, Tensor], training: bool | None = False, pool_histories: bool = False
     ) -> dict[str, Tensor]:
         """The vectors of those columns that are in `inputs`."""
-        schema, offsets = self.schema, self._offsets()
+        schema, offsets = self.schema, offsets_of(self.schema)
         encoded = {
             c: inputs[name] for c, name in zip(schema, self._input_names, strict=True) if name in inputs
         }
@@ -130,7 +134,7 @@ class SchemaTable(WeightOptions, SchemaLayer):
         self, encoded: Mapping[str, Tensor], training: bool
     ) -> tuple[dict[str, Tensor], list[Tensor]]:
         """Single-valued columns' vectors, and the rows read. Columns that embed alike share their ops."""
-        offsets, alike = self._offsets(), defaultdict(list)
+        offsets, alike = offsets_of(self.schema), defaultdict(list)
         totals: dict[tuple[str, ...], Tensor] = {}  # by group of columns
         listed = {}
         for column in encoded:
@@ -192,7 +196,7 @@ class SchemaTable(WeightOptions, SchemaLayer):
     def copy_rows(self, old: "SchemaTable", new_as_unknown: bool = False) -> list[str]:
         """Copy the rows of the columns that both have. Returns those whose rows could not be matched."""
         table, old_table = np.array(self.embeddings.numpy()), old.embeddings.numpy()
-        offsets, old_offsets = self._offsets(), old._offsets()
+        offsets, old_offsets = offsets_of(self.schema), offsets_of(old.schema)
         unmatched = []
         for column in (field for field in self.schema.fields if field in old.schema.fields):
             rows = self.schema.encoding(column).matching_rows(old.schema.encoding(column))
@@ -231,9 +235,9 @@ class SchemaTable(WeightOptions, SchemaLayer):
         return np.frombuffer(digest(self._input_names).encode(), "uint8")
 
 
-def _straightened(table: Tensor, ramps: list[np.ndarray]) -> Tensor:
-    """Puts each run of rows on the line between its first row and its last."""
-    first, last = (np.concatenate([np.full_like(ramp, ramp[end]) for ramp in ramps]) for end in (0, -1))
+def _straightened(table: Tensor, ramps: list[np.ndarray], firsts: Tensor, lasts: Tensor) -> Tensor:
+    """Puts each run of rows on the line between its first vector and its last."""
+    runs = np.repeat(np.arange(len(ramps)), list(map(len, ramps)))
     share = ops.cast(np.concatenate([np.linspace(0, 1, len(ramp)) for ramp in ramps])[:, None], table.dtype)
-    line = (1 - share) * ops.take(table, first, axis=0) + share * ops.take(table, last, axis=0)
+    line = (1 - share) * ops.take(firsts, runs, axis=0) + share * ops.take(lasts, runs, axis=0)
     return ops.scatter_update(table, np.concatenate(ramps)[:, None], line)

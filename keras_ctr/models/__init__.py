@@ -42,6 +42,7 @@ from keras_ctr.models.nfm import NFM
 from keras_ctr.models.ple import PLE
 from keras_ctr.models.shared_bottom import SharedBottom
 from keras_ctr.models.sim import SIM
+from keras_ctr.models.tab_m import TabM
 from keras_ctr.models.wide_deep import WideDeep
 
 __all__ = [
@@ -63,5 +64,6 @@ __all__ = [
     "MMoE",
     "MaskNet",
     "SharedBottom",
+    "TabM",
     "WideDeep",
 ]

@@ -15,10 +15,12 @@ from keras_ctr.models._loading import load_weights
 Tensors = Mapping[str, Tensor]
 
 
-def embed(schema: Schema, embedding_dim: int, l2: float, minibatch_l2: float) -> tuple[Tensors, Tensors]:
+def embed(
+    schema: Schema, embedding_dim: int, l2: float, minibatch_l2: float, amount_scale: float = 0.0
+) -> tuple[Tensors, Tensors]:
     """A schema's inputs, and their embeddings by column."""
     embedding = layers.FeatureEmbedding(
-        schema, embedding_dim, l2=l2, minibatch_l2=minibatch_l2, name="embedding"
+        schema, embedding_dim, l2=l2, minibatch_l2=minibatch_l2, amount_scale=amount_scale, name="embedding"
     )
     inputs = schema.inputs()
     return inputs, embedding(inputs)

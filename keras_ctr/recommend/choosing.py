@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -46,6 +46,7 @@ def best_ranker(
     fitting: Fitting,
     seed: int,
     tensorboard: Path | None,
+    given_callbacks: Sequence[keras.callbacks.Callback],
 ) -> Chosen:
     """Trains each candidate, and keeps the one with the least validation loss."""
     say(f"Training a ranker on {len(lists):,} shortlists that hold the user's next item.")
@@ -55,7 +56,7 @@ def best_ranker(
         keras.utils.set_random_seed(seed)
         if not isinstance(ranker := build(schema), keras.Model):
             raise TypeError(f"The function {name} must return a keras.Model, but returned {ranker!r}.")
-        ranker.name, rankers[name], callbacks = name, ranker, []
+        ranker.name, rankers[name], callbacks = name, ranker, list(given_callbacks)
         if tensorboard:
             callbacks.append(keras.callbacks.TensorBoard(str(tensorboard / name), write_graph=False))
         with contextlib.nullcontext() if schema.sequences else without_kernels():

@@ -214,6 +214,7 @@ class Lister:
 
         def rank(blocked: tf.Tensor) -> Lists:
             floor = -np.inf if self._proposer else 0.0
+            blocked = tf.ensure_shape(blocked, [None, len(self.catalog)])
             chosen = shortlist(list(by_source.values()), votes, blocked, self.length, floor)
             scores = self.score(raw, tf.maximum(chosen.items, 0), users)
             if not self._proposer:  # The ranker has never seen a user without a history.
@@ -235,26 +236,27 @@ class Lister:
             seen[-1] = tf.where(tf.equal(actions, self._goal.value), seen[-1], "")
         return self.catalog.counts(canonical_text(tf.concat(seen, axis=1)))
 
-    def _own_sources(self, users: Tensors, prompted: tf.Tensor | None) -> dict[str, tf.Tensor]:
+    def _own_sources(self, users: Tensors, prompted: tf.Tensor | None) -> dict[str, list[tf.Tensor]]:
+        """Each source's scores of the known items, after those for missing and unknown, and of any new."""
         schema, catalog = self.schema, self.catalog
         items = users[schema.input_name(history_of(schema, self.item))]
         actions = self._goal and users[schema.input_name(history_of(schema, self._goal.column))]
         indices, found = catalog.inputs[schema.input_name(self.item)], {}
+        known = self._new.first if self._new else len(catalog)
         for source in sources_of(self.model):
-            scores = source.scores(source.history(items, actions))
-            known = self._new.first if self._new else len(catalog)
-            # The catalog is in the vocabulary's order, and a slice is far quicker than a gather.
-            is_whole = known == source.items - FIRST_VALUE_INDEX
-            found[source.name] = (
-                scores[:, FIRST_VALUE_INDEX:] if is_whole else tf.gather(scores, indices[:known], axis=1)
-            )
+            scores = tf.ensure_shape(source.scores(source.history(items, actions)), [None, source.items])
+            found[source.name] = [scores]  # The catalog is in the vocabulary's order.
+            if known < source.items - FIRST_VALUE_INDEX:
+                found[source.name] = [
+                    tf.gather(scores, tf.pad(indices[:known], [(FIRST_VALUE_INDEX, 0)]), axis=1)
+                ]
             if self._new:
-                of_new = tf.gather(scores, indices[known:], axis=1) * prompted
-                found[source.name] = tf.concat([found[source.name], of_new], axis=1)
+                found[source.name].append(tf.gather(scores, indices[known:], axis=1) * prompted)
         return found
 
 
-def _shares(popularity: tf.Tensor, items: tf.Tensor) -> tf.Tensor:
-    """Scores from 0 to 1 in the order of the items' popularity."""
-    counts = tf.gather(popularity, tf.maximum(items, 0), batch_dims=1)
-    return counts / (1 + counts + tf.reduce_max(popularity[:1]))
+def _shares(popularity: list[tf.Tensor], items: tf.Tensor) -> tf.Tensor:
+    """Scores from 0 to 1 in the order of the items' popularity. A new item has none."""
+    known = tf.pad(popularity[0][0, FIRST_VALUE_INDEX:], [(0, 1)])
+    counts = tf.gather(known, tf.clip_by_value(items, 0, tf.size(known) - 1))
+    return counts / (1 + counts + tf.reduce_max(known))

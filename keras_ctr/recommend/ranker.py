@@ -62,11 +62,7 @@ def default_rankers(items: Items) -> dict[str, Candidate]:
 
 
 def continued(model: keras.Model, sources: Sequence[Source], items: Items) -> keras.Model:
-    """An earlier recommender's ranker. The new sources take over the scales that it was trained on."""
-    for source in sources:
-        old = model.get_layer(source.name)
-        source.center.assign(old.center)
-        source.spread.assign(old.spread)
+    """An earlier recommender's ranker. The sources must have taken over the scales that it knows."""
     ranker = _ranker_of(model)
     columns = [name for name in Schema.from_model(ranker) if name in items.schema]
     return rebuilt_on(ranker, ranker_schema(items.schema, columns, sources))

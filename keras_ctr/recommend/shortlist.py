@@ -48,37 +48,39 @@ def shortlist(
     Ranks need no common scale. The catalog's first items fill a short union.
 
     Args:
-        scores: For each source `(users, catalog)`, of which it proposes those above the `floor`.
+        scores: For each source `(users, catalog)`, of which it proposes those above the `floor`. They may
+            come in several blocks of columns, and after columns that are no items. Each is then copied once.
         votes: Each source's weight.
         blocked: Boolean `(users, catalog)`: the items that must not be recommended.
         length: The size of the shortlist, at most the catalog's.
         floor: The score that says nothing.
     """
-    penalty = tf.ensure_shape(tf.where(blocked, -np.inf, 0.0), [None, scores[0].shape[1]])
-    best, positions = (
-        tf.stack(each, 1) for each in zip(*(_top(s + penalty, length) for s in scores), strict=True)
+    blocks = [tf.nest.flatten(each) for each in scores]
+    width, size = sum(block.shape[1] for block in blocks[0]), blocked.shape[1]
+    penalty = tf.pad(
+        tf.where(blocked, -np.inf, 0.0), [(0, 0), (width - size, -width % _BLOCK)], constant_values=-np.inf
     )
+    found = (_top(tf.concat([*each, penalty[:, width:]], axis=1) + penalty, length) for each in blocks)
+    best, columns = (tf.stack(each, 1) for each in zip(*found, strict=True))
     shares = tf.stack(list(votes))[:, None] / (_RANK_OFFSET + np.arange(length, dtype=np.float32))
-    rows = tf.broadcast_to(tf.range(tf.shape(blocked)[0])[:, None, None], tf.shape(positions))
-    cells = tf.stack([rows, positions], axis=-1)
+    rows = tf.broadcast_to(tf.range(tf.shape(blocked)[0])[:, None, None], tf.shape(columns))
+    cells = tf.stack([rows, columns], axis=-1)
     worth, chosen = _top(
         tf.tensor_scatter_nd_add(penalty, cells, tf.where(best > floor, shares, 0.0)), length
     )
-    return Shortlist(tf.where(worth >= 0, chosen, NO_ITEM), tf.where(best > floor, positions, NO_ITEM))
+    first = width - size
+    return Shortlist(
+        tf.where(worth >= 0, chosen - first, NO_ITEM), tf.where(best > floor, columns - first, NO_ITEM)
+    )
 
 
 def _top(scores: Tensor, length: int) -> tuple[Tensor, Tensor]:
     """`top_k`. The best items lie in the blocks with the best maxima, and those are far quicker to find."""
-    size = scores.shape[1]
-    if size is None or size < 4 * _BLOCK * length:
+    if scores.shape[1] < 4 * _BLOCK * length:
         return tuple(tf.math.top_k(scores, length))
-    blocks = -(-size // _BLOCK)
-    padded = tf.reshape(
-        tf.pad(scores, [(0, 0), (0, -size % _BLOCK)], constant_values=-np.inf), [-1, blocks, _BLOCK]
-    )
-    chosen = tf.sort(tf.math.top_k(tf.reduce_max(padded, axis=2), length).indices)
+    blocks = tf.reshape(scores, [-1, scores.shape[1] // _BLOCK, _BLOCK])
+    chosen = tf.sort(tf.math.top_k(tf.reduce_max(blocks, axis=2), length).indices)
     best, places = tf.math.top_k(
-        tf.reshape(tf.gather(padded, chosen, batch_dims=1), [-1, length * _BLOCK]), length
+        tf.reshape(tf.gather(blocks, chosen, batch_dims=1), [-1, length * _BLOCK]), length
     )
-    positions = tf.gather(chosen, places // _BLOCK, batch_dims=1) * _BLOCK + places % _BLOCK
-    return best, tf.minimum(positions, size - 1)
+    return best, tf.gather(chosen, places // _BLOCK, batch_dims=1) * _BLOCK + places % _BLOCK

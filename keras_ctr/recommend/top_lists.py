@@ -11,7 +11,7 @@ import tensorflow as tf
 from keras_ctr._common.messages import progress
 from keras_ctr.evaluation.scoring import check_scores, check_weights
 from keras_ctr.events.staging import EARLIER
-from keras_ctr.events.timeline import Timeline, UserBlock
+from keras_ctr.events.timeline import Timeline
 from keras_ctr.export.lists import USER_INPUTS, Filters, Request, as_frame
 from keras_ctr.features.kinds.history import MAX_HISTORY_LENGTH
 from keras_ctr.recommend.lister import Lister
@@ -57,24 +57,18 @@ def of_events(lister: Lister, timeline: Timeline) -> tuple[np.ndarray, Iterator[
     recipe, columns = timeline.recipe, [column.name for column in lister.description.user_columns]
     names, latest = [], []
     for block in timeline.blocks():
-        names.append(block.users.text().take(_last_rows(block, block.logs != EARLIER)))
+        names.append(block.users.text().take(block.last_rows(block.logs != EARLIER)))
         latest.append(block.times[block.logs != EARLIER].max(initial=np.iinfo(np.int64).min))
     now: Any = np.iinfo(np.int64).max if recipe.untimed else max(latest)
 
     def parts() -> Iterator[Part]:
         for block in timeline.blocks(columns):
-            if len(rows := _last_rows(block, block.logs != EARLIER)):
+            if len(rows := block.last_rows(block.logs != EARLIER)):
                 given = {recipe.time or "": pa.array(np.full(len(rows), now), pa.timestamp("ns"))}
-                window = block.window(_last_rows(block, block.times <= now), MAX_HISTORY_LENGTH, after=True)
+                window = block.window(block.last_rows(block.times <= now), MAX_HISTORY_LENGTH, after=True)
                 yield from (
                     (raw, {})
                     for raw in lister.requests(BatchSource(block.batch(rows, columns, given, window)))
                 )
 
     return pa.concat_arrays(names).to_numpy(zero_copy_only=False), parts()
-
-
-def _last_rows(block: UserBlock, among: np.ndarray) -> np.ndarray:
-    """Each known user's last."""
-    rows = np.flatnonzero(among & ~block.anonymous)
-    return rows[np.diff(block.user_start[rows], append=-1) != 0]

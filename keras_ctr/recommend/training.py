@@ -10,7 +10,7 @@ An update keeps the ranker, and so skips steps 2 and 3.
 """
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ import pandas as pd
 
 from keras_ctr._common.messages import say, to_json
 from keras_ctr.data.training_rows import TrainingRows
-from keras_ctr.evaluation.report import render_lists_report
+from keras_ctr.evaluation.report import Notes, render_lists_report
 from keras_ctr.events.timeline import Timeline
 from keras_ctr.features import Column, Schema
 from keras_ctr.model_choice import AUTO, Builder
@@ -67,6 +67,7 @@ class RecommenderSettings(NamedTuple):
     fitting: Fitting
     split: str | None = None
     tensorboard: Path | None = None
+    callbacks: Sequence[keras.callbacks.Callback] = ()
 
 
 class Earlier(NamedTuple):
@@ -130,7 +131,7 @@ def train_recommender(
         notes.append("Once the lists were measured, the sources also counted the test events.")
         _count(sources, choices, np.zeros_like(test), items)
     shown = examples(users, items.schema, timeline.catalog) if figures else []
-    report = partial(render_lists_report, rows.given["train"].name, [*notes, *why], items.schema, shown)
+    report = partial(render_lists_report, rows.given["train"].name, Notes(why, notes), items.schema, shown)
     sizes = {part: dict.fromkeys(("rows", "positives"), int(mask.sum())) for part, mask in parts.items()}
     return Trained(model, json.loads(to_json(metrics)), report, sizes, {})
 
@@ -148,10 +149,13 @@ def _sources(
     old = sources_of(earlier.model) if earlier and earlier.records else []
     kinds = {source.name: type(source) for source in old} or settings.sources
     sources = [source for name, kind in kinds.items() if (source := kind.for_items(items, name))]
-    if len(old) != len(sources):
+    if earlier is None or len(old) != len(sources):
         return sources, None
+    vocabulary = Schema.from_model(earlier.model).encoding(items.column)
+    rows = items.schema.encoding(items.column).matching_rows(vocabulary)
+    assert rows is not None
     for source, before in zip(sources, old, strict=True):
-        source.vote.assign(before.vote)
+        source.take_over(before, rows)
     return sources, earlier
 
 
@@ -172,7 +176,7 @@ def _ranker(
     named = {name: Candidate(build, columns) for name, build in settings.rankers.items()}
     candidates = named or default_rankers(items)
     return sources, best_ranker(
-        candidates, lists, sources, items, settings.fitting, seed, settings.tensorboard
+        candidates, lists, sources, items, settings.fitting, seed, settings.tensorboard, settings.callbacks
     )
 
 

@@ -42,6 +42,7 @@ class Job:
     Attributes:
         models: A function from a schema to a model, by name. With `auto` they are the default candidates.
         earlier: For an update, the run to go on from.
+        tests: Whether the run has test rows apart from its validation rows.
     """
 
     fitting: Fitting
@@ -54,6 +55,9 @@ class Job:
     events: Events = dataclasses.field(default_factory=Events)
     earlier: RunParts | None = None
     forget_after: int | None = None
+    callbacks: Sequence[keras.callbacks.Callback] = ()
+    report: bool = True
+    tests: bool = True
 
 
 class Learned(NamedTuple):
@@ -115,11 +119,11 @@ def learn(rows: TrainingRows, job: Job, tables: Mapping[str, Source]) -> Learned
 def _click_model(rows: TrainingRows, job: Job) -> Trained:
     if job.earlier:
         return update_clicks(job.earlier.model, rows, job.earlier.tables, job.forget_after, job.fitting)
-    prepared = prepare(rows, job.split, job.columns, job.fitting.negative_sample_rate)
-    trainer = Trainer(prepared, job.fitting, job.devices, job.folder, list(job.models))
+    prepared = prepare(rows, job.split, job.columns, job.fitting.negative_sample_rate, job.tests)
+    trainer = Trainer(prepared, job.fitting, job.devices, job.folder, list(job.models), job.callbacks)
     repays = repays_kernels(trainer.rows, len(prepared.schema), bool(prepared.schema.sequences))
     with contextlib.nullcontext() if repays else without_kernels():
-        return train_clicks(prepared, trainer, job.models, job.auto, job.fitting.budget)
+        return train_clicks(prepared, trainer, job.models, job.auto, job.fitting.budget, job.report)
 
 
 def _recommender(rows: TrainingRows, job: Job, kinds: Mapping[str, Column], alone: bool) -> Trained:
@@ -140,6 +144,7 @@ def _recommender(rows: TrainingRows, job: Job, kinds: Mapping[str, Column], alon
         fitting=job.fitting if alone else Fitting(epochs=job.fitting.epochs),
         split=job.split,
         tensorboard=board,
+        callbacks=job.callbacks if alone else (),
     )
     if not alone:
         rows = rows._replace(plan=rows.plan._replace(notes=[]))

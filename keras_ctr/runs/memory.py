@@ -42,8 +42,7 @@ def profiles(timeline: Timeline, schema: Schema, older: Source | None) -> dict[s
         return {}
     names, parts = [recipe.user or "", *names], []
     for block in timeline.blocks(names):
-        rows = np.flatnonzero((block.logs != EARLIER) & ~block.anonymous)
-        rows = rows[np.diff(block.user_start[rows], append=-1) != 0]
+        rows = block.last_rows(block.logs != EARLIER)
         parts.append(pa.table(dict(block.batch(rows, names).cells)).select(names))
     table = pa.concat_tables(parts)
     table = table if older is None else overlaid(keyed_table(older, names[0], schema), table)

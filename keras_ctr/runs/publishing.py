@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -22,7 +21,6 @@ from keras_ctr.runs.lists import RunParts, item_columns_of, top_k_of
 from keras_ctr.runs.tables import CATALOG
 
 _DEFAULT_TOP_K = 10
-_OF_NEWER_SIGNATURES = re.compile(r"\b(top_k|recommend_users)\b|^output '(scores|known)'")
 _CLEAR_SHIFT = math.log(2)  # in the log odds of a click
 
 
@@ -92,7 +90,7 @@ class Gate:
             recommend = partial(Asking(run).signatures, k, settings.users)
 
         def admit(checked: Path) -> int | None:
-            self._refuse(self._changes(interface_of(checked)))
+            self._refuse(self._changes(checked))
             return reserve() if reserve else None
 
         record = {**origin, "metrics": run.metrics.get("test"), "export": dataclasses.asdict(settings)}
@@ -141,13 +139,12 @@ class Gate:
         shift = logit(new) - logit(old)
         return own if abs(shift) > max(_CLEAR_SHIFT, abs(shift + math.log(own / theirs))) else theirs
 
-    def _changes(self, interface: set[str]) -> list[str]:
+    def _changes(self, export: Path) -> list[str]:
         """A model that was trained afresh may read other columns, but must give all that was given."""
         if not self._live or self._asked.keys() & {"candidate_columns", "score"}:
             return []
+        interface = interface_of(export, self._live.interface)  # No caller knows a further signature.
         lost, gained = self._live.interface - interface, interface - self._live.interface
-        if not any("'top_k'" in part for part in self._live.interface):  # No caller knows a newer signature.
-            gained = {part for part in gained if not _OF_NEWER_SIGNATURES.search(part)}
         if not self._same_requests:
             lost, gained = {part for part in lost if not part.startswith("input")}, set()
         return [

@@ -43,6 +43,7 @@ from keras_ctr.runs.seen_rows import SEEN
 from keras_ctr.tables import Source, Table, open_table
 
 _NO_REPORT = "<p>The run was cut short before its report was drawn. Its figures are in metrics.json.</p>"
+_SKIPPED_REPORT = "<p>The run was trained without a report. Its figures are in its metrics.</p>"
 
 
 class Run:
@@ -74,6 +75,7 @@ class Run:
         self.tables: dict[str, Source] = {}
         self.origin: dict[str, Any] = {}
         self._exported_with: ExportSettings | None = None
+        self._wants_report = True
 
     @classmethod
     def _of(cls, learned: Learned) -> "Run":
@@ -103,8 +105,11 @@ class Run:
     def report(self, text: str) -> None:
         self._report = text
 
+    def _stored_report(self) -> str:
+        return _SKIPPED_REPORT if callable(self._report) and not self._wants_report else self.report
+
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_report": self.report}
+        return {**vars(self), "_report": self._stored_report()}
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Run":
@@ -146,7 +151,7 @@ class Run:
                 raise
             kept = folder.set_aside(dataclasses.asdict(settings_of(self)))
             folder.finish()
-            RunFolder(kept).add_report(self.report)
+            RunFolder(kept).add_report(self._stored_report())
             command = f"`keras-ctr export {shlex.join([str(kept), '--out', str(folder.serving)])} --force`"
             if isinstance(error, NotPublishedError):
                 later = command if messages.on_command_line.get() else "`Run.load` and `save`"
@@ -177,7 +182,7 @@ class Run:
         self.path, self.version, self._exported_with = folder.path, int(export.name), gate.settings
         folder.finish()
         if report is _NO_REPORT:
-            folder.add_report(self.report, self.version)
+            folder.add_report(self._stored_report(), self.version)
         return export
 
     def _came_from(self, folder: RunFolder) -> bool:

@@ -4,6 +4,7 @@ import dataclasses
 import importlib.util
 import os
 from collections.abc import Callable, Mapping, Sequence
+from typing import Literal
 
 import keras
 
@@ -41,7 +42,7 @@ def train(
     *,
     label: str | Sequence[str] | None = None,
     valid: Table | None = None,
-    test: Table | None = None,
+    test: Table | Literal[False] | None = None,
     model: Model | Sequence[Model] = AUTO,
     task: Task | Mapping[str, Task] = "binary",
     weight: str | None = None,
@@ -52,6 +53,8 @@ def train(
     columns: Columns | None = None,
     events: Events | None = None,
     fitting: Fitting | None = None,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+    report: bool = True,
     out: str | os.PathLike[str] | None = None,
     force: bool = False,
     seed: int = 0,
@@ -64,10 +67,11 @@ def train(
         label: The column to predict, or a comparison such as `"rating>=4"`, or a list of those for a model of
             several tasks. Without one, every row is a positive, and `events` is needed.
         valid: The rows that epochs and models are chosen on. By default, a tenth of `table`.
-        test: The rows that the result is measured on. By default, a tenth of `table`.
-        model: "auto" blends a short list of models, or for several labels is "mmoe".
-            Otherwise a built-in model's name, or a function from
-            a schema to a model. Several are compared, and the best on validation is kept.
+        test: The rows that the result is measured on. By default, a tenth of `table`. With False a table
+            trains on those too, and the test figures are those of validation.
+        model: "auto" is TabM, with DIN if the rows have histories, or for several labels "mmoe". Otherwise a
+            built-in model's name, or a function from a schema to a model. Several are compared, and the
+            best on validation is kept.
         task: "binary" for clicks, or "regression" for any number. For several labels it may be a dict by
             label.
         weight: A column of row weights.
@@ -82,6 +86,8 @@ def train(
         columns: Kinds to use in place of the inferred ones, and columns to leave out.
         events: The user, item and time columns of an event log.
         fitting: Settings for the models and their training.
+        callbacks: Keras callbacks for each model that is trained, as in `fit`. The baselines get none.
+        report: With False, the report and the columns' importance are made only if `Run.report` is read.
         out: A folder to save the run in, as `Run.save` does, and to keep checkpoints in meanwhile.
         force: Replace the run in `out` even with one that is not fit to ship.
         seed: Fixes splits, sampling and weights. The caller's own random state is left as it was.
@@ -143,7 +149,11 @@ def train(
                 f"{needy[0]} attends over a user's history, but these rows have none. Pass "
                 f"{options('user', 'item', 'time')} to build one from the events, or mark a column as one."
             )
-        held_out = {name: rows for name, rows in (("valid", valid), ("test", test)) if rows is not None}
+        held_out = {
+            name: rows
+            for name, rows in (("valid", valid), ("test", test))
+            if rows is not None and rows is not False
+        }
         given = {
             name: with_sides(parsed_once(open_like(rows, file_options)), recipe, tables)
             for name, rows in held_out.items()
@@ -153,10 +163,13 @@ def train(
             {"train": source, **given}, plan._replace(recipe=recipe), events, long_histories, log
         )
         job = Job(fitting, folder, devices, models, auto, split, columns, events)
+        job = dataclasses.replace(job, callbacks=callbacks, report=report, tests=test is not False)
         run = Run._of(learn(rows, job, tables))
+        run._wants_report = report
         run.recipe = dataclasses.replace(run.recipe, file_options=source.options)  # All rows are read by now.
         run.tables[SEEN] = sift(source, run.recipe, Schema.from_model(run.model), tables).seen
         if folder and devices.is_chief:
             version = run._write(folder, force)
-            say(f"\nExported {run.metrics['model']} to {version}. The report is {folder.file(REPORT)}.")
+            where = f" The report is {folder.file(REPORT)}." if report else ""
+            say(f"\nExported {run.metrics['model']} to {version}.{where}")
         return run

@@ -13,7 +13,15 @@ import requests
 from urllib3.util import Retry
 
 from keras_ctr.export.description import MAX_REQUEST_ROWS, Description
-from keras_ctr.export.lists import Filters, Request, after_items, as_frame, check_known, ids_of
+from keras_ctr.export.lists import (
+    Filters,
+    Request,
+    after_items,
+    as_frame,
+    check_known,
+    ids_of,
+    without_events,
+)
 from keras_ctr.export.payload import request_parts, user_parts
 from keras_ctr.features.kinds.shown import MAX_LIST_LENGTH
 from keras_ctr.serving import lists
@@ -192,7 +200,11 @@ class Client:
                 replies = self._call_all("recommend", user_parts(table, model, self._batch_size))
                 return [[item for item in items if item] for reply in replies for items in reply]
             log = self._log_of(model)
-            parts = lists.by_ids(pd.unique(ids_of(users))) if table is None else lists.by_events(table, model)
+            parts = (
+                lists.in_parts(without_events(pd.unique(ids_of(users))))
+                if table is None
+                else lists.by_events(table, model)
+            )
             filters = Filters(log["k"] if k is None else k, where, allow, deny, at_most)
             names, items, scores, _ = self._top_k(list(parts), filters, model)
             return as_frame(names, items, scores, [log["recipe"]["user"], log["recipe"]["item"]])

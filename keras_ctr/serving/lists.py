@@ -9,23 +9,17 @@ import pandas as pd
 from keras_ctr.events.event_log import EventLog
 from keras_ctr.events.recipe import Recipe
 from keras_ctr.events.sessions import as_session
-from keras_ctr.export.description import Description
-from keras_ctr.export.lists import CONTEXT, Request, without_events
+from keras_ctr.export.description import RECOMMEND_USERS_AT_ONCE, Description
+from keras_ctr.export.lists import CONTEXT, Request
 from keras_ctr.export.payload import raw_tensors
 from keras_ctr.features.kinds.history import MAX_HISTORY_LENGTH
 from keras_ctr.features.kinds.time import MISSING_TIME, as_request_times
 from keras_ctr.tables import Table, open_table
 
-_USERS_AT_ONCE = 64
-
-
-def by_ids(users: np.ndarray) -> Iterator[Request]:
-    return in_parts(without_events(users))
-
 
 def in_parts(request: Request) -> Iterator[Request]:
-    for start in range(0, len(request["user"]), _USERS_AT_ONCE):
-        yield {name: values[start : start + _USERS_AT_ONCE] for name, values in request.items()}
+    for start in range(0, len(request["user"]), RECOMMEND_USERS_AT_ONCE):
+        yield {name: values[start : start + RECOMMEND_USERS_AT_ONCE] for name, values in request.items()}
 
 
 def by_events(events: Table, model: Description) -> Iterator[Request]:
@@ -51,8 +45,8 @@ def by_events(events: Table, model: Description) -> Iterator[Request]:
     context = [
         column for column in model.columns if column.name in facts["context"] and source.has(column.name)
     ]
-    for start in range(0, len(by_user), _USERS_AT_ONCE):
-        part = by_user[start : start + _USERS_AT_ONCE]
+    for start in range(0, len(by_user), RECOMMEND_USERS_AT_ONCE):
+        part = by_user[start : start + RECOMMEND_USERS_AT_ONCE]
         request = {
             "user": np.array([own["user"].iloc[0] for own in part], object),
             "until": np.full(len(part), until),

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -36,6 +37,10 @@ class Categories(NamedTuple):
     def distinct_bytes(self) -> np.ndarray:
         """`values` as an array that TensorFlow takes."""
         return self.values.view(pa.binary()).to_numpy(zero_copy_only=False)
+
+    def hashes(self) -> np.ndarray:
+        """64 bits for every cell, which agree between batches and between runs."""
+        return pd.util.hash_array(self.values.to_numpy(zero_copy_only=False), categorize=False)[self.codes]
 
     def present(self) -> np.ndarray:
         """Which cells are not missing."""

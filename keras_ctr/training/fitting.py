@@ -25,7 +25,7 @@ from keras_ctr.tables import Source, Table, open_table
 from keras_ctr.tables.labels import Labels, Tasks, by_label, labels_or_nan
 from keras_ctr.tables.parsed import parsed_once
 from keras_ctr.training.callbacks import AverageWeights, Checkpoint, KeepBest, ShowProgress, Validate
-from keras_ctr.training.defaults import default_batch_size, default_learning_rate
+from keras_ctr.training.defaults import default_batch_size, default_learning_rate, is_ensemble
 from keras_ctr.training.hardware import Devices, gpu_details
 from keras_ctr.training.list_loss import ListLoss
 from keras_ctr.training.training_terms import TrainingTerms
@@ -119,7 +119,7 @@ def fit(
         task_weights=task_weights,
         epochs=epochs,
         patience=patience,
-        batch_size=batch_size or default_batch_size(len(rows), on_gpu=bool(gpu_details())),
+        batch_size=batch_size or default_batch_size(len(rows), bool(gpu_details()), is_ensemble(model)),
         learning_rate=learning_rate,
         xla=xla,
         callbacks=callbacks,
@@ -173,7 +173,14 @@ def fit_encoded(
     dataset = dataset_of(train, list(inputs_of(model)), batch_size, True, seed, with_lists)
     if model.jit_compile:
         dataset = in_one_shape(dataset, min(batch_size, len(train)))
-    validate = Validate(valid, label=list(tasks), weight=weight, task=tasks, adapted=valid_is_adapted)
+    validate = Validate(
+        valid,
+        label=list(tasks),
+        weight=weight,
+        task=tasks,
+        adapted=valid_is_adapted,
+        by_loss=is_ensemble(model),
+    )
     keep_best, progress, done = KeepBest(patience), ShowProgress(), 0
     ours = [AverageWeights(), validate, keep_best]
     if checkpoint is not None:
@@ -237,7 +244,9 @@ def _compile(
     learning_rate: float | None,
     xla: bool | None,
 ) -> None:
-    optimizer = LazyAdam(learning_rate or default_learning_rate(model))
+    # A squared error's gradient is in the label's units, which may be far below the usual epsilon.
+    epsilon = 1e-15 if loss == "mean_squared_error" else 1e-7
+    optimizer = LazyAdam(learning_rate or default_learning_rate(model), epsilon=epsilon)
     if any(layer.compute_dtype == "float16" for layer in model.layers):
         optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
     model.compile(

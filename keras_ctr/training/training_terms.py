@@ -15,7 +15,7 @@ from keras_ctr.layers.graph import logit_of, named_outputs
 from keras_ctr.tables import Batch, Source
 
 MAX_POSITIONS = 1_000
-_POSITION, _OFFSET = "training_position", "training_offset"
+POSITION, OFFSET = "training_position", "training_offset"
 # A position's effect is large and every row has one. Learned at the tables' pace, items would take it first.
 _PACE = 10.0
 
@@ -45,9 +45,9 @@ class TrainingTerms:
     def read(self, batch: Batch) -> dict[str, np.ndarray]:
         inputs = {}
         if self._position:
-            (inputs[_POSITION],) = batch_encoder(self._schema, (self._position,))(batch).values()
+            (inputs[POSITION],) = batch_encoder(self._schema, (self._position,))(batch).values()
         if self._offset:
-            inputs[_OFFSET] = batch.labels(self._offset, "regression")
+            inputs[OFFSET] = batch.labels(self._offset, "regression")
         return inputs
 
     def around(self, model: keras.Model, meanings: Mapping[str, str]) -> keras.Model:
@@ -61,9 +61,9 @@ class TrainingTerms:
         else:
             results = dict.fromkeys(meanings, model(inputs))
         if self._position:
-            inputs[_POSITION] = keras.Input((), dtype="int32", name=_POSITION)
+            inputs[POSITION] = keras.Input((), dtype="int32", name=POSITION)
         if self._offset:
-            inputs[_OFFSET] = keras.Input((), name=_OFFSET)
+            inputs[OFFSET] = keras.Input((), name=OFFSET)
         results = {label: self._add(results[label], meaning, inputs) for label, meaning in meanings.items()}
         return keras.Model(inputs, results if outputs else next(iter(results.values())), name=model.name)
 
@@ -75,10 +75,10 @@ class TrainingTerms:
             vocabulary = self._schema.encoding(self._position)
             assert isinstance(vocabulary, Vocabulary) and vocabulary.counts is not None  # noqa: PT018
             shares = (vocabulary.counts / vocabulary.counts.sum()).astype("float32")
-            centred = _PACE * (ops.one_hot(inputs[_POSITION], vocabulary.size, dtype="float32") - shares)
+            centred = _PACE * (ops.one_hot(inputs[POSITION], vocabulary.size, dtype="float32") - shares)
             total += keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros", dtype="float32")(
                 centred
             )
         if self._offset:
-            total += ops.reshape(inputs[_OFFSET], (-1, 1))
+            total += ops.reshape(inputs[OFFSET], (-1, 1))
         return keras.layers.Activation("sigmoid" if meaning == "binary" else "linear", dtype="float32")(total)

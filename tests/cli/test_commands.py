@@ -243,7 +243,7 @@ def test_a_model_file_that_holds_code_is_refused_unrun(cli, run, tmp_path):
         (lambda rows: rows.assign(timestamp="soon"), "--label clicked --time timestamp", "holds 'soon'"),
         (None, "--label clicked --model din", "--user, --item and --time"),
         (None, "--label clicked --model xgboost", "one of afm"),
-        (None, "--label clicked --set depth=2", "arguments of dnn, afm"),
+        (None, "--label clicked --set depth=2", "arguments of tabm, din"),
         (None, "--label clicked --model din --set use_softmax=no", "like its default, True"),
         (None, "--label clicked --numeric price --categorical price", "both --categorical and --numeric"),
         (None, "--label clicked --categorical clicked", "both --label and a kind"),

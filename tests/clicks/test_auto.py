@@ -14,7 +14,7 @@ LOG = ctr.datasets.generate_clicks(3000).drop(columns="timestamp")
 
 @pytest.fixture(scope="module")
 def run():
-    fitting = ctr.Fitting(epochs=2, model_options={"embedding_dim": 4, "attention_units": 2})
+    fitting = ctr.Fitting(epochs=2, model_options={"embedding_dim": 4, "members": 2})
     columns = ctr.Columns(kinds={"pair": ctr.Rate(["USER_ID", "category"])})
     arguments = {"test": LOG[2500:], "events": ctr.Events(item="item_id"), "columns": columns}
     return ctr.train(LOG[:2500], label="clicked", fitting=fitting, verbose=False, **arguments)
@@ -23,7 +23,7 @@ def run():
 @pytest.mark.loader
 def test_the_default_is_one_model_that_saves_serves_and_ranks(run, tmp_path):
     assert run.metrics["model"] == "auto"
-    assert "afm" in run.metrics["models"]["auto"]["blend"]
+    assert list(run.metrics["models"]["auto"]["blend"]) == ["tabm", "linear"]  # on so few rows
     run.save(tmp_path)
     rows = LOG[2500:2600].assign(user_id=["someone new", *LOG["user_id"][:99]])
     scores = run.predict(rows)
@@ -39,19 +39,44 @@ def test_the_default_is_one_model_that_saves_serves_and_ranks(run, tmp_path):
 
 def test_the_shares_of_the_default_add_up_to_its_logit(run):
     lines = ctr.explain(run.model, LOG[:20])
-    assert set(lines["kind"]) == {"pair", "linear", "bias", "model"}
+    assert set(lines["kind"]) == {"column", "linear", "bias"}
     np.testing.assert_allclose(
         lines.groupby("row")["contribution"].sum(), logit(run.predict(LOG[:20])), atol=1e-4
     )
 
 
-def test_what_programs_did_with_a_default_afm_still_works(run):
+def test_a_network_that_is_clearly_ahead_stands_alone_and_names_the_columns_that_it_uses():
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 3)), columns=["a", "b", "idle"])
+    rows["y"] = rows["a"] * rows["b"] > 0
+    epochs = []
+    count = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda epoch, logs: epochs.append(logs["val_log_loss"])
+    )
+    run = ctr.train(rows, label="y", fitting=ctr.Fitting(epochs=4), callbacks=[count], verbose=False)
+    assert list(run.metrics["models"]) == ["auto"]
+    assert run.metrics["models"]["auto"]["best_epoch"] == 1 + np.argmin(epochs)
+    assert run.metrics["test"]["auc"] > 0.98
+    lines = run.explain(rows[:50])
+    assert set(lines["kind"]) == {"column", "bias"}
+    assert lines[lines["kind"] == "bias"].groupby("layer")["contribution"].std().max() < 1e-3
+    bars = ctr.evaluation.plot_fields(run.explain(rows, average=True), values="importance")
+    assert bars.get_yticklabels()[0].get_text() == "idle"
+
+
+def test_a_tabm_starts_from_the_default_on_a_wider_schema(run):
     schema = ctr.Schema.from_model(run.model)
-    newer = ctr.models.AFM(schema.extend(LOG.assign(item_id="new")), embedding_dim=4, attention_units=2)
+    newer = ctr.models.TabM(schema.extend(LOG.assign(item_id="new")), members=2)
     assert ctr.Schema.from_model(newer).encoding("pair") is schema.encoding("pair")
     with pytest.warns(UserWarning, match="warm_start"):
         ctr.warm_start(newer, run.model)
-    np.testing.assert_equal(*(each.get_layer("pair_attention").get_weights() for each in (newer, run.model)))
+    np.testing.assert_equal(*(each.get_layer("towers").get_weights() for each in (newer, run.model)))
+
+
+def test_without_a_report_a_folder_says_so_and_still_serves(tmp_path):
+    run = ctr.train(LOG, label="clicked", fitting=ctr.Fitting(epochs=1), report=False, out=tmp_path)
+    assert "importance" not in run.metrics
+    assert "trained without a report" in ctr.Run.load(tmp_path).report
+    assert (tmp_path / "serving/1/saved_model.pb").exists()
 
 
 def test_a_run_stands_beside_its_baselines_and_shows_what_matters(run):
@@ -61,7 +86,8 @@ def test_a_run_stands_beside_its_baselines_and_shows_what_matters(run):
     assert run.metrics["baselines"]["logistic regression"]["test"]["auc"] > 0.6
     assert set(run.metrics["importance"]) == set(LOG) - {"clicked"}
     assert "Which columns matter" in run.report
-    assert "logistic regression" in run.report
+    for part in ("logistic regression", "Precision and recall", "Lift", "Thresholds for", "one encoded row"):
+        assert part in run.report
 
 
 def test_a_blend_is_the_weighted_sum_of_its_members_logits():
@@ -89,13 +115,12 @@ def test_the_weights_of_a_blend_are_the_true_ones(task):
     assert weights == pytest.approx({"afm": 0, "a": 0.7, "b": 0.3}, abs=0.025)
 
 
-def test_a_spent_budget_leaves_one_epoch_of_two_models_and_a_leak_is_named_in_the_report():
+def test_a_spent_budget_leaves_one_epoch_and_a_leak_is_named_in_the_report():
     table = LOG.assign(rating=LOG["clicked"] * 3 + np.arange(len(LOG)) % 2 + 0.5)
     with pytest.warns(UserWarning, match="'rating' gives the label 'clicked' away"):
         run = ctr.train(table, label="clicked", fitting=ctr.Fitting(budget=1e-6), verbose=False)
-    assert list(run.metrics["models"]) == ["dnn", "afm", "linear", "auto"]
-    assert len(run.metrics["models"]["afm"]["epochs"]) == 1
-    assert "Column &#39;rating&#39; gives the label" in run.report
+    assert len(run.metrics["models"]["auto"]["epochs"]) == 1
+    assert run.report.split("<li")[1].startswith(' class="caution">Column &#39;rating&#39; gives the label')
     assert "rating" in run.metrics["left_out"].keys() - run.metrics["importance"].keys()
 
 

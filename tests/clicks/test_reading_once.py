@@ -40,9 +40,10 @@ def test_the_reading_does_not_grow_with_models_or_epochs(model, epochs, tmp_path
     monkeypatch.setattr(ctr.Categorical, "spread", counted_encode)
     fitting = ctr.Fitting(epochs=epochs, patience=3, batch_size=128)
     run = ctr.train(tmp_path / "rows.csv", label="clicked", model=model, fitting=fitting, verbose=False)
-    assert len(run.metrics["models"]["afm"]["epochs"]) == epochs
-    # The report takes two samples of the test rows: one for importance, and one for attention.
-    assert counts == {"parses": 1, "cells": 2 * (400 + 2 * run.metrics["test"]["rows"])}
+    assert len(run.metrics["models"][model]["epochs"]) == epochs
+    # The report takes two samples of the test rows: one for importance, and one for any attention.
+    samples = 2 if model == "afm" else 1
+    assert counts == {"parses": 1, "cells": 2 * (400 + samples * run.metrics["test"]["rows"])}
 
 
 def test_importance_is_the_rise_in_loss_when_the_raw_column_is_shuffled():

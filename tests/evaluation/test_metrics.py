@@ -50,10 +50,11 @@ def test_predict_equals_keras_in_row_order_from_frames_and_files(model, schema, 
 def test_other_sizes_and_new_weights_do_not_retrace_and_the_model_can_be_freed(schema, clicks):
     model = ctr.models.FM(schema, embedding_dim=2)
     before = ctr.predict(model, clicks[:1])
+    trace = weakref.ref(scoring._forward_passes[True][model])
     after = ctr.predict(with_random_weights(model), clicks[:77].assign(genres="a|b|c|d|e|f|g"))
     ctr.evaluate(model, clicks, label="clicked")
     assert before[0] != after[0]
-    assert scoring._forward_passes[True][model].experimental_get_tracing_count() == 1
+    assert scoring._forward_passes[True][model] is trace()
     reference = weakref.ref(model)
     del model
     gc.collect()

@@ -335,6 +335,14 @@ CASES = {
         experts,
         uses=("query",),
     ),
+    "EnsembleTower": Case(
+        lambda: layers.EnsembleTower((5, 3), 2),
+        lambda layer, batch: in_policy(layer(batch["x"][:, :5], batch["query"][:, :1])),
+        lambda layer, row: equations.ensemble_members(layer, row["x"].ravel(), row["query"][0]).mean(
+            keepdims=True
+        ),
+        uses=("query", "x"),
+    ),
     "ExpertGate": Case(
         lambda: layers.ExpertGate("a"),
         lambda layer, batch: layer(batch["query"], batch["x"][:, :3]),

@@ -23,6 +23,7 @@ CASES = {
     "CrossLayer": ((2,), (ROW, ROW)),
     "Dice": ((), (ROW,)),
     "DiceTower": (((3,),), (ROW,)),
+    "EnsembleTower": (((3, 3), 2), (ROWS,)),
     "ExpertGate": ((), (ROW, ROWS)),
     "Experts": ((2, (3, 3)), (ROW,)),
     "FeatureEmbedding": ((SCHEMA,), (make_batch(SCHEMA)[0],)),

@@ -68,10 +68,10 @@ def test_several_tasks_are_regularised_if_one_is_binary(first, expected):
 
 
 @pytest.mark.parametrize(
-    ("task", "expected"), [("binary", (50, False, True)), ("regression", (0, False, False))]
+    ("task", "expected"), [("binary", (2000, False, False)), ("regression", (0, False, False))]
 )
 def test_a_candidate_of_auto_follows_the_same_rules(task, expected):
-    assert regularisers(builders("auto", {"y": task}, {})["widedeep"](SCHEMA)) == expected
+    assert regularisers(builders("auto", {"y": task}, {}, behavior=True)["dnn"](SCHEMA)) == expected
 
 
 def test_repeats_are_counted_unless_turned_off():
@@ -94,7 +94,7 @@ def test_the_docs_list_the_papers_forms():
     ("name", "columns", "rate"),
     [
         *[("FM", 3, 0.01), ("AFM", 12, 0.01), ("AFM", 48, 0.0025), ("NFM", 48, 0.005)],
-        *[("AutoInt", 3, 0.005), ("DeepFM", 3, 0.003), ("DNN", 48, 0.003)],
+        *[("AutoInt", 3, 0.005), ("DeepFM", 3, 0.003), ("DNN", 48, 0.003), ("TabM", 3, 0.006)],
     ],
 )
 def test_the_rate_follows_the_layers_and_not_the_name(name, columns, rate):

@@ -39,6 +39,7 @@ SMALL = {
         "second_hidden_units": (4, 6),
         **TOWER,
     },
+    "TabM": {"members": 3, **TOWER},
     "MaskNet": {"block_units": (5, 4), **TOWER},
 }
 every_model = pytest.mark.parametrize("name", SMALL)
@@ -83,6 +84,9 @@ def logit_by_hand(name, model, row, scale=1, structure=None):
     if name == "DNN":
         return tower(fields.ravel())
     x = fields.ravel()
+    if name == "TabM":
+        linear = to_numpy(model.get_layer("linear")(INPUTS))[row, 0]
+        return equations.ensemble_members(named["towers"], x, linear).mean(keepdims=True)
     if name == "DCN":
         crossed = equations.cross(x, equations.cross(x, x, *weights("cross_0")), *weights("cross_1"))
         return tower(crossed) if structure == "stacked" else dense(crossed, "cross_logit") + tower(x)

@@ -1,5 +1,7 @@
 """The contract of a source. A new one needs a case here, with its scores written out in NumPy."""
 
+from unittest import mock
+
 import keras
 import numpy as np
 import pandas as pd
@@ -8,6 +10,7 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter1d
+from scipy.special import softmax
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics.pairwise import cosine_similarity
 
@@ -138,12 +141,19 @@ CASES = {
     ),
     "popular": (lambda events, _: lately(events, 0.05), lambda events, _: np.log1p(lately(events, 0.2))),
 }
+COUNTED = [name for name in SOURCES if name != "next_item"]  # That one is trained, and has its own tests.
 every_source = pytest.mark.parametrize("name", SOURCES)
 histories = st.lists(st.lists(st.integers(1, SIZE - 1), max_size=8), min_size=1, max_size=4)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def any_log_is_large_enough():
+    with mock.patch("keras_ctr.recommend.sources.next_item.FEWEST_EVENTS", 0):
+        yield
+
+
 def fitted(name, events, items=ITEMS):
-    source = SOURCES[name].for_items(items, name)
+    source = SOURCES[name].for_items(items._replace(repeats=name in COUNTED), name)
     source.fit(events, items)
     return source
 
@@ -153,10 +163,10 @@ def padded(lists):
 
 
 def test_every_source_has_a_case():
-    assert set(CASES) == set(SOURCES)
+    assert set(CASES) == set(COUNTED)
 
 
-@every_source
+@pytest.mark.parametrize("name", COUNTED)
 @settings(max_examples=6)
 @given(st.integers(0, 99), histories)
 def test_scores_and_signals_match_the_equations_whatever_the_batch(name, seed, lists):
@@ -174,7 +184,7 @@ def test_scores_and_signals_match_the_equations_whatever_the_batch(name, seed, l
         np.testing.assert_allclose(alone[0, 0], signals[row, 0], atol=1e-5)
 
 
-@every_source
+@pytest.mark.parametrize("name", COUNTED)
 def test_a_fit_forgets_the_one_before_and_needs_no_events(name):
     source = fitted(name, log(0))
     source.fit(log(1), ITEMS)
@@ -202,7 +212,8 @@ def test_memory_grows_no_faster_than_the_catalog(name):
     def weights(size):
         table = {"item": np.arange(size), "title": np.resize(TITLES, size), "kind": np.arange(size) % 7}
         table["picture"] = list(np.random.default_rng(0).normal(size=(size, 3)))
-        return SOURCES[name].for_items(items_of(table, ctr.Schema(KINDS).adapt(table)), name).count_params()
+        items = items_of(table, ctr.Schema(KINDS).adapt(table))._replace(repeats=name in COUNTED)
+        return SOURCES[name].for_items(items, name).count_params()
 
     assert weights(4000) <= 10 * weights(400)
 
@@ -229,6 +240,50 @@ def test_a_source_with_nothing_to_go_by_is_not_made():
         "own_items",
         "own_actions",
     }
+
+
+@pytest.fixture(scope="module")
+def next_item(any_log_is_large_enough):
+    """Users go round all items but the last in one order, each from another start."""
+    users, steps = np.divmod(np.arange(12_000), 4)
+    return fitted("next_item", Interactions(users, 2 + (users + steps) % 11, steps))
+
+
+@settings(max_examples=6)
+@given(histories)
+def test_the_next_item_model_matches_its_equations(next_item, lists):
+    directions, lengths, biases, by_age, mixing = (
+        getattr(next_item, name).numpy() for name in ("directions", "lengths", "biases", "by_age", "mixing")
+    )
+    scores = next_item.scores(padded(lists))
+    signals = next_item.signals(padded(lists), tf.constant([range(SIZE)] * len(lists)))
+    for row, history in enumerate(np.array(each[::-1], int) for each in lists):
+        known = np.flatnonzero(history >= 2)
+        if not len(known):
+            assert not np.any(scores[row])
+            continue
+        vectors = (directions * lengths[:, None])[history[known]]
+        query = np.sum(softmax(by_age[known], axis=0) * vectors, axis=0) @ mixing
+        cosines = cosine_similarity([query], directions)[0]
+        np.testing.assert_allclose(np.log(scores[row]), 10 * cosines + biases, atol=1e-3)
+        np.testing.assert_allclose(signals[row, :, :2], np.stack([biases, 10 * cosines], 1), atol=1e-3)
+
+
+def test_the_next_item_model_learns_what_follows_and_an_update_keeps_it_by_id(next_item):
+    def best_after(source, items):
+        scores = source.scores(padded([[item] for item in items])).numpy()
+        scores[np.arange(len(items)), items] = 0
+        return scores.argmax(axis=1)
+
+    items = np.arange(2, 13)
+    np.testing.assert_equal(best_after(next_item, items), np.roll(items, -1))
+    moved = np.array([0, 1, *range(SIZE - 1, 1, -1)])
+    later = SOURCES["next_item"].for_items(ITEMS._replace(repeats=False), "next_item")
+    later.take_over(next_item, np.stack([moved, np.arange(SIZE)], axis=1))
+    np.testing.assert_equal(best_after(later, moved[items]), moved[np.roll(items, -1)])
+    later.fit(Interactions(np.zeros(11, int), moved[items], items), ITEMS)
+    cosines = np.sum(later.directions.numpy()[moved] * next_item.directions.numpy(), axis=1)
+    assert 0.9 < cosines.min() < 1 - 1e-4
 
 
 @given(st.integers(0, 999), st.integers(1, 9))
@@ -261,3 +316,5 @@ def test_a_large_catalog_gives_the_shortlist_of_a_plain_sort(seed):
     scores, blocked = random.integers(300, size=(2, 1003)).astype("float32"), random.random((2, 1003)) < 0.3
     expected = np.argsort(np.where(blocked, 1, -scores), axis=1, kind="stable")[:, :5]
     np.testing.assert_equal(shortlist([scores], [1.0], blocked, 5).items.numpy(), expected)
+    in_blocks = [np.pad(scores[:, :900], [(0, 0), (2, 0)], constant_values=999), scores[:, 900:]]
+    np.testing.assert_equal(shortlist([in_blocks], [1.0], blocked, 5).items.numpy(), expected)

@@ -105,6 +105,9 @@ class Scale(_Numbers):
     def rows(encoded: Tensor, training: bool) -> tuple[Tensor, Tensor]:
         return encoded[:, :, 1], encoded[:, :, 0] + encoded[:, :, 1]
 
+    def ramps(self) -> list[range]:
+        return [range(1)]
+
 
 @dataclass(frozen=True)
 class Bins(_Numbers):

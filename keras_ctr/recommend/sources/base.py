@@ -88,10 +88,20 @@ class Histories(NamedTuple):
         """`(events, scales)`: `exp(-age / scale)`."""
         return tf.exp(-self.ages[:, None] / tf.constant(scales, tf.float32))
 
+    def means(self, vectors: Tensor, scales: Sequence[float]) -> Tensor:
+        """`(users, dimensions, scales)`: each user's mean of `(events, dimensions)`, with those weights."""
+        weights = self.weights(scales)[:, None]
+        sums, totals = (
+            tf.math.unsorted_segment_sum(x, self.owners, self.users)
+            for x in (vectors[..., None] * weights, weights)
+        )
+        return tf.math.divide_no_nan(sums, totals)
+
     def totals(self, keys: Tensor, values: Tensor, size: int) -> Tensor:
         """`(users, size)`: each user's sum of `values` by key. Both are `(events, n)`."""
         flat = tf.cast(self.owners[:, None], tf.int64) * size + tf.cast(keys, tf.int64)
-        sums = tf.math.unsorted_segment_sum(values, flat, tf.cast(self.users, tf.int64) * size)
+        # A segment sum would also visit each of the many empty segments.
+        sums = tf.scatter_nd(flat[..., None], values, [tf.cast(self.users, tf.int64) * size])
         return tf.reshape(sums, [self.users, size])
 
     def totals_at(self, keys: Tensor, values: Tensor, wanted: Tensor) -> Tensor:
@@ -143,8 +153,13 @@ class Source(keras.Layer):
         """What this source takes as a history, from the encoded ones of the items and of any actions."""
         return items
 
+    def take_over(self, earlier: Self, rows: np.ndarray) -> None:
+        """Starts an update from an earlier run's source. `rows` pairs each item's index with its old one."""
+        for name in ("vote", "center", "spread"):
+            getattr(self, name).assign(getattr(earlier, name))
+
     def fit(self, events: Interactions, items: Items) -> None:
-        """Learns from these events alone, whatever was learned before."""
+        """Learns from these events. Unless a source says otherwise, it forgets any fit before."""
         raise NotImplementedError
 
     def scores(self, history: Tensor) -> Tensor:

@@ -41,12 +41,7 @@ class Embeddings(Source):
     def _means(self, history: Tensor, scales: Any) -> Tensor:
         """`(users, dimensions, scales)`."""
         events = Histories.of(history, _LATEST_EVENTS)
-        weights = events.weights(scales)[:, None]
-        terms = tf.gather(read(self.vectors), events.items)[..., None] * weights
-        sums, totals = (
-            tf.math.unsorted_segment_sum(x, events.owners, events.users) for x in (terms, weights)
-        )
-        return tf.math.divide_no_nan(sums, totals)
+        return events.means(tf.gather(read(self.vectors), events.items), scales)
 
 
 @register

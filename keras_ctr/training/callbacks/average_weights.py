@@ -10,7 +10,7 @@ import numpy as np
 from keras_ctr.training.callbacks._pieces import pieces
 
 _SAMPLES_PER_SPAN = 16
-_NUMBERS_PER_STEP = 50_000
+_NUMBERS_PER_STEP, _WEIGHTS_PER_STEP = 50_000, 2
 _STEPS_IF_UNKNOWN = 1000
 
 
@@ -34,7 +34,10 @@ class AverageWeights(keras.callbacks.Callback):
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._span = self.epochs * (self.params.get("steps") or _STEPS_IF_UNKNOWN)
-        self._every = max(self._span // _SAMPLES_PER_SPAN, self.model.count_params() // _NUMBERS_PER_STEP, 1)
+        cost = max(
+            self.model.count_params() // _NUMBERS_PER_STEP, len(self.model.weights) // _WEIGHTS_PER_STEP
+        )
+        self._every = max(self._span // _SAMPLES_PER_SPAN, cost, 1)
         # The one copy of the weights: their average during an epoch, and themselves between epochs.
         self._spare = [np.zeros(weight.shape, weight.dtype) for weight in self.model.weights]
         self._left_in_model: list[int] = []

@@ -27,7 +27,8 @@ class ShowProgress(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self.on_train_end()
         figures = [f"loss {logs['loss']:.4f}"]
-        for metric, name in {**METRIC_NAMES, "merit": "merit", "loss": "loss"}.items():
+        joint = {} if "val_log_loss" in logs else {"merit": "merit"}  # With one label it tells nothing more.
+        for metric, name in {**METRIC_NAMES, **joint, "loss": "loss"}.items():
             for key in (key for key in logs if key.startswith("val_") and key.endswith(f"_{metric}")):
                 if not key.endswith("log_loss") or metric == "log_loss":
                     label = key.removeprefix("val").removesuffix(f"_{metric}").replace("_", " ", 1)

@@ -32,6 +32,7 @@ class Validate(keras.callbacks.Callback):
         weight: A column of row weights.
         task: As for `evaluate`.
         adapted: Whether `adapt` saw these rows. Their own labels are then left out of their rates.
+        by_loss: For one binary label, log minus the log loss as `val_merit`, which `KeepBest` then follows.
     """
 
     def __init__(
@@ -42,10 +43,11 @@ class Validate(keras.callbacks.Callback):
         weight: str | None = None,
         task: Tasks = None,
         adapted: bool = False,
+        by_loss: bool = False,
     ) -> None:
         super().__init__()
         self._table, self._label, self._weight, self._task = table, label, weight, task
-        self._adapted = adapted
+        self._adapted, self._by_loss = adapted, by_loss
         self._scorer: Any = None
 
     def on_train_begin(self, logs: Any = None) -> None:
@@ -79,6 +81,8 @@ class Validate(keras.callbacks.Callback):
             }
         if several:
             figures["merit"] = joint_score(outcomes, self._tasks)
+        elif self._by_loss and "log_loss" in figures:
+            figures["merit"] = -figures["log_loss"]
         for name, figure in figures.items():
             logs[f"val_{name}"] = Devices.of(self.model).gather(figure if finite else math.nan)[0]
 

@@ -1,22 +1,27 @@
-"""Trains CatBoost or LightGBM at its defaults and prints its test figures as JSON.
+"""Trains one library at its defaults, and saves its scores of the test rows with its CPU seconds.
 
-This file runs in the trees' own environment, so it imports nothing of keras_ctr.
+This file runs in that library's own environment, so it imports nothing else of the benchmarks.
 """
 
-import json
 import os
 import sys
 import time
 
+import numpy as np
 import pandas as pd
-from sklearn.metrics import log_loss, roc_auc_score
 
-PATIENCE = 50
+TREES, PATIENCE = ("catboost", "lightgbm"), 50
 THREADS = int(os.environ.get("TREE_THREADS", 1))
 
 
-def main(library: str, seed: str, label: str, all_categories: str, *paths: str) -> None:
-    parts = [pd.read_parquet(path) for path in paths]
+def ours(seed: str, label: str, parts: list[pd.DataFrame]) -> np.ndarray:
+    import keras_ctr as ctr
+
+    run = ctr.train(parts[0], valid=parts[1], test=parts[2], label=label, seed=int(seed), verbose=False)
+    return run.predict(parts[2])
+
+
+def trees(library: str, seed: str, label: str, all_categories: str, parts: list[pd.DataFrame]) -> np.ndarray:
     labels = [part.pop(label) for part in parts]
     text = [
         name
@@ -25,7 +30,6 @@ def main(library: str, seed: str, label: str, all_categories: str, *paths: str) 
     ]
     for part in parts:
         part[text] = part[text].astype(object).fillna("").astype(str)
-    started = time.process_time()
     if library == "catboost":
         import catboost
 
@@ -41,11 +45,15 @@ def main(library: str, seed: str, label: str, all_categories: str, *paths: str) 
         model = lightgbm.LGBMClassifier(n_estimators=2000, n_jobs=THREADS, random_state=int(seed), verbose=-1)
         stop = lightgbm.early_stopping(PATIENCE, verbose=False)
         model.fit(parts[0], labels[0], eval_set=[(parts[1], labels[1])], callbacks=[stop])
-    figures = {"seconds": time.process_time() - started}
-    for name, rows, truth in zip(("valid", "test"), parts[1:], labels[1:], strict=True):
-        scores = model.predict_proba(rows)[:, 1]
-        figures[name] = {"auc": roc_auc_score(truth, scores), "log_loss": log_loss(truth, scores)}
-    print(json.dumps(figures))
+    return model.predict_proba(parts[2])[:, 1]
+
+
+def main(library: str, seed: str, label: str, all_categories: str, out: str, *paths: str) -> None:
+    parts = [pd.read_parquet(path) for path in paths]
+    scores = (
+        trees(library, seed, label, all_categories, parts) if library in TREES else ours(seed, label, parts)
+    )
+    np.savez(out, scores=scores, seconds=time.process_time())
 
 
 if __name__ == "__main__":
