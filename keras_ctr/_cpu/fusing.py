@@ -27,7 +27,7 @@ def attention_pooling(layer: Any, inputs: Tensor, training: bool | None) -> Tens
         return None
     from keras_ctr._cpu.kernels.pair_attention import attend_to_pairs
 
-    return attend_to_pairs(fields, layer.kernel, layer.bias, layer.projection)
+    return attend_to_pairs(fields, layer.kernel, layer.bias, layer.projection, bool(training))
 
 
 def self_attention(

@@ -30,7 +30,7 @@ def default_model(
 ) -> tuple[keras.Model, list[Result]]:
     """Returns the model, and the results of any members and then its own.
 
-    Where rows are too few for a network to be clearly ahead of the `linear` baseline, that one joins it.
+    Where rows are too few for a network to be clearly ahead of the `linear` model, that one joins it.
     """
     models, results = _trained(trainer, candidates, schema, budget)
     task, always = trainer.recipe.task, "din" if "din" in models else next(iter(models))

@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_ctr.clicks.blending import LINEAR
 from keras_ctr.clicks.calibrating import fit_platt
-from keras_ctr.clicks.linear import solve_linear
+from keras_ctr.clicks.linear import LinearFit, solve_linear
 from keras_ctr.clicks.trainer import Trainer
 from keras_ctr.evaluation.metrics import summarize
 from keras_ctr.evaluation.results import Result
@@ -21,9 +21,16 @@ WITHOUT_BEHAVIOR = "dnn without behavior"
 
 def fit_linear(trainer: Trainer, schema: Schema) -> tuple[keras.Model, Result]:
     """Logistic or linear regression with a weight for every value."""
-    started, (train, held_out, _), task = time.monotonic(), trainer.encoded, trainer.recipe.task
-    model = solve_linear(train, held_out.valid, schema, task).model(schema, task)
-    return model, trainer.measure(LINEAR, model, [], time.monotonic() - started)
+    started, (train, held_out, _) = time.monotonic(), trainer.encoded
+    fit = solve_linear(train, held_out.valid, schema, trainer.recipe.task)
+    return measured_linear(trainer, schema, fit, time.monotonic() - started)
+
+
+def measured_linear(
+    trainer: Trainer, schema: Schema, fit: LinearFit, seconds: float = 0.0
+) -> tuple[keras.Model, Result]:
+    model = fit.model(schema, trainer.recipe.task)
+    return model, trainer.measure(LINEAR, model, [], seconds)
 
 
 def constant_baseline(like: Result, mean_label: float, task: str) -> dict[str, Result]:

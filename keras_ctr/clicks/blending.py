@@ -12,9 +12,9 @@ from keras_ctr.features import Schema
 from keras_ctr.layers import Blend
 
 # The weights are drawn to shares that add up to 1, with this many nats. That decides only where rows are few,
-# and there a linear model is the safest, so its share is half.
+# and there a linear model steadies the others. It gets a share of its own, and they split the rest.
 _PRIOR, LINEAR = 10.0, "linear"
-_LEAST_WEIGHT = 0.05
+_LEAST_WEIGHT, _LINEAR_SHARE = 0.05, 0.3
 
 
 def blend_weights(outcomes: Mapping[str, Outcomes], task: str, kept: str) -> dict[str, float]:
@@ -25,7 +25,8 @@ def blend_weights(outcomes: Mapping[str, Outcomes], task: str, kept: str) -> dic
     logits = np.array([each.scores for each in outcomes.values()], np.float64)
     logits = logit(logits.clip(1e-7, 1 - 1e-7)) if task == "binary" else logits
     variance = np.mean((logits - labels) ** 2, axis=1).min() + 1e-12
-    shares = np.array([len(logits) - 1 if name == LINEAR else 1 for name in outcomes], float)
+    of_others = (1 - _LINEAR_SHARE) / max(len(outcomes) - 1, 1)
+    shares = np.array([_LINEAR_SHARE if name == LINEAR else of_others for name in outcomes])
     shares /= shares.sum()
 
     def loss_and_slope(log_weights: np.ndarray) -> tuple[float, np.ndarray]:

@@ -50,7 +50,7 @@ class EnsembleTower(WeightOptions):
     def __init__(
         self,
         hidden_units: Sequence[int] = (64, 64),
-        members: int = 8,
+        members: int = 4,
         *,
         task: str = "binary",
         dropout: float = 0.0,

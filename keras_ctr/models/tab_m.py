@@ -14,14 +14,14 @@ from keras_ctr.models.regularisation import regularised_where_it_applies
 def TabM(
     schema: Schema,
     *,
-    embedding_dim: int = 4,
+    embedding_dim: int = 8,
     task: str = "binary",
-    members: int = 8,
+    members: int = 4,
     hidden_units: Sequence[int] = (64, 64),
     dropout: float = 0.0,
-    amount_scale: float = 0.8,
+    amount_scale: float = 1.4,
     embedding_l2: float = 0.0,
-    minibatch_l2: float = 100.0,
+    minibatch_l2: float = 200.0,
 ) -> keras.Model:
     """TabM, the default for a table (Gorishniy et al., ICLR 2025, https://arxiv.org/abs/2410.24210).
 

@@ -90,6 +90,27 @@ where_positive = _binary(
 
 
 @intrinsic
+def positive_bits(_: Any, value: Any) -> Any:
+    """A bit for each lane that is above zero."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(builder.fcmp_ordered(">", values[0], VECTOR(0.0)), ir.IntType(LANES))
+
+    return types.uint16(value), emit
+
+
+@intrinsic
+def where_set(_: Any, bits: Any, number: Any) -> Any:
+    """`number` in the lanes whose bit is set, and zero in the others."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        is_set = builder.bitcast(values[0], ir.VectorType(ir.IntType(1), LANES))
+        return builder.select(is_set, repeated(builder, values[1]), VECTOR(0.0))
+
+    return _lanes(types.uint16, types.float32), emit
+
+
+@intrinsic
 def filled(_: Any, number: Any) -> Any:
     return _lanes(number), lambda *call: _vectors(*call)[0]
 
@@ -163,13 +184,36 @@ def store(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         pointer, left, inside = _place(context, builder, signature, values)
         with builder.if_else(builder.icmp_signed(">=", left, left.type(LANES)), likely=True) as (whole, part):
-            with whole:  # some processors take long over a masked store
+            with whole:
                 builder.store(values[3], pointer, align=4)
             with part:
-                name = f"llvm.masked.store.v{LANES}f32.p0"
-                call_llvm(builder, name, ir.VoidType(), values[3], pointer, cgutils.int32_t(4), inside)
+                if has_wide_registers(context):
+                    name = f"llvm.masked.store.v{LANES}f32.p0"
+                    call_llvm(builder, name, ir.VoidType(), values[3], pointer, cgutils.int32_t(4), inside)
+                else:
+                    _store_in_halves(builder, values[3], pointer, left)
 
     return types.none(matrix, row, column, _lanes), emit
+
+
+def has_wide_registers(context: Any) -> bool:
+    return "+avx512f" in context.codegen().magic_tuple()[2]
+
+
+def _store_in_halves(builder: Any, value: Any, pointer: Any, count: Any) -> None:
+    """Stores `count` floats as 8, 4, 2 and 1. Without AVX-512 a masked store is slower."""
+    count = call_llvm(builder, "llvm.smax.i32", count.type, count, count.type(0))
+    start = builder.bitcast(pointer, VECTOR.element.as_pointer())
+    for width in (8, 4, 2, 1):
+        places = ir.VectorType(ir.IntType(32), width)
+        low, high = (
+            builder.shuffle_vector(value, value, places(list(range(at, at + width)))) for at in (0, width)
+        )
+        is_stored = builder.icmp_signed("!=", builder.and_(count, count.type(width)), count.type(0))
+        with builder.if_then(is_stored):
+            place = builder.gep(start, [builder.and_(count, count.type(-2 * width))])
+            builder.store(low, builder.bitcast(place, low.type.as_pointer()), align=4)
+        value = builder.select(is_stored, high, low)
 
 
 def prefetch_at(builder: Any, pointer: Any) -> None:

@@ -126,7 +126,7 @@ def _tiles(height: int, vectors: int) -> Any:
 @intrinsic
 def _has_wide_registers(_: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return context.get_constant(types.boolean, "+avx512f" in context.codegen().magic_tuple()[2])
+        return context.get_constant(types.boolean, lanes.has_wide_registers(context))
 
     return types.boolean(), emit
 
