@@ -25,12 +25,14 @@ ONE_THREAD = dict.fromkeys(
 )
 
 
-def fit_command(python: object, library: str, name: str, paths: list[Path], out: Path) -> list[str]:
+def fit_command(
+    python: object, library: str, name: str, paths: list[Path], out: Path, seed: int = 1
+) -> list[str]:
     script, table = Path(__file__).with_name("fit_one.py"), TABLES[name]
-    return list(map(str, [python, script, library, 1, table.label, table.all_categories, out, *paths]))
+    return list(map(str, [python, script, library, seed, table.label, table.all_categories, out, *paths]))
 
 
-def compared(name: str, pythons: dict[str, str], folder: Path) -> pd.DataFrame:
+def compared(name: str, pythons: dict[str, str], folder: Path, seed: int) -> pd.DataFrame:
     """Means over the folds, and how far the first library is ahead of each, with a 95% interval."""
     from keras_ctr.evaluation.intervals import METRICS, Z, gain
     from keras_ctr.evaluation.outcomes import Outcomes
@@ -40,8 +42,8 @@ def compared(name: str, pythons: dict[str, str], folder: Path) -> pd.DataFrame:
     for library, python in pythons.items():
         seconds = []
         for fold, paths in enumerate(splits):
-            if not (kept := folder / f"{name}-{fold}-{library}.npz").exists():
-                command = fit_command(python, library, name, paths, kept)
+            if not (kept := folder / f"{name}-{fold}-{library}-{seed}.npz").exists():
+                command = fit_command(python, library, name, paths, kept, seed)
                 subprocess.run(command, env=os.environ | ONE_THREAD, check=True)
             labels, result = pd.read_parquet(paths[2])[TABLES[name].label].to_numpy(), np.load(kept)
             outcomes[library].append(Outcomes((labels == labels.max()).astype(float), result["scores"]))
@@ -62,11 +64,14 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
     parser.add_argument("--trees", metavar="PYTHON", help="an interpreter that has CatBoost and LightGBM")
     parser.add_argument("--earlier", metavar="PYTHON", help="an interpreter that has another keras-ctr")
+    parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--folder", type=Path, default=Path("build/defaults"))
     options = parser.parse_args()
     pythons = {"keras-ctr": sys.executable, "earlier": options.earlier, **dict.fromkeys(TREES, options.trees)}
     for name in options.tables:
-        table = compared(name, {library: each for library, each in pythons.items() if each}, options.folder)
+        table = compared(
+            name, {library: each for library, each in pythons.items() if each}, options.folder, options.seed
+        )
         print(f"\n{name}\n{table.to_string()}", flush=True)
 
 

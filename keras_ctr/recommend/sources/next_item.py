@@ -16,7 +16,7 @@ FEWEST_EVENTS = 10_000  # Fewer would make only a handful of steps.
 _DIMENSIONS, _LATEST_EVENTS, _SHARPNESS = 64, 12, 10.0
 _OWN_SHARE = 0.5  # of an item's own vector, beside its words, whose weights have a length of 1
 _BATCH_SIZE, _NEGATIVES, _LEARNING_RATE, _DROPOUT = 2048, 1024, 0.01, 0.3
-_FIRST_EPOCHS, _FURTHER_EPOCHS, _MOST_EXAMPLES = 6, 1, 200_000  # The last is for each epoch.
+_FIRST_EPOCHS, _FURTHER_EPOCHS, _MOST_EXAMPLES = 6, 2, 200_000  # The last is for each epoch.
 _SCALES = (0.3, 2, 8, 32)
 
 
@@ -30,7 +30,7 @@ class NextItem(Source):
 
     Items share their words and categories, so a rare item gets what was learned from others.
 
-    Each `fit` goes on from the one before, and must therefore be given those events again. A log with
+    Each later `fit` goes on with the newest events, and forgets none that it has seen. A log with
     repeats is counted at several earlier times, and so does not get this source.
 
     Args:
@@ -84,9 +84,10 @@ class NextItem(Source):
         chances = np.sqrt(1.0 + np.bincount(events.items, minlength=self.items))
         chances /= chances.sum()
         step = _training_step(variables, np.log(chances, dtype=np.float32))
-        for histories, taken in _batches(
-            events, targets, _FIRST_EPOCHS if is_first else _FURTHER_EPOCHS, random
-        ):
+        epochs, targets = (
+            (_FIRST_EPOCHS, targets) if is_first else (_FURTHER_EPOCHS, _newest(events, targets))
+        )
+        for histories, taken in _batches(events, targets, epochs, random):
             negatives = random.choice(self.items, _NEGATIVES, p=chances)
             used, places = np.unique(
                 np.concatenate([histories.ravel(), taken, negatives]), return_inverse=True
@@ -148,6 +149,12 @@ def _words_of(items: Items) -> Any:
     }
     words = tf_idf(described, items.schema)
     return scipy.sparse.csr_array((items.size, 1)) if words is None else words
+
+
+def _newest(events: Interactions, targets: np.ndarray) -> np.ndarray:
+    """Each user's last target, and the latest tenth of all. What a fit has not seen yet is among those."""
+    is_last, times = np.diff(events.users[targets], append=-1) != 0, events.times[targets]
+    return targets[is_last | (times >= np.quantile(times, 0.9, method="higher"))]
 
 
 def _batches(
