@@ -31,7 +31,7 @@ def at_shares(outcomes: Outcomes, shares: Sequence[float] | np.ndarray) -> pd.Da
 def threshold_table(outcomes: Outcomes) -> list[list[str]]:
     rows = [
         [
-            f"{row.threshold:.4g}",
+            f"{row.threshold:.5f}",
             f"{row.share:.1%}",
             f"{row.precision:.3f}",
             f"{row.recall:.3f}",

@@ -12,6 +12,7 @@ from encoded_arrays import arguments_of, make_batch, make_schema, randomize
 
 import keras_ctr as ctr
 from keras_ctr import layers
+from keras_ctr.recommend.sources import NextItem
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "model_v1"
 
@@ -111,3 +112,15 @@ def test_models_run_on_jax_without_tensorflow():
         "print(ctr.models.DIEN(ctr.Schema.from_model(model)).output_shape)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "(None, 1)"
+
+
+def test_the_ensemble_and_the_trained_source_of_format_3_find_their_weights():
+    folder = Path(__file__).parents[1] / "fixtures" / "layers_v3"
+    towers = keras.models.load_model(folder / "ensemble_tower.keras")
+    members = 1 * 2 * 5 + 1, (3 * 2 * 7 + 2) / 2
+    np.testing.assert_allclose(towers(np.ones((1, 1, 1))), 100 + 10 * (np.mean(members) + 4))
+    # Two items at right angles, of lengths 3 and 4, whose biases are 1 and 2.
+    source = keras.models.load_model(folder / "next_item.keras").get_layer("next_item")
+    assert isinstance(source, NextItem)
+    scores = source.scores(np.array([[2, 3]], "int32"))
+    np.testing.assert_allclose(np.log(scores[0, 2:]), [10 * 3 / 5 + 1, 10 * 4 / 5 + 2], rtol=1e-5)

@@ -9,7 +9,7 @@ from keras_ctr.recommend.sources.own_actions import OwnActions
 from keras_ctr.recommend.sources.own_items import OwnItems
 from keras_ctr.recommend.sources.popular import Popular
 
-__all__ = ["SOURCES", "Popular", "Source"]
+__all__ = ["SOURCES", "NextItem", "Popular", "Source"]
 
 SOURCES: dict[str, type[Source]] = {
     "follows": Follows,
