@@ -286,6 +286,18 @@ def test_the_next_item_model_learns_what_follows_and_an_update_keeps_it_by_id(ne
     assert 0.9 < cosines.min() < 1 - 1e-4
 
 
+def test_new_words_leave_the_next_item_model_what_it_has_learned(next_item):
+    title, kind = next_item.words
+    later = type(next_item)(SIZE, [title + 3, kind + 1])
+    later.take_over(next_item, np.stack([np.arange(SIZE)] * 2, axis=1))
+    np.testing.assert_equal(
+        later.scores(padded([[2, 5]])).numpy(), next_item.scores(padded([[2, 5]])).numpy()
+    )
+    np.testing.assert_equal(
+        later.word_vectors.numpy()[title + 3 : -1], next_item.word_vectors.numpy()[title:]
+    )
+
+
 @given(st.integers(0, 999), st.integers(1, 9))
 def test_a_shortlist_is_the_best_of_the_union_and_never_holds_a_blocked_item(seed, length):
     random = np.random.default_rng(seed)

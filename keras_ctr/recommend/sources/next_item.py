@@ -1,6 +1,6 @@
 """The source that is trained, and not counted: a model of the next item."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -34,18 +34,18 @@ class NextItem(Source):
     repeats is counted at several earlier times, and so does not get this source.
 
     Args:
-        words: The number of distinct words and categories.
+        words: For each column of words or categories, the size of its vocabulary.
     """
 
     signal_count = 2 + len(_SCALES)
 
-    def __init__(self, items: int, words: int, **kwargs: Any) -> None:
+    def __init__(self, items: int, words: Sequence[int], **kwargs: Any) -> None:
         super().__init__(items, **kwargs)
-        self.words = words
+        self.words = tuple(words)
         self.directions = self._table("directions", (items, _DIMENSIONS))
         self.lengths = self._table("lengths", (items,))  # 0 until an item has been trained
         self.biases = self._table("biases", (items,))
-        self.word_vectors = self._table("word_vectors", (words, _DIMENSIONS))
+        self.word_vectors = self._table("word_vectors", (max(sum(words), 1), _DIMENSIONS))
         self.by_age = self._table("by_age", (_LATEST_EVENTS, _DIMENSIONS))
         self.mixing = self._table("mixing", (_DIMENSIONS, _DIMENSIONS), initializer="identity")
         self.by_age.assign(np.tile(np.arange(_LATEST_EVENTS)[:, None] / -4, _DIMENSIONS))
@@ -53,18 +53,19 @@ class NextItem(Source):
     @classmethod
     def for_items(cls, items: Items, name: str) -> Self | None:
         events = items.schema.encoding(items.column).counts.sum()  # type: ignore[attr-defined]
-        return (
-            None
-            if items.repeats or events < FEWEST_EVENTS
-            else cls(items.size, _words_of(items).shape[1], name=name)
-        )
+        if items.repeats or events < FEWEST_EVENTS:
+            return None
+        return cls(items.size, [items.schema.outline(column).size for column in _described(items)], name=name)
 
     def take_over(self, earlier: Self, rows: np.ndarray) -> None:
         super().take_over(earlier, rows)
-        if earlier.words != self.words:
-            return
-        for name in ("word_vectors", "by_age", "mixing"):
-            getattr(self, name).assign(getattr(earlier, name))
+        words, old = np.zeros(self.word_vectors.shape, np.float32), earlier.word_vectors.numpy()
+        starts, old_starts = np.cumsum([0, *self.words]), np.cumsum([0, *earlier.words])
+        for start, old_start, size in zip(starts, old_starts, earlier.words, strict=False):
+            words[start : start + size] = old[old_start : old_start + size]  # A vocabulary grows at its end.
+        self.word_vectors.assign(words)
+        self.by_age.assign(earlier.by_age)
+        self.mixing.assign(earlier.mixing)
         for name in ("directions", "lengths", "biases"):
             table = np.array(getattr(self, name).numpy())
             table[rows[:, 0]] = getattr(earlier, name).numpy()[rows[:, 1]]
@@ -74,7 +75,9 @@ class NextItem(Source):
         targets = 1 + np.flatnonzero(np.diff(events.users) == 0)
         if not len(targets):
             return
-        random, words, is_first = np.random.default_rng(0), _words_of(items), not np.any(self.lengths)
+        random, is_first = np.random.default_rng(0), not np.any(self.lengths)
+        if (words := tf_idf(_described(items), items.schema)) is None:
+            words = scipy.sparse.csr_array((self.items, self.word_vectors.shape[0]))
         parts = scipy.sparse.hstack([_OWN_SHARE * scipy.sparse.eye(self.items), words], "csr", np.float32)
         start = random.normal(0, 0.1, (parts.shape[1], _DIMENSIONS)) if is_first else self._table_of(words)
         table, biases, by_age, mixing = variables = [
@@ -133,22 +136,19 @@ class NextItem(Source):
         return _query(tf.math.divide_no_nan(*sums), self.mixing.value)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "words": self.words}
+        return {**super().get_config(), "words": list(self.words)}
 
 
 def _query(pooled: Tensor, mixing: Tensor) -> Tensor:
     return _SHARPNESS * tf.math.l2_normalize(tf.matmul(pooled, mixing), axis=1)
 
 
-def _words_of(items: Items) -> Any:
-    """A sparse row for each item. It has a column even if nothing describes them."""
-    described = {
+def _described(items: Items) -> dict[str, np.ndarray]:
+    return {
         name: cells
         for name, cells in items.encoded.items()
         if name != items.column and items.schema[name].kind in ("text", "categorical", "multi_valued")
     }
-    words = tf_idf(described, items.schema)
-    return scipy.sparse.csr_array((items.size, 1)) if words is None else words
 
 
 def _newest(events: Interactions, targets: np.ndarray) -> np.ndarray:
