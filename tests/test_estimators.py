@@ -34,6 +34,7 @@ def test_a_frame_with_text_labels_pickles_and_has_a_report_only_when_asked(monke
     assert roc_auc_score(Y[1000:] == "clicked", scores[:, 0]) > 0.6
     np.testing.assert_equal(fitted.predict(rows) == "clicked", scores[:, 0] >= 0.5)
     np.testing.assert_allclose(copy.predict_proba(rows), scores, atol=1e-6)
+    np.testing.assert_allclose(fitted.predict_proba(rows[::-7]), scores[::-7], atol=1e-6)
     assert "importance" not in fitted.run_.metrics
     assert "Which columns matter" in fitted.run_.report
     assert "There are no test rows" in fitted.run_.report
@@ -75,6 +76,8 @@ def test_a_search_neither_warns_of_retracing_nor_keeps_its_models(caplog):
 def cannot_apply(estimator):
     return {
         "check_sample_weight_equivalence_on_dense_data": "Repeated rows change the batches.",
+        "check_methods_sample_order_invariance": "It allows less than the rounding of float32.",
+        "check_methods_subset_invariance": "The same.",
         "check_classifiers_train": "One column alone decides its label, and is left out as a leak.",
     }
 
