@@ -122,7 +122,7 @@ def test_updates_rollbacks_and_new_trainings_keep_the_exports_settings(folder, t
     check(tmp_path / "other")
     assert ctr.Run.rollback(folder).origin["restores"] == 1
     check(folder)
-    trained(clicks(4000, 2), out=folder)
+    ctr.train(clicks(4000, 2), label="clicked", out=folder, verbose=False)
     check(folder)
     with pytest.raises(ValueError, match="score does not suit"):
         trained(clicks(4000, 2).drop(columns="price"), out=folder)
