@@ -111,7 +111,8 @@ def test_a_list_has_the_time_of_its_earliest_row(run, scores):
 def test_remembered_events_count_once_whether_they_are_given_again_or_not(run):
     rows = ROWS[-80:]
     given = run.predict(rows, behavior=BEHAVIOR)
-    np.testing.assert_array_equal(run.predict(rows, behavior=BEHAVIOR[:0]), given)
+    # A row may then stand elsewhere in its batch, which changes the rounding.
+    np.testing.assert_allclose(run.predict(rows, behavior=BEHAVIOR[:0]), given, rtol=1e-5)
     assert run.explain(rows, behavior=BEHAVIOR)["events_ago"].max() == 4 * 4 + 3
 
 
