@@ -65,7 +65,7 @@ def test_a_network_that_is_clearly_ahead_stands_alone_and_names_the_columns_that
 
 def test_a_tabm_starts_from_the_default_on_a_wider_schema(run):
     schema = ctr.Schema.from_model(run.model)
-    newer = ctr.models.TabM(schema.extend(LOG.assign(item_id="new")), members=2)
+    newer = ctr.models.TabM(schema.extend(LOG.assign(item_id="new")), embedding_dim=4, members=2)
     assert ctr.Schema.from_model(newer).encoding("pair") is schema.encoding("pair")
     with pytest.warns(UserWarning, match="warm_start"):
         ctr.warm_start(newer, run.model)
