@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("MPLBACKEND", "Agg")
+os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")  # or a GPU keeps only 10 bits
 
 settings.register_profile(
     "seeded",
