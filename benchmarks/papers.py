@@ -35,7 +35,7 @@ PAPER_FORMS: dict[str, dict[str, Any]] = {
     },
     **{name: {"use_repeats": False, **_PLAIN_TOWER} for name in ("BST", "SIM")},
     **dict.fromkeys(["SharedBottom", "MMoE", "PLE", "ESMM"], _SEVERAL_TASKS),
-    "TabM": {"amount_scale": 0.0, **_NO_PENALTY},
+    "TabM": {"amount_scale": 0.0, "bend_l2": 0.0, **_NO_PENALTY},
     "DRN": {},
 }
 

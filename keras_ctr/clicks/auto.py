@@ -11,7 +11,7 @@ import keras
 from keras_ctr._common.messages import say
 from keras_ctr.clicks.blending import LINEAR, blend, blend_weights
 from keras_ctr.clicks.trainer import Trainer
-from keras_ctr.evaluation.intervals import gain
+from keras_ctr.evaluation.intervals import loss_gain
 from keras_ctr.evaluation.results import Result, selection_score
 from keras_ctr.features import Schema
 from keras_ctr.model_choice import AUTO, NEED_HISTORY, Builder
@@ -35,9 +35,7 @@ def default_model(
     models, results = _trained(trainer, candidates, schema, budget)
     task, always = trainer.recipe.task, "din" if "din" in models else next(iter(models))
     best = max(results.values(), key=lambda result: selection_score(result.valid))
-    lead, error = gain(
-        "log_loss" if task == "binary" else "rmse", best.valid_outcomes, linear[1].valid_outcomes
-    )
+    lead, error = loss_gain(best.valid_outcomes, linear[1].valid_outcomes, task)
     if not trainer.devices.gather(lead - _CLEARLY_AHEAD * error)[0] > 0:
         models[LINEAR], results[LINEAR] = linear
     if len(models) == 1:

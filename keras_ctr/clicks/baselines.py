@@ -1,7 +1,6 @@
 """The simple models that a run is shown beside."""
 
 import dataclasses
-import time
 
 import keras
 import numpy as np
@@ -19,18 +18,15 @@ from keras_ctr.training.defaults import small_batch_factor
 WITHOUT_BEHAVIOR = "dnn without behavior"
 
 
-def fit_linear(trainer: Trainer, schema: Schema) -> tuple[keras.Model, Result]:
+def fit_linear(trainer: Trainer, schema: Schema, sample: int | None = None) -> LinearFit:
     """Logistic or linear regression with a weight for every value."""
-    started, (train, held_out, _) = time.monotonic(), trainer.encoded
-    fit = solve_linear(train, held_out.valid, schema, trainer.recipe.task)
-    return measured_linear(trainer, schema, fit, time.monotonic() - started)
+    train, held_out, _ = trainer.encoded
+    return solve_linear(train, held_out.valid, schema, trainer.recipe.task, sample)
 
 
-def measured_linear(
-    trainer: Trainer, schema: Schema, fit: LinearFit, seconds: float = 0.0
-) -> tuple[keras.Model, Result]:
-    model = fit.model(schema, trainer.recipe.task)
-    return model, trainer.measure(LINEAR, model, [], seconds)
+def measured_linear(trainer: Trainer, fit: LinearFit) -> tuple[keras.Model, Result]:
+    model = fit.model()
+    return model, trainer.measure(LINEAR, model, [], fit.seconds)
 
 
 def constant_baseline(like: Result, mean_label: float, task: str) -> dict[str, Result]:
@@ -80,7 +76,7 @@ def single_task_baselines(trainer: Trainer, schema: Schema) -> dict[str, dict[st
     for label, task in trainer.recipe.tasks.items():
         alone = trainer.for_label(label)
         ((name, build),) = builders("din" if schema.sequences else "dnn", {label: task}, {}).items()
-        found[label] = simple_baselines(alone, fit_linear(alone, schema)[1])
+        found[label] = simple_baselines(alone, measured_linear(alone, fit_linear(alone, schema))[1])
         found[label] |= without_behavior(alone, schema)
         found[label][f"{name} for this label alone"] = alone.fit(name, build, schema, keep=False)[1]
     return found

@@ -1,6 +1,7 @@
 """Logistic and linear regression on encoded rows, solved by L-BFGS. It takes less time than one trace."""
 
 import math
+import time
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -15,24 +16,29 @@ from keras_ctr.data.encoded_rows import EncodedBatch, EncodedRows
 from keras_ctr.evaluation.outcomes import Outcomes
 from keras_ctr.features import Schema
 from keras_ctr.layers import Linear
-from keras_ctr.layers.schema_table import offsets_of
+from keras_ctr.layers.schema_table import offsets_of, ramps_of
 from keras_ctr.training.training_terms import MAX_POSITIONS, OFFSET, POSITION
 
 _PENALTIES = (300, 100, 30, 10, 3, 1, 0.3, 0.1, 0.01)  # They are tried in turn until validation worsens.
 _FIRST_ITERATIONS, _LATER_ITERATIONS = 30, 10  # for each penalty on the first pool, and for each other pool
+_ROUNDS_BY_COLUMN = 3
+_SHARED_PENALTY_COUNTS = 3  # as this many weights, when a column's own is estimated
 _POSITIONS = MAX_POSITIONS + 2
 
 
 class LinearFit(NamedTuple):
     """The weights of a `layers.Linear`, and their `outcomes` on a pool of validation rows."""
 
+    schema: Schema
+    task: str
     weights: np.ndarray
     bias: float
     outcomes: Outcomes
+    seconds: float
 
-    def model(self, schema: Schema, task: str) -> keras.Model:
-        inputs, layer = schema.inputs(), Linear(schema, dtype="float32", name="weights")
-        activation, name = ("sigmoid", "probability") if task == "binary" else ("linear", "prediction")
+    def model(self) -> keras.Model:
+        inputs, layer = self.schema.inputs(), Linear(self.schema, dtype="float32", name="weights")
+        activation, name = ("sigmoid", "probability") if self.task == "binary" else ("linear", "prediction")
         output = keras.layers.Activation(activation, dtype="float32", name=name)(layer(inputs))
         layer.embeddings.assign(self.weights[:, None])
         layer.bias.assign([self.bias])
@@ -41,7 +47,7 @@ class LinearFit(NamedTuple):
 
 def design_matrix(schema: Schema, inputs: Mapping[str, np.ndarray], training: bool) -> scipy.sparse.csr_array:
     """`X`, such that a `layers.Linear` gives `X @ weights + bias`."""
-    offsets, size = offsets_of(schema), sum(schema.outline(name).size for name in schema.fields)
+    offsets, size = offsets_of(schema), _table_rows(schema)
     entries = [
         (rows.astype(np.int32) + offsets[name], np.broadcast_to(shares, rows.shape))
         for name in schema
@@ -80,11 +86,12 @@ def _entries(
 def solve_linear(
     train: EncodedRows, valid: EncodedRows, schema: Schema, task: str, sample: int | None = None
 ) -> LinearFit:
-    """Ridge-penalised, with the penalty that does best on validation rows.
+    """Ridge-penalised, with the penalty that does best on validation rows. Each column then gets its own.
 
     Rows come a pool at a time, each a fair sample. What the earlier pools have shown is the prior for the
     next, as in Chapelle et al. (TIST 2014). With `sample`, it learns from only so many rows.
     """
+    started = time.monotonic()
     (labels,), weights = train.targets.labels.values(), train.targets.weights
     mean = np.average(labels, weights=weights)
     spread = math.sqrt(np.average((labels - mean) ** 2, weights=weights)) or 1
@@ -92,8 +99,9 @@ def solve_linear(
     first, checked = (
         each.shuffled_pool(0, 0, 0).map(lambda array: array[:sample]) for each in (train, valid)
     )
-    rows, held_out = _Rows(first, schema, units, training=True), _Rows(checked, schema, units, training=False)
-    start = np.zeros(rows.matrix.shape[1])
+    basis = _smooth_basis(schema)
+    rows, held_out = _Rows(first, schema, basis, units, True), _Rows(checked, schema, basis, units, False)
+    start = np.zeros(basis.shape[1])
     start[-1] = logit(np.clip(mean, 1e-6, 1 - 1e-6)) if units.binary else 0
     best, least = start, math.inf
     for penalty in _PENALTIES:
@@ -101,16 +109,58 @@ def solve_linear(
         found, precision = rows.solve(best, start, prior, _FIRST_ITERATIONS)
         if (loss := held_out.mean_loss(found)) >= least:
             break
-        best, least, known = found, loss, precision
+        best, least, known, shared = found, loss, precision, prior
+    prior, groups = shared, _groups(schema)
+    for _ in range(_ROUNDS_BY_COLUMN):
+        prior = _penalties_by_group(groups, best - start, prior, known, shared)
+        best, known = rows.solve(best, start, prior, _FIRST_ITERATIONS)
     for number in range(1, 1 if sample else train.spool.pools):
-        rows = _Rows(train.shuffled_pool(number, 0, 0), schema, units, training=True)
+        rows = _Rows(train.shuffled_pool(number, 0, 0), schema, basis, units, True)
         best, known = rows.solve(best, best, known, _LATER_ITERATIONS)
-    size = len(best) - 1 - _POSITIONS
-    bias = best[size:] @ rows.matrix[:, size:].mean(axis=0)  # at a typical position
+    table, size = basis @ best, _table_rows(schema)
+    bias = table[size:] @ rows.matrix[:, size:].mean(axis=0)  # at a typical position
     scale, shift = (1, 0) if units.binary else (spread, mean)
     scores = expit(held_out.scores(best)) if units.binary else held_out.scores(best) * spread + mean
     outcomes = Outcomes(next(iter(checked.labels.values())), scores, checked.weights, checked.groups)
-    return LinearFit(best[:size] * scale, bias * scale + shift, outcomes)
+    return LinearFit(
+        schema, task, table[:size] * scale, bias * scale + shift, outcomes, time.monotonic() - started
+    )
+
+
+def _table_rows(schema: Schema) -> int:
+    return sum(schema.outline(name).size for name in schema.fields)
+
+
+def _smooth_basis(schema: Schema) -> scipy.sparse.csr_array:
+    """Turns independent weights into the table's, such that a ridge penalty ties neighbouring knots together.
+
+    Knots at a share `d` of their range apart then have the prior covariance `2 exp(-d^1.5)`.
+    """
+    blocks, done = [], 0
+    for ramp in ramps_of(schema):
+        places = np.linspace(0, 1, len(ramp))
+        variances, shapes = np.linalg.eigh(2 * np.exp(-(np.abs(places[:, None] - places) ** 1.5)))
+        blocks += [scipy.sparse.eye_array(ramp[0] - done), shapes * np.sqrt(variances)]
+        done = ramp[-1] + 1
+    blocks.append(scipy.sparse.eye_array(_table_rows(schema) + _POSITIONS + 1 - done))
+    return scipy.sparse.csr_array(scipy.sparse.block_diag(blocks))
+
+
+def _groups(schema: Schema) -> np.ndarray:
+    """Numbers the table's rows by their column, and apart from it by their run of knots."""
+    starts = np.zeros(_table_rows(schema), bool)
+    starts[[*offsets_of(schema).values(), *(ramp[0] for ramp in ramps_of(schema))]] = True
+    return np.cumsum(starts) - 1
+
+
+def _penalties_by_group(
+    groups: np.ndarray, weights: np.ndarray, prior: np.ndarray, precision: np.ndarray, shared: np.ndarray
+) -> np.ndarray:
+    """A step of MacKay's evidence rule (1992): the weights that the rows determine, over their squares."""
+    size = len(groups)
+    determined, squares = (np.bincount(groups, each[:size]) for each in (1 - prior / precision, weights**2))
+    own = (determined + _SHARED_PENALTY_COUNTS) / (squares + _SHARED_PENALTY_COUNTS / shared[0])
+    return np.append(own[groups], shared[size:])
 
 
 class _Units(NamedTuple):
@@ -123,10 +173,17 @@ class _Units(NamedTuple):
 
 
 class _Rows:
-    """One pool. The matrix has the schema's columns, then the positions, then the bias."""
+    """One pool. The matrix has the schema's columns, the positions and the bias. Weights are in `basis`."""
 
-    def __init__(self, batch: EncodedBatch, schema: Schema, units: _Units, training: bool) -> None:
-        (labels,), self._binary = batch.labels.values(), units.binary
+    def __init__(
+        self,
+        batch: EncodedBatch,
+        schema: Schema,
+        basis: scipy.sparse.csr_array,
+        units: _Units,
+        training: bool,
+    ) -> None:
+        (labels,), self._binary, self._basis = batch.labels.values(), units.binary, basis
         count = len(labels)
         ones, starts = np.ones(count, np.float32), np.arange(count + 1, dtype=np.int32)
         positions = (
@@ -155,7 +212,7 @@ class _Rows:
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
             loss, errors = self._loss_and_errors(weights := point * scale)
             pull = prior * (weights - centre)
-            return loss + pull @ (weights - centre) / 2, (errors @ self.matrix + pull) * scale
+            return loss + pull @ (weights - centre) / 2, (errors @ self.matrix @ self._basis + pull) * scale
 
         options = {"maxiter": iterations, "ftol": 1e-5}
         return minimize(
@@ -163,7 +220,7 @@ class _Rows:
         ).x * scale, precision
 
     def scores(self, weights: np.ndarray) -> np.ndarray:
-        return self.matrix @ weights.astype(np.float32) + self._offsets
+        return self.matrix @ (self._basis @ weights).astype(np.float32) + self._offsets
 
     def _loss_and_errors(self, weights: np.ndarray) -> tuple[float, np.ndarray]:
         scores = self.scores(weights).astype(np.float64)
@@ -177,4 +234,4 @@ class _Rows:
         squares = scipy.sparse.csr_array(
             (self.matrix.data**2, self.matrix.indices, self.matrix.indptr), self.matrix.shape
         )
-        return rows.astype(np.float32) @ squares
+        return rows.astype(np.float32) @ squares @ self._basis.power(2)

@@ -11,14 +11,13 @@ from keras_ctr.clicks.baselines import (
     single_task_baselines,
     without_behavior,
 )
-from keras_ctr.clicks.linear import LinearFit, solve_linear
+from keras_ctr.clicks.linear import LinearFit
 from keras_ctr.clicks.preparation import Prepared
 from keras_ctr.clicks.trainer import Trainer
 from keras_ctr.clicks.verdict import with_verdict
-from keras_ctr.evaluation.intervals import gain
+from keras_ctr.evaluation.intervals import loss_gain
 from keras_ctr.evaluation.metrics import mean_loss
 from keras_ctr.evaluation.results import add_attention, winner_of
-from keras_ctr.features import Schema
 from keras_ctr.model_choice import Builder
 from keras_ctr.training.trained import Trained
 
@@ -38,12 +37,13 @@ def train_clicks(
     if recipe.other_labels:
         baselines = single_task_baselines(trainer, schema)
     else:
-        plain = fit_linear(trainer, schema.without(prepared.chosen_rates))
-        schema, richer = _with_helpful_rates(trainer, prepared, notes)
+        fit = fit_linear(trainer, schema.without(prepared.chosen_rates))
+        plain, richer = measured_linear(trainer, fit), _with_helpful_rates(trainer, prepared, fit, notes)
+        schema = (richer or fit).schema
         baselines = {recipe.label: simple_baselines(trainer, plain[1]) | without_behavior(trainer, schema)}
 
     if auto:
-        linear = measured_linear(trainer, schema, richer) if richer else plain
+        linear = measured_linear(trainer, richer) if richer else plain
         best, results = default_model(trainer, models, schema, linear, budget)
         best, winner = trainer.calibrated(best, results.pop())
         results.append(winner)
@@ -60,15 +60,15 @@ def train_clicks(
 
 
 def _with_helpful_rates(
-    trainer: Trainer, prepared: Prepared, notes: list[str]
-) -> tuple[Schema, LinearFit | None]:
-    """The chosen rates stay if they help a linear model by more than a standard error. It then comes too."""
+    trainer: Trainer, prepared: Prepared, plain: LinearFit, notes: list[str]
+) -> LinearFit | None:
+    """A linear model with the chosen rates, if they help it by more than a standard error."""
     if not prepared.chosen_rates:
-        return prepared.schema, None
-    schemas, task = (prepared.schema.without(prepared.chosen_rates), prepared.schema), trainer.recipe.task
-    train, valid = trainer.encoded.train, trainer.encoded.held_out.valid
-    plain, richer = (solve_linear(train, valid, each, task, _ROWS_TO_TRY_RATES) for each in schemas)
-    better, error = gain("log_loss" if task == "binary" else "rmse", richer.outcomes, plain.outcomes)
+        return None
+    task, sample = plain.task, _ROWS_TO_TRY_RATES if trainer.rows > _ROWS_TO_TRY_RATES else None
+    plain = fit_linear(trainer, plain.schema, sample) if sample else plain
+    richer = fit_linear(trainer, prepared.schema, sample)
+    better, error = loss_gain(richer.outcomes, plain.outcomes, task)
     helps = trainer.devices.gather(better - error)[0] > 0
     without, with_rates = mean_loss(plain.outcomes, task), mean_loss(richer.outcomes, task)
     notes.append(
@@ -76,4 +76,4 @@ def _with_helpful_rates(
         f"they are {'used' if helps else 'left out'}."
     )
     say(notes[-1])
-    return (prepared.schema, richer) if helps else (schemas[0], None)
+    return richer if helps else None

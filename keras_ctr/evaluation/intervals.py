@@ -91,6 +91,11 @@ def gain(metric: str, new: Outcomes, old: Outcomes) -> tuple[float, float]:
     return difference.value * (1 if metric == "auc" else -1), difference.error(new.groups)
 
 
+def loss_gain(new: Outcomes, old: Outcomes, task: str) -> tuple[float, float]:
+    """The `gain` in what the task's training lowers."""
+    return gain("log_loss" if task == "binary" else "rmse", new, old)
+
+
 def paired_intervals(outcomes: Mapping[str, Outcomes], task: str) -> dict[str, tuple[float, float]]:
     """A 95% interval for each model's rise in AUC over the first, or for regression its fall in RMSE."""
     first, *_ = outcomes.values()

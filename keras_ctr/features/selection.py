@@ -21,7 +21,7 @@ _MOST_FITTED = 80_000  # rows that the model is fitted to. All are counted.
 _ROUNDS = 3
 _KEPT = 24  # groups that are tried again in the next round
 _LEAST_SHARE_OF_LOSS = 1e-3
-_LEAST_GAIN = 10.0  # in nats. Noise gives up to 3, since each pair of rows is counted from both sides.
+_LEAST_GAIN = 6.0  # in nats. Noise gives up to 3, since each pair of rows is counted from both sides.
 _BALANCED = 3.0  # standard errors
 _BINS = 16
 

@@ -42,6 +42,8 @@ class FeatureEmbedding(SchemaTable):
         minibatch_l2: The mini-batch-aware penalty of Zhou et al. (KDD 2018). Training adds
             `minibatch_l2 * sum_j |w_j|^2 / n_j / batch size` over the batch's distinct values j, where `n_j`
             training rows hold j. Updates stay sparse.
+        bend_l2: Keeps numbers and rates smooth. For each with `K` knots, training adds
+            `bend_l2 * (K - 1)^3 * sum_k |E[k - 1] - 2 E[k] + E[k + 1]|^2 / batch size`.
         amount_scale: Start each number and rate as a line from `-v` to `v`, where `v` is normal with this
             deviation. A tower then sees amounts from its first step, and their knots stay smooth for longer.
             With 0, the line's ends come from the initializer.
@@ -63,6 +65,7 @@ class FeatureEmbedding(SchemaTable):
         *,
         l2: float = 0.0,
         minibatch_l2: float = 0.0,
+        bend_l2: float = 0.0,
         amount_scale: float = 0.0,
         embeddings_initializer: Initializer = None,
         embeddings_regularizer: Regularizer = None,
@@ -70,7 +73,9 @@ class FeatureEmbedding(SchemaTable):
     ) -> None:
         width = whole_number("embedding_dim", embedding_dim)
         initializer = embeddings_initializer or keras.initializers.RandomNormal(stddev=0.01)
-        super().__init__(schema, width, initializer, embeddings_regularizer, l2, minibatch_l2, **kwargs)
+        super().__init__(
+            schema, width, initializer, embeddings_regularizer, l2, minibatch_l2, bend_l2, **kwargs
+        )
         self.embedding_dim, self.amount_scale = width, non_negative("amount_scale", amount_scale)
 
     def _ends(self, table: Tensor, ramps: list[np.ndarray]) -> tuple[Tensor, Tensor]:

@@ -26,6 +26,7 @@ class Linear(SchemaTable):
         schema: An adapted schema.
         l2: As for `FeatureEmbedding`.
         minibatch_l2: As for `FeatureEmbedding`.
+        bend_l2: As for `FeatureEmbedding`.
 
     Examples:
         >>> from keras_ctr import Categorical
@@ -40,6 +41,7 @@ class Linear(SchemaTable):
         *,
         l2: float = 0.0,
         minibatch_l2: float = 0.0,
+        bend_l2: float = 0.0,
         embeddings_initializer: Initializer = "zeros",
         bias_initializer: Initializer = "zeros",
         embeddings_regularizer: Regularizer = None,
@@ -47,7 +49,7 @@ class Linear(SchemaTable):
         **kwargs: Any,
     ) -> None:
         super().__init__(
-            schema, 1, embeddings_initializer, embeddings_regularizer, l2, minibatch_l2, **kwargs
+            schema, 1, embeddings_initializer, embeddings_regularizer, l2, minibatch_l2, bend_l2, **kwargs
         )
         self._keep_options(bias_initializer=bias_initializer, bias_regularizer=bias_regularizer)
 

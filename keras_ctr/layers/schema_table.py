@@ -29,6 +29,12 @@ def offsets_of(schema: Schema) -> dict[str, int]:
     return {column: of_field[kind.owner(column)] for column, kind in schema.items()}
 
 
+def ramps_of(schema: Schema) -> list[np.ndarray]:
+    """The runs of a table's rows that stand for neighbouring amounts."""
+    offsets = offsets_of(schema)
+    return [offsets[c] + np.array(ramp, "int32") for c in schema.fields for ramp in schema.outline(c).ramps()]
+
+
 class SchemaTable(WeightOptions, SchemaLayer):
     """One table for all columns, each at its own offset, so that one gather reads a batch's fields."""
 
@@ -40,11 +46,13 @@ class SchemaTable(WeightOptions, SchemaLayer):
         regularizer: Regularizer,
         l2: float,
         minibatch_l2: float,
+        bend_l2: float,
         **kwargs: Any,
     ) -> None:
         super().__init__(schema, **kwargs)
         self.l2 = non_negative("l2", l2)
         self.minibatch_l2 = non_negative("minibatch_l2", minibatch_l2)
+        self.bend_l2 = non_negative("bend_l2", bend_l2)
         self._width = width
         self._keep_options(embeddings_initializer=initializer, embeddings_regularizer=regularizer)
         self._input_names = tuple(schema.input_name(column) for column in schema)
@@ -70,11 +78,9 @@ class SchemaTable(WeightOptions, SchemaLayer):
     def _initial_table(self, shape: Shape, dtype: str) -> Tensor:
         """Missing and unknown start at zero, so that they add no noise if training never meets them."""
         keep = np.ones((self._row_count, 1), dtype="float32")
-        ramps = []
         for column, offset in offsets_of(self.schema).items():
-            encoding = self.schema.outline(column)
-            keep[[offset + row for row in encoding.zero_rows]] = 0
-            ramps += [offset + np.array(ramp, "int32") for ramp in encoding.ramps()]
+            keep[[offset + row for row in self.schema.outline(column).zero_rows]] = 0
+        ramps = ramps_of(self.schema)
         table = keras.initializers.get(self.embeddings_initializer)(shape, dtype=dtype) * ops.cast(
             keep, dtype
         )
@@ -125,9 +131,8 @@ class SchemaTable(WeightOptions, SchemaLayer):
             vectors.update(zip(columns, parts, strict=True))
             rows_read.append(rows)
 
-        if training and self.minibatch_l2 and self.trainable and rows_read:
-            batch_size = ops.cast(ops.shape(next(iter(encoded.values())))[0], "float32")
-            self.add_loss(self.minibatch_l2 * self._minibatch_penalty(rows_read) / batch_size)
+        if training and self.trainable and encoded:
+            self._add_penalties(rows_read, ops.shape(next(iter(encoded.values())))[0])
         return {column: vectors[column] for column in encoded}
 
     def _read_singles(
@@ -178,6 +183,22 @@ class SchemaTable(WeightOptions, SchemaLayer):
     def _read(self, rows: Tensor) -> Tensor:
         return ops.cast(gather(self.embeddings, rows), self.compute_dtype)
 
+    def _add_penalties(self, rows_read: list[Tensor], batch_size: Tensor) -> None:
+        if self.minibatch_l2 and rows_read:
+            self.add_loss(
+                self.minibatch_l2 * self._minibatch_penalty(rows_read) / ops.cast(batch_size, "float32")
+            )
+        if self.bend_l2 and (ramps := [ramp for ramp in ramps_of(self.schema) if len(ramp) > 2]):
+            self.add_loss(self.bend_l2 * self._bends(ramps) / ops.cast(batch_size, "float32"))
+
+    def _bends(self, ramps: list[np.ndarray]) -> Tensor:
+        """The integral of each curve's squared second derivative, with its knots spread from 0 to 1."""
+        knots = gather(self.embeddings, np.concatenate(ramps))
+        bends = ops.square(knots[:-2] - 2 * knots[1:-1] + knots[2:])
+        # The zeros are for the bends that would span two curves.
+        scales = [np.pad(np.full(len(ramp) - 2, (len(ramp) - 1) ** 3), (0, 2)) for ramp in ramps]
+        return ops.sum(bends * np.concatenate(scales, dtype="float32")[:-2, None])
+
     def _minibatch_penalty(self, rows_read: list[Tensor]) -> Tensor:
         """`sum_j |w_j|^2 / n_j` over the distinct rows j."""
         rows = ops.concatenate([ops.reshape(rows, (-1,)) for rows in rows_read])
@@ -210,7 +231,12 @@ class SchemaTable(WeightOptions, SchemaLayer):
         return unmatched
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "l2": self.l2, "minibatch_l2": self.minibatch_l2}
+        return {
+            **super().get_config(),
+            "l2": self.l2,
+            "minibatch_l2": self.minibatch_l2,
+            "bend_l2": self.bend_l2,
+        }
 
     def save_own_variables(self, store: Any) -> None:
         # `load_weights` reads no assets, so the weights themselves must say which schema they are for.

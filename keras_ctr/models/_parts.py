@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import keras
 
@@ -16,11 +17,11 @@ Tensors = Mapping[str, Tensor]
 
 
 def embed(
-    schema: Schema, embedding_dim: int, l2: float, minibatch_l2: float, amount_scale: float = 0.0
+    schema: Schema, embedding_dim: int, l2: float, minibatch_l2: float, **options: Any
 ) -> tuple[Tensors, Tensors]:
     """A schema's inputs, and their embeddings by column."""
     embedding = layers.FeatureEmbedding(
-        schema, embedding_dim, l2=l2, minibatch_l2=minibatch_l2, amount_scale=amount_scale, name="embedding"
+        schema, embedding_dim, l2=l2, minibatch_l2=minibatch_l2, name="embedding", **options
     )
     inputs = schema.inputs()
     return inputs, embedding(inputs)
@@ -88,8 +89,10 @@ def to_logit(hidden: Tensor, name: str) -> Tensor:
     return keras.layers.Dense(1, dtype="float32", name=name)(hidden)
 
 
-def first_order(schema: Schema, inputs: Tensors, l2: float, minibatch_l2: float) -> Tensor:
-    return layers.Linear(schema, l2=l2, minibatch_l2=minibatch_l2, dtype="float32", name="linear")(inputs)
+def first_order(schema: Schema, inputs: Tensors, l2: float, minibatch_l2: float, **options: Any) -> Tensor:
+    return layers.Linear(schema, l2=l2, minibatch_l2=minibatch_l2, dtype="float32", name="linear", **options)(
+        inputs
+    )
 
 
 def second_order(fields: Tensor, dropout: float = 0.0) -> Tensor:

@@ -13,7 +13,7 @@ from keras_ctr.features.vocabulary import Vocabulary
 Build = TypeVar("Build", bound=Callable[..., keras.Model])
 
 _NO_PENALTY = {"minibatch_l2": 0.0}
-_NO_REGULARISATION = {"batch_norm": False, "dropout": 0.0, **_NO_PENALTY}
+_NO_REGULARISATION = {"batch_norm": False, "dropout": 0.0, "bend_l2": 0.0, **_NO_PENALTY}
 
 
 def regularised_where_it_applies(build: Build) -> Build:

@@ -20,6 +20,7 @@ def TabM(
     hidden_units: Sequence[int] = (64, 64),
     dropout: float = 0.0,
     amount_scale: float = 1.4,
+    bend_l2: float = 1e-4,
     embedding_l2: float = 0.0,
     minibatch_l2: float = 200.0,
 ) -> keras.Model:
@@ -32,14 +33,16 @@ def TabM(
     Args:
         members: The number of towers, which share their kernels; see `layers.EnsembleTower`.
         amount_scale: As for `layers.FeatureEmbedding`.
+        bend_l2: Likewise, and for the linear term too.
 
     Examples:
         >>> TabM(Schema.infer({"user": ["ann", "bo"], "item": ["tea", "jam"]})).output_shape
         (None, 1)
     """
-    inputs, embedded = _parts.embed(schema, embedding_dim, embedding_l2, minibatch_l2, amount_scale)
-    towers = layers.EnsembleTower(hidden_units, members, task=task, dropout=dropout, name="towers")
-    logit = towers(
-        _parts.embed_fields(schema, inputs, embedded), _parts.first_order(schema, inputs, 0.0, 0.0)
+    inputs, embedded = _parts.embed(
+        schema, embedding_dim, embedding_l2, minibatch_l2, amount_scale=amount_scale, bend_l2=bend_l2
     )
+    towers = layers.EnsembleTower(hidden_units, members, task=task, dropout=dropout, name="towers")
+    linear = _parts.first_order(schema, inputs, 0.0, 0.0, bend_l2=bend_l2)
+    logit = towers(_parts.embed_fields(schema, inputs, embedded), linear)
     return _parts.finish(inputs, [logit], task, "tabm")

@@ -162,8 +162,19 @@ def train(
         rows = first_rows(
             {"train": source, **given}, plan._replace(recipe=recipe), events, long_histories, log
         )
-        job = Job(fitting, folder, devices, models, auto, split, columns, events)
-        job = dataclasses.replace(job, callbacks=callbacks, report=report, tests=test is not False)
+        job = Job(
+            fitting,
+            folder,
+            devices,
+            models,
+            auto,
+            split,
+            columns,
+            events,
+            callbacks=callbacks,
+            report=report,
+            tests=test is not False,
+        )
         run = Run._of(learn(rows, job, tables))
         run._wants_report = report
         run.recipe = dataclasses.replace(run.recipe, file_options=source.options)  # All rows are read by now.

@@ -7,6 +7,7 @@ from encoded_arrays import assert_close, make_batch, make_schema, randomize, voc
 
 import keras_ctr as ctr
 from keras_ctr import layers
+from keras_ctr.features.kinds.numeric import Knots
 
 
 def items_schema(prefix="item"):
@@ -39,6 +40,18 @@ def test_minibatch_penalty_counts_each_distinct_value_once():
     randomize(layer)(items_batch(schema), training=True)
     squares = (layer.embeddings.numpy() ** 2).sum(1)
     assert_close(sum(layer.losses), 0.7 * sum(squares[j] / (j + 1) for j in (1, 2, 4, 5)) / 3)
+
+
+@pytest.mark.parametrize("kind", [layers.FeatureEmbedding, layers.Linear])
+def test_the_penalty_on_bends_takes_each_curve_apart_and_spares_missing_values(kind):
+    knots = {"x": Knots((0.0, 1.0, 5.0, 6.0)), "flag": Knots((0.0, 1.0)), "y": Knots((0.0, 1.0, 2.0))}
+    schema = ctr.Schema.from_encodings(dict.fromkeys(knots, ctr.Numeric(knots=4)), knots)
+    batch = {schema.input_name(name): np.ones(5, "float32") for name in knots}
+    (layer := kind(schema, bend_l2=0.7))(batch)
+    assert layer.losses == []
+    randomize(layer)(batch, training=True)
+    x, y = (np.diff(layer.embeddings.numpy()[rows], 2, axis=0) ** 2 for rows in np.s_[1:5, 9:12])
+    assert_close(sum(layer.losses), 0.7 * (3**3 * x.sum() + 2**3 * y.sum()) / 5)
 
 
 def test_minibatch_penalty_needs_counts():
