@@ -131,6 +131,6 @@ class RateChooser:
 
 
 def _smoothing(labels: np.ndarray) -> int:
-    """Enough rows to hold half an outcome of the rarer kind, or else one click would swamp a rate."""
+    """Enough rows to hold a tenth of an outcome of the rarer kind, or else one click would swamp a rate."""
     rarer = min(labels.mean(), 1 - labels.mean()) if np.isin(labels, (0, 1)).all() else 0.5
-    return int(np.clip(round(0.5 / rarer), 2, 50))
+    return int(np.clip(round(0.1 / rarer), 2, 50))

@@ -50,7 +50,7 @@ def test_the_choice_can_be_overruled_and_needs_a_label():
     assert list(ctr.Schema.infer(table, exclude=["clicked"])) == list(table)[:-1]
 
 
-@pytest.mark.parametrize(("one_in", "smoothing"), [(2, 2), (20, 10), (500, 50)])
+@pytest.mark.parametrize(("one_in", "smoothing"), [(2, 2), (100, 10), (500, 50)])
 def test_rarer_clicks_get_more_smoothing(one_in, smoothing):
     table = generated().assign(clicked=np.arange(6000) % one_in == 0)
     assert ctr.Schema.infer(table, label="clicked")["shop_rate"].smoothing == smoothing
