@@ -43,8 +43,6 @@ def train_clicks(
         baselines = {recipe.label: simple_baselines(trainer, plain[1]) | without_behavior(trainer, schema)}
 
     if auto:
-        if richer and trainer.rows > _ROWS_TO_TRY_RATES:  # That one saw only a sample.
-            richer = fit_linear(trainer, schema)
         linear = measured_linear(trainer, richer) if richer else plain
         best, results = default_model(trainer, models, schema, linear, budget)
         best, winner = trainer.calibrated(best, results.pop())
