@@ -140,7 +140,9 @@ def _one_number_a_row(output: Any, rows: int) -> np.ndarray:
 
 def inputs_of(model: keras.Model) -> dict[str, keras.KerasTensor]:
     """Its schema's inputs, and any that it has in training only."""
-    inputs = Schema.from_model(model).inputs()
+    schema = Schema.from_model(model)
+    specs = {schema.input_name(column): schema.input_spec(column) for column in schema}
+    inputs = {name: keras.KerasTensor((None, *shape), dtype) for name, (shape, dtype) in specs.items()}
     if isinstance(model, keras.Function) and isinstance(model.input, Mapping):
         inputs |= {name: each for name, each in model.input.items() if name.startswith("training_")}
     return inputs

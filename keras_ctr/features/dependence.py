@@ -130,7 +130,8 @@ def _copies(sample: Sample, kinds: Kinds, label: str) -> Kinds:
 def label_correlation(keys: np.ndarray, labels: np.ndarray) -> Correlation:
     """`keys` are numbered from 0."""
     residuals = labels - labels.mean()
-    sizes, sums, squares, fourths = (np.bincount(keys, residuals**power) for power in (0, 1, 2, 4))
+    powers = None, residuals, (squared := np.square(residuals)), np.square(squared)  # `**4` is far slower.
+    sizes, sums, squares, fourths = (np.bincount(keys, power) for power in powers)
     products = np.sum(sums**2 - squares)
     spread = np.sqrt(2 * max(np.sum(squares**2 - fourths), 0))
     return Correlation(products / ((sizes - 1) @ squares + 1e-12), products / (spread + 1e-6))

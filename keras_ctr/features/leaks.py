@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 
 import numpy as np
 from scipy.stats import rankdata
@@ -10,6 +11,7 @@ from keras_ctr._common.messages import on_command_line
 from keras_ctr.features.base import Column, Columns
 from keras_ctr.features.sample import Sample, codes_of
 from keras_ctr.features.selection import out_of_fold, quantile_bins
+from keras_ctr.tables.ahead import map_ahead
 
 _FEWEST_ROWS = 20  # of each outcome. In fewer, these patterns arise by chance.
 _TOO_GOOD = 0.98
@@ -26,10 +28,10 @@ def find_leaks(sample: Sample, names: Collection[str]) -> dict[str, str]:
         labels = rows.labels[label]
         if len(labels) - np.bincount(codes_of(labels), minlength=1).max() < _FEWEST_ROWS:
             continue
-        folds = rows.folds(rows.values)
-        for name in (name for name in names if name not in leaks):
-            values = rows.values[name]
-            if how := _marks_an_outcome(values, labels) or _decides(values, labels, folds):
+        suspects = [name for name in names if name not in leaks]
+        examine = partial(_how_it_leaks, labels=labels, folds=rows.folds(rows.values))
+        for name, how in zip(suspects, map_ahead(examine, [rows.values[n] for n in suspects]), strict=True):
+            if how:
                 leaks[name] = f"Column {name!r} gives the label {label!r} away: {how}."
     return leaks
 
@@ -50,6 +52,10 @@ def without_leaks(kinds: Columns, leaks: Mapping[str, str]) -> dict[str, Column]
 def needed_by(kinds: Iterable[Column]) -> set[str]:
     """The columns that these kinds are derived from, or are histories of."""
     return {name for kind in kinds for name in (*kind.sources, kind.owner(""))} - {""}
+
+
+def _how_it_leaks(values: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> str | None:
+    return _marks_an_outcome(values, labels) or _decides(values, labels, folds)
 
 
 def _decides(values: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> str | None:

@@ -14,6 +14,7 @@ from scipy.special import expit, logit
 from keras_ctr.features.dependence import are_lists
 from keras_ctr.features.keys import FOLDS
 from keras_ctr.features.knots import quantile_knots
+from keras_ctr.tables.ahead import map_ahead
 
 MOST_GROUPS = 16
 _MOST_IN_MODEL, _MOST_TO_COMBINE = 32, 16  # columns
@@ -63,7 +64,7 @@ class ForwardSelection:
         self._inputs = np.ones((1, len(labels[self._fitted_rows])), np.float32)
         self._weights = np.array([logit(labels.mean()) if self._binary else 0.0])
         self._add([])
-        self.columns = sorted(codes, key=lambda name: -self._gain((name,)))  # the most telling first
+        self.columns = [name for (name,) in self._best_first([(name,) for name in codes])]
 
     def choose(self, exact: Mapping[str, np.ndarray]) -> list[Group]:
         """Pairs of categories, triples that extend a chosen pair, and numbers taken by their exact value.
@@ -71,15 +72,14 @@ class ForwardSelection:
         Args:
             exact: For each number among the columns, its distinct values numbered from 0.
         """
-        self._add((name,) for name in self.columns[:_MOST_IN_MODEL] if not self.is_balanced((name,)))
+        self._add(self._unbalanced([(name,) for name in self.columns[:_MOST_IN_MODEL]]))
         self._codes.update(exact)
         categories = [name for name in self.columns if name not in exact][:_MOST_TO_COMBINE]
         waiting: list[Group] = [(name,) for name in self.columns[:_MOST_IN_MODEL] if name in exact]
         waiting += itertools.combinations(categories, 2)
-        waiting = [group for group in waiting if not self.is_balanced(group)]
         chosen: list[Group] = []
         for done in range(1, _ROUNDS + 1):
-            waiting.sort(key=lambda group: -self._gain(group))
+            waiting = self._best_first(self._unbalanced(waiting))
             for group in waiting[:MOST_GROUPS]:
                 has_room = len(chosen) < done * MOST_GROUPS // _ROUNDS
                 if has_room and self._gain(group) > max(_LEAST_GAIN, _LEAST_SHARE_OF_LOSS * self._loss):
@@ -90,7 +90,6 @@ class ForwardSelection:
                 tuple(n for n in categories if n in (*pair, third)) for pair in pairs for third in categories
             )
             waiting = [group for group in dict.fromkeys([*waiting[:_KEPT], *triples]) if group not in chosen]
-            waiting = [group for group in waiting if not self.is_balanced(group)]
         return chosen
 
     def counts_and_rates(self, group: Group, rows: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
@@ -111,6 +110,14 @@ class ForwardSelection:
         """
         return are_lists(self.keys(group), self._labels, _BALANCED)
 
+    def _unbalanced(self, groups: list[Group]) -> list[Group]:
+        balanced = map_ahead(self.is_balanced, groups)
+        return [group for group, is_balanced in zip(groups, balanced, strict=True) if not is_balanced]
+
+    def _best_first(self, groups: list[Group]) -> list[Group]:
+        gains = dict(zip(groups, map_ahead(self._gain, groups), strict=True))
+        return sorted(groups, key=lambda group: -gains[group])
+
     def _terms(self, group: Group) -> np.ndarray:
         counts, rates = self.counts_and_rates(group, self._fitted_rows)
         rates = logit(rates.clip(1e-6, 1 - 1e-6)) if self._binary else rates
@@ -127,7 +134,7 @@ class ForwardSelection:
 
     def _add(self, groups: Iterable[Group]) -> None:
         """Gives the model more inputs, and refits it with Newton's method."""
-        self._inputs = np.concatenate([self._inputs, *map(self._terms, groups)])
+        self._inputs = np.concatenate([self._inputs, *map_ahead(self._terms, groups)])
         self._weights = np.pad(self._weights, (0, len(self._inputs) - len(self._weights)))
         labels = self._labels[self._fitted_rows]
         for _ in range(12):
