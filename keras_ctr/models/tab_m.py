@@ -19,8 +19,8 @@ def TabM(
     members: int = 4,
     hidden_units: Sequence[int] = (64, 64),
     dropout: float = 0.0,
-    amount_scale: float = 1.4,
-    bend_l2: float = 1e-4,
+    amount_scale: float = 0.8,
+    bend_l2: float = 1e-5,
     embedding_l2: float = 0.0,
     minibatch_l2: float = 200.0,
 ) -> keras.Model:
