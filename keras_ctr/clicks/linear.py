@@ -12,17 +12,17 @@ from scipy.optimize import minimize
 from scipy.special import expit, logit
 from threadpoolctl import threadpool_limits
 
+from keras_ctr.clicks.linear_prior import groups_of, penalties_by_group, smooth_basis
 from keras_ctr.data.encoded_rows import EncodedBatch, EncodedRows
 from keras_ctr.evaluation.outcomes import Outcomes
 from keras_ctr.features import Schema
 from keras_ctr.layers import Linear
-from keras_ctr.layers.schema_table import offsets_of, ramps_of
+from keras_ctr.layers.schema_table import offsets_of, row_count
 from keras_ctr.training.training_terms import MAX_POSITIONS, OFFSET, POSITION
 
 _PENALTIES = (300, 100, 30, 10, 3, 1, 0.3, 0.1, 0.01)  # They are tried in turn until validation worsens.
 _FIRST_ITERATIONS, _LATER_ITERATIONS = 30, 10  # for each penalty on the first pool, and for each other pool
 _ROUNDS_BY_COLUMN = 3
-_SHARED_PENALTY_COUNTS = 3  # as this many weights, when a column's own is estimated
 _POSITIONS = MAX_POSITIONS + 2
 
 
@@ -47,7 +47,7 @@ class LinearFit(NamedTuple):
 
 def design_matrix(schema: Schema, inputs: Mapping[str, np.ndarray], training: bool) -> scipy.sparse.csr_array:
     """`X`, such that a `layers.Linear` gives `X @ weights + bias`."""
-    offsets, size = offsets_of(schema), _table_rows(schema)
+    offsets, size = offsets_of(schema), row_count(schema)
     entries = [
         (rows.astype(np.int32) + offsets[name], np.broadcast_to(shares, rows.shape))
         for name in schema
@@ -99,7 +99,7 @@ def solve_linear(
     first, checked = (
         each.shuffled_pool(0, 0, 0).map(lambda array: array[:sample]) for each in (train, valid)
     )
-    basis = _smooth_basis(schema)
+    basis = smooth_basis(schema, others=_POSITIONS + 1)
     rows, held_out = _Rows(first, schema, basis, units, True), _Rows(checked, schema, basis, units, False)
     start = np.zeros(basis.shape[1])
     start[-1] = logit(np.clip(mean, 1e-6, 1 - 1e-6)) if units.binary else 0
@@ -110,14 +110,14 @@ def solve_linear(
         if (loss := held_out.mean_loss(found)) >= least:
             break
         best, least, known, shared = found, loss, precision, prior
-    prior, groups = shared, _groups(schema)
+    prior, groups = shared, groups_of(schema)
     for _ in range(_ROUNDS_BY_COLUMN):
-        prior = _penalties_by_group(groups, best - start, prior, known, shared)
+        prior = penalties_by_group(groups, best - start, prior, known, shared)
         best, known = rows.solve(best, start, prior, _FIRST_ITERATIONS)
     for number in range(1, 1 if sample else train.spool.pools):
         rows = _Rows(train.shuffled_pool(number, 0, 0), schema, basis, units, True)
         best, known = rows.solve(best, best, known, _LATER_ITERATIONS)
-    table, size = basis @ best, _table_rows(schema)
+    table, size = basis @ best, row_count(schema)
     bias = table[size:] @ rows.matrix[:, size:].mean(axis=0)  # at a typical position
     scale, shift = (1, 0) if units.binary else (spread, mean)
     scores = expit(held_out.scores(best)) if units.binary else held_out.scores(best) * spread + mean
@@ -125,42 +125,6 @@ def solve_linear(
     return LinearFit(
         schema, task, table[:size] * scale, bias * scale + shift, outcomes, time.monotonic() - started
     )
-
-
-def _table_rows(schema: Schema) -> int:
-    return sum(schema.outline(name).size for name in schema.fields)
-
-
-def _smooth_basis(schema: Schema) -> scipy.sparse.csr_array:
-    """Turns independent weights into the table's, such that a ridge penalty ties neighbouring knots together.
-
-    Knots at a share `d` of their range apart then have the prior covariance `2 exp(-d^1.5)`.
-    """
-    blocks, done = [], 0
-    for ramp in ramps_of(schema):
-        places = np.linspace(0, 1, len(ramp))
-        variances, shapes = np.linalg.eigh(2 * np.exp(-(np.abs(places[:, None] - places) ** 1.5)))
-        blocks += [scipy.sparse.eye_array(ramp[0] - done), shapes * np.sqrt(variances)]
-        done = ramp[-1] + 1
-    blocks.append(scipy.sparse.eye_array(_table_rows(schema) + _POSITIONS + 1 - done))
-    return scipy.sparse.csr_array(scipy.sparse.block_diag(blocks))
-
-
-def _groups(schema: Schema) -> np.ndarray:
-    """Numbers the table's rows by their column, and apart from it by their run of knots."""
-    starts = np.zeros(_table_rows(schema), bool)
-    starts[[*offsets_of(schema).values(), *(ramp[0] for ramp in ramps_of(schema))]] = True
-    return np.cumsum(starts) - 1
-
-
-def _penalties_by_group(
-    groups: np.ndarray, weights: np.ndarray, prior: np.ndarray, precision: np.ndarray, shared: np.ndarray
-) -> np.ndarray:
-    """A step of MacKay's evidence rule (1992): the weights that the rows determine, over their squares."""
-    size = len(groups)
-    determined, squares = (np.bincount(groups, each[:size]) for each in (1 - prior / precision, weights**2))
-    own = (determined + _SHARED_PENALTY_COUNTS) / (squares + _SHARED_PENALTY_COUNTS / shared[0])
-    return np.append(own[groups], shared[size:])
 
 
 class _Units(NamedTuple):

@@ -29,6 +29,10 @@ def offsets_of(schema: Schema) -> dict[str, int]:
     return {column: of_field[kind.owner(column)] for column, kind in schema.items()}
 
 
+def row_count(schema: Schema) -> int:
+    return sum(schema.outline(name).size for name in schema.fields)
+
+
 def ramps_of(schema: Schema) -> list[np.ndarray]:
     """The runs of a table's rows that stand for neighbouring amounts."""
     offsets = offsets_of(schema)
@@ -56,7 +60,7 @@ class SchemaTable(WeightOptions, SchemaLayer):
         self._width = width
         self._keep_options(embeddings_initializer=initializer, embeddings_regularizer=regularizer)
         self._input_names = tuple(schema.input_name(column) for column in schema)
-        self._row_count = sum(schema.outline(field).size for field in schema.fields)
+        self._row_count = row_count(schema)
 
     def build(self, input_shape: Any = None) -> None:
         self.embeddings = self.add_weight(
