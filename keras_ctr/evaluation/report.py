@@ -20,6 +20,7 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import precision_recall_curve, roc_curve
 
 from keras_ctr._common import __version__
+from keras_ctr._cpu.switch import without_kernels
 from keras_ctr.evaluation.plots import new_axes, off_screen, plot_calibration, plot_fields, plot_history
 from keras_ctr.evaluation.results import METRIC_NAMES, Result, results_table, slice_table, top_table
 from keras_ctr.evaluation.scoring import inputs_of, score
@@ -75,11 +76,12 @@ def render_report(
 
 def _cost(model: keras.Model, inputs: Mapping[str, np.ndarray]) -> dict[str, float]:
     row = {name: inputs[name] for name in inputs_of(model)}
+    with without_kernels():  # An export has none, and loading them would cost a small run time and memory.
+        seconds = timeit.repeat(lambda: score(model, row), number=1, repeat=15)
     return {
         "parameters": model.count_params(),
         "megabytes": sum(math.prod(w.shape) * np.dtype(w.dtype).itemsize for w in model.weights) / 1e6,
-        "milliseconds": 1000
-        * float(np.median(timeit.repeat(lambda: score(model, row), number=1, repeat=15))),
+        "milliseconds": 1000 * float(np.median(seconds)),
     }
 
 

@@ -11,6 +11,7 @@ import keras_ctr as ctr
 from keras_ctr._common.atomic import replacing
 from keras_ctr._cpu import switch
 from keras_ctr.cli import main
+from keras_ctr.evaluation import scoring
 
 LOG = ctr.datasets.generate_clicks(2000)
 QUICK = {"label": "clicked", "events": ctr.Events(time="timestamp"), "fitting": ctr.Fitting(epochs=2)}
@@ -106,3 +107,10 @@ def test_a_small_run_does_not_wait_for_kernels(monkeypatch, repays, expected):
     with pytest.raises(Seen, match=str(expected)):
         ctr.train(ctr.datasets.generate_clicks(300), label="clicked", model="afm", verbose=False)
     assert switch.kernels_enabled()
+
+
+def test_the_report_of_a_small_run_does_not_load_kernels_either():
+    run = ctr.train(LOG, model="afm", verbose=False, **QUICK)
+    assert "<html" in run.report
+    assert run.model in scoring._forward_passes[False]
+    assert run.model not in scoring._forward_passes[True]
