@@ -22,7 +22,7 @@ _MOST_FITTED = 80_000  # rows that the model is fitted to. All are counted.
 _ROUNDS = 3
 _KEPT = 24  # groups that are tried again in the next round
 _LEAST_SHARE_OF_LOSS = 1e-3
-_LEAST_GAIN = 6.0  # in nats. Noise gives up to 3, since each pair of rows is counted from both sides.
+_LEAST_GAIN = 10.0  # in nats. Noise gives up to 3, since each pair of rows is counted from both sides.
 _BALANCED = 3.0  # standard errors
 _BINS = 16
 
@@ -82,7 +82,9 @@ class ForwardSelection:
             waiting = self._best_first(self._unbalanced(waiting))
             for group in waiting[:MOST_GROUPS]:
                 has_room = len(chosen) < done * MOST_GROUPS // _ROUNDS
-                if has_room and self._gain(group) > max(_LEAST_GAIN, _LEAST_SHARE_OF_LOSS * self._loss):
+                # As in control of the false discovery rate, each find makes the next more credible.
+                least = _LEAST_GAIN - np.log1p(len(chosen))
+                if has_room and self._gain(group) > max(least, _LEAST_SHARE_OF_LOSS * self._loss):
                     self._add([group])
                     chosen.append(group)
             pairs = [group for group in chosen if len(group) == 2][:3]
