@@ -6,7 +6,6 @@ import tempfile
 import time
 from argparse import Namespace
 from pathlib import Path
-from unittest import mock
 
 from benchmarks.commands import keras_ctr
 from benchmarks.speed.contenders import python_of
@@ -20,9 +19,7 @@ def whole_commands(part: str, options: Namespace) -> dict:
 
     lines, threads = {}, {"TREE_THREADS": str(len(os.sched_getaffinity(0)))}
     with tempfile.TemporaryDirectory() as folder:
-        with mock.patch.dict(os.environ, NUMBA_CACHE_DIR=f"{folder}/kernels"):
-            for turn in ("first run", "later runs"):
-                lines[f"`keras-ctr demo`, {turn}"] = [keras_ctr("demo", "--out", f"{folder}/demo").seconds]
+        lines["`keras-ctr demo`"] = [keras_ctr("demo", "--out", f"{folder}/demo").seconds]
         for name, title in _TABLES.items():
             paths = files(name, options.out)
             flags = ["--valid", paths[1], "--test", paths[2], "--label", TABLES[name].label, "--seed", 1]
